@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+EXTRAS := onnxruntime,torch,transformers,dev
+
+.PHONY: install perf test test-slow correctness lint format targets
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("perfsuite needs Python 3.11 or newer. Name one: make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -c constraints.txt -e '.[$(EXTRAS)]'
+	touch $@
+
+perf: install
+	$(BIN)/pytest -m perf -v $(ARGS)
+
+correctness: install
+	$(BIN)/pytest -m correctness $(ARGS)
+
+test: install
+	$(BIN)/pytest -m 'not perf and not correctness and not slow' -n auto --maxprocesses 4 $(ARGS)
+
+test-slow: install
+	$(BIN)/pytest -m slow -n auto --maxprocesses 2 $(ARGS)
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: install
+	$(BIN)/ruff check --fix
+	$(BIN)/ruff format
+	$(BIN)/perfsuite schema > docs/perfsuite.schema.json
+
+targets: install
+	$(BIN)/python benchmarks/targets/overhead.py

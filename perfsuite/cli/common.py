@@ -1,0 +1,65 @@
+"""What several subcommands do alike."""
+
+import json
+import shutil
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from perfsuite.errors import CaseError, ResultsError, UsageError
+from perfsuite.files import write_atomically
+from perfsuite.locations import MATRIX_NAME, find_matrix
+from perfsuite.matrix.case import Case, Matrix
+from perfsuite.matrix.load import load_matrix
+from perfsuite.matrix.select import select
+
+
+def matrix_path(arguments: Namespace) -> Path:
+    path: Path | None = arguments.matrix or find_matrix(Path.cwd())
+    if path is None:
+        raise UsageError(
+            f"there is no {MATRIX_NAME} in {Path.cwd()} or above it. "
+            "Write one, or name it with --matrix FILE."
+        )
+    return path.relative_to(Path.cwd()) if path.parent == Path.cwd() else path
+
+
+def selected_cases(arguments: Namespace) -> tuple[Matrix, list[Case]]:
+    matrix = load_matrix(matrix_path(arguments))
+    cases = select(
+        matrix, expression=arguments.expression, tags=arguments.tags, everything=arguments.all
+    )
+    return matrix, cases
+
+
+def empty_selection(matrix: Matrix) -> CaseError:
+    if not matrix.cases:
+        return CaseError(
+            f"nothing was measured: {matrix.path} has no cases. Add a [[matrix]] block."
+        )
+    return CaseError(
+        f"nothing was measured: the selection matches none of the {len(matrix.cases)} cases. "
+        "`perfsuite list --all` shows them."
+    )
+
+
+def write_json(path: Path | None, document: object) -> None:
+    if path is None:
+        return
+    try:
+        write_atomically(path, json.dumps(document, indent=1) + "\n")
+    except OSError as error:
+        raise ResultsError(f"cannot write {path}: {error.strerror}") from error
+
+
+def say(text: str) -> None:
+    """Progress goes to standard error, and leaves standard output to the report."""
+    print(text, file=sys.stderr, flush=True)
+
+
+def warn(text: str) -> None:
+    say(f"warning: {text}")
+
+
+def terminal_width() -> int:
+    return shutil.get_terminal_size().columns

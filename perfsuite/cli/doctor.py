@@ -1,0 +1,54 @@
+"""`perfsuite doctor`."""
+
+import dataclasses
+from argparse import Namespace
+
+from perfsuite.cli.common import empty_selection, selected_cases, warn, write_json
+from perfsuite.locations import cache_dir
+from perfsuite.metrics import BYTES
+from perfsuite.report.terminal import printable
+from perfsuite.runner.doctor import measure_noise, probe_cases
+from perfsuite.runner.environment import Side
+from perfsuite.runner.provenance import describe_machine, platform_caveat
+from perfsuite.runner.rig import Rig
+from perfsuite.units import format_quantity
+from perfsuite.verdict.exit_codes import ExitCode, run_exit_code
+
+
+def doctor(arguments: Namespace) -> ExitCode:
+    matrix, cases = selected_cases(arguments)
+    if not cases:
+        raise empty_selection(matrix)
+    rig = Rig(cache_dir(arguments.cache_dir), print)
+    machine = describe_machine()
+    memory = format_quantity(machine["memory"], BYTES)
+    print(f"Machine: {machine.get('cpu')}, {machine['cores']} cores, {memory}, {machine['system']}")
+    print(f"Cache:   {rig.cache_dir}")
+    noise = measure_noise(rig)
+    print(
+        f"Noise:   fixed work varied by {noise.spread:.1%} (p10 to p90) "
+        f"and drifted by {noise.drift:.1%}\n"
+    )
+    if machine.get("governor", "performance") != "performance":
+        warn(f"the CPU governor is {machine['governor']!r}; 'performance' gives steadier times")
+    if caveat := platform_caveat():
+        warn(caveat)
+    kinds = {case.engine.name: case.engine.kind for case in cases}
+    results = []
+    for result in probe_cases(cases, Side.of(matrix), rig):
+        results.append(result)
+        kind = kinds[result.engine]
+        version = f" ({kind} {result.versions[kind]})" if kind in result.versions else ""
+        lines = [f"{result.status:8} {result.workload} on {result.engine}{version}"]
+        lines += filter(None, [result.reason, *result.notes])
+        print(printable(f"\n{'':9}".join(lines)), flush=True)
+    write_json(
+        arguments.json,
+        {
+            "format": 1,
+            "machine": machine,
+            "noise": dataclasses.asdict(noise),
+            "cases": [result.model_dump() for result in results],
+        },
+    )
+    return run_exit_code({result.status for result in results})

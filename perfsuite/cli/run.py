@@ -1,0 +1,44 @@
+"""`perfsuite run`."""
+
+from argparse import Namespace
+
+from perfsuite.cli.common import (
+    empty_selection,
+    say,
+    selected_cases,
+    terminal_width,
+    warn,
+)
+from perfsuite.locations import cache_dir
+from perfsuite.report.terminal import progress_line, run_report
+from perfsuite.results.records import CaseResult
+from perfsuite.results.store import claim_output
+from perfsuite.runner.environment import Side
+from perfsuite.runner.measure import measure
+from perfsuite.runner.provenance import collect_provenance
+from perfsuite.runner.recording import open_run
+from perfsuite.runner.rig import Rig
+from perfsuite.verdict.exit_codes import ExitCode, run_exit_code
+
+
+def run(arguments: Namespace) -> ExitCode:
+    matrix, cases = selected_cases(arguments)
+    if arguments.json:
+        claim_output(arguments.json)
+    if not cases:
+        raise empty_selection(matrix)
+    rig = Rig(cache_dir(arguments.cache_dir), lambda text: say(f"  {text}"))
+    with rig.lock.shared():
+        provenance = collect_provenance(matrix.root)
+    writer = open_run(matrix.root, provenance, copy_to=arguments.json, warn=warn)
+    results: list[CaseResult] = []
+    try:
+        for number, case in enumerate(cases, 1):
+            say(f"[{number}/{len(cases)}] {case.id}")
+            results.append(measure(case, Side.of(matrix), rig))
+            writer.add(results[-1])
+            say(f"  {progress_line(results[-1])}")
+    finally:
+        writer.finish(complete=len(results) == len(cases))
+        print(f"\n{run_report(results, width=terminal_width())}\nResults: {writer.path}")
+    return run_exit_code({result.status for result in results})

@@ -1,0 +1,1 @@
+"""Engines: each turns a workload's components into callables, inside a worker."""

@@ -1,0 +1,46 @@
+"""The one family of exceptions whose messages are written for the user."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+class PerfsuiteError(Exception):
+    # A worker's server may come from another commit than this class, so it reads the category
+    # instead of testing the type.
+    perfsuite_category = "error"
+
+
+class UsageError(PerfsuiteError):
+    """Wrong usage or a bad input file. Nothing ran."""
+
+
+class MatrixError(UsageError):
+    """The matrix file is invalid."""
+
+
+class ResultsError(UsageError):
+    """A results file cannot be read or written."""
+
+
+class CaseError(PerfsuiteError):
+    """One case cannot run. The others go on."""
+
+
+class EngineUnavailableError(CaseError):
+    """The engine's library or device is missing here. An optional engine skips."""
+
+    perfsuite_category = "unavailable"
+
+
+def suggest(word: object, choices: Iterable[object]) -> str:
+    """A sentence with the closest choice, or else a list of them."""
+    import difflib
+
+    by_spelling = {str(choice).lower(): str(choice) for choice in choices}
+    if close := difflib.get_close_matches(str(word).lower(), by_spelling, n=1):
+        return f"Did you mean {by_spelling[close[0]]!r}?"
+    if not by_spelling:
+        return "There is none to choose from."
+    names = sorted(by_spelling.values())
+    return f"Choose from: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}."

@@ -1,0 +1,1 @@
+"""Turns a matrix file into validated, frozen cases."""

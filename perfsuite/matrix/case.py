@@ -1,0 +1,92 @@
+"""What a matrix expands to."""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from perfsuite.files import digest_value
+from perfsuite.matrix.tables import Defaults, Settings
+
+_LONGEST_ID_PART = 40
+_LONGEST_ID = 160
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """A workload or an engine, as one case uses it."""
+
+    name: str
+    kind: str
+    target: str  # "module:Class"
+    # Only what differs from the defaults, so that a new option changes no fingerprint.
+    options: Mapping[str, Any]
+    not_in_fingerprint: frozenset[str]
+
+    def job_definition(self) -> dict[str, Any]:
+        kept = {k: v for k, v in self.options.items() if k not in self.not_in_fingerprint}
+        return {"kind": self.kind, **kept}
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    id: str
+    workload: Part
+    engine: Part
+    params: Mapping[str, Any]
+    tags: frozenset[str]
+    settings: Settings
+    budget: Mapping[str, float]
+    reference: Part  # the engine whose outputs count as right
+
+    @property
+    def fingerprint(self) -> str:
+        """Covers what defines the job, and leaves out what is under test."""
+        return digest_value([self.workload.job_definition(), self.engine.job_definition()])[:16]
+
+    def identity(self) -> dict[str, Any]:
+        """The keys that say which case a record is about."""
+        return {
+            "id": self.id,
+            "workload": self.workload.name,
+            "engine": self.engine.name,
+            "params": dict(self.params),
+            "fingerprint": self.fingerprint,
+        }
+
+
+@dataclass(frozen=True)
+class Matrix:
+    path: Path
+    defaults: Defaults
+    cases: tuple[Case, ...]
+
+    @property
+    def root(self) -> Path:
+        return self.path.parent
+
+
+def case_id(workload: str, engine: str, params: Mapping[str, Any]) -> str:
+    """An id made only of characters that `pytest -k` takes."""
+    named = (f"{_slug(key)}_{_slug(params[key])}" for key in sorted(params))
+    return _shorten("-".join([_slug(workload), _slug(engine), *named]), _LONGEST_ID)
+
+
+def _slug(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, list) and all(type(item) is int for item in value):
+        value = "x".join(map(str, value))
+    text = str(value)
+    if re.fullmatch(r"[A-Za-z0-9_.+-]+", text):
+        return _shorten(text, _LONGEST_ID_PART)
+    plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+    readable = re.sub(r"[^A-Za-z0-9.]+", "_", plain).strip("_")[: _LONGEST_ID_PART // 2]
+    exact = unicodedata.normalize("NFC", value) if isinstance(value, str) else value
+    return f"{readable}.{digest_value(exact)[:6]}".lstrip(".")
+
+
+def _shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit - 9]}.{digest_value(text)[:8]}"

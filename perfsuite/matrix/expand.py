@@ -1,0 +1,152 @@
+"""Multiplies a matrix's blocks into cases."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from perfsuite.errors import MatrixError, suggest
+from perfsuite.matrix.case import Case, case_id
+from perfsuite.matrix.kinds import Definition, define
+from perfsuite.matrix.tables import Block, Defaults, Document, Settings
+from perfsuite.matrix.validate import Key, problem, validate
+
+MAX_CASES = 100_000
+
+_SETTINGS = tuple(setting.name for setting in dataclasses.fields(Settings))
+
+
+def expand(document: Document) -> tuple[Case, ...]:
+    blocks = [validate(Block, table, ["matrix", n]) for n, table in enumerate(document.matrix)]
+    count = sum(math.prod(map(len, _axes(block).values())) for block in blocks)
+    if count > MAX_CASES:
+        shown = f"{count:,}" if count < 10**18 else "more than 10^18"
+        raise MatrixError(
+            f"matrix: the blocks multiply to {shown} cases, and the limit is {MAX_CASES:,}. "
+            "Shorten the lists, or split the file."
+        )
+    expander = _Expander(document)
+    cases: dict[str, Case] = {}
+    for index, block in enumerate(blocks):
+        key: Key = ["matrix", index]
+        settings = _settings(document.defaults, block, document.matrix[index])
+        for case in expander.cases(block, settings, key):
+            cases[case.id] = _merge(cases[case.id], case, key) if case.id in cases else case
+    return tuple(cases.values())
+
+
+def _axes(block: Block) -> dict[tuple[str, ...], list[Any]]:
+    """The block's lists, by their key within it."""
+    axes: dict[tuple[str, ...], list[Any]] = {
+        ("workload",): block.workload,
+        ("engine",): block.engine,
+    }
+    return axes | {("params", name): values for name, values in block.params.items()}
+
+
+def _settings(defaults: Defaults, block: Block, written: Mapping[str, Any]) -> Settings:
+    return Settings(**{k: getattr(block if k in written else defaults, k) for k in _SETTINGS})
+
+
+class _Expander:
+    def __init__(self, document: Document) -> None:
+        threads = {"threads": document.defaults.threads} if document.defaults.threads else {}
+        self._engines = {
+            name: define("engines", name, {**threads, **table})
+            for name, table in document.engines.items()
+        }
+        self._workloads = {
+            name: define("workloads", name, table) for name, table in document.workloads.items()
+        }
+        self._engine_parts = {
+            name: engine.part(["engines", name], {}) for name, engine in self._engines.items()
+        }
+        for name, workload in self._workloads.items():
+            workload.part(["workloads", name], {})
+
+    def cases(self, block: Block, settings: Settings, key: Key) -> Iterator[Case]:
+        self._check_names(block, key)
+        rules = [_rule(block, index, key) for index in range(len(block.exclude))]
+        reference = block.reference or block.engine[0]
+        tags = frozenset(block.tags)
+        for name, values in itertools.product(
+            block.workload, itertools.product(*block.params.values())
+        ):
+            params = dict(zip(block.params, values, strict=True))
+            chosen = {**params, "workload": name}
+            engines = [e for e in block.engine if not _excluded({**chosen, "engine": e}, rules)]
+            if not engines:
+                continue
+            workload = self._workloads[name].part([*key, "params"], params)
+            for engine in engines:
+                _check_accepts(self._engines[engine], self._workloads[name], key)
+                yield Case(
+                    id=case_id(name, engine, params),
+                    workload=workload,
+                    engine=self._engine_parts[engine],
+                    params=params,
+                    tags=tags,
+                    settings=settings,
+                    budget=block.budget,
+                    reference=self._engine_parts[reference],
+                )
+
+    def _check_names(self, block: Block, key: Key) -> None:
+        for axis, values in _axes(block).items():
+            if not values:
+                raise problem([*key, *axis], "is empty, which would leave the block with no cases.")
+        for field, names, section, defined in (
+            ("workload", block.workload, "workloads", self._workloads),
+            ("engine", block.engine, "engines", self._engines),
+            ("reference", [block.reference] if block.reference else [], "engines", self._engines),
+        ):
+            for name in names:
+                if name not in defined:
+                    raise problem(
+                        [*key, field], f"there is no [{section}.{name}]. {suggest(name, defined)}"
+                    )
+
+
+def _check_accepts(engine: Definition, workload: Definition, key: Key) -> None:
+    if workload.implementation.provides not in engine.implementation.accepts:
+        raise problem(
+            key,
+            f"engine {engine.name!r} ({engine.kind}) cannot run workload {workload.name!r} "
+            f"({workload.kind}). Choose another engine, or exclude the pair.",
+        )
+
+
+def _rule(block: Block, index: int, key: Key) -> dict[str, list[Any]]:
+    """An `exclude` entry as the values it matches. One that can match nothing is a typo."""
+    axes = {axis[-1]: values for axis, values in _axes(block).items()}
+    if not block.exclude[index]:
+        raise problem([*key, "exclude", index], "is empty, which would exclude every case.")
+    rule = {}
+    for name, written in block.exclude[index].items():
+        where: Key = [*key, "exclude", index, name]
+        if name not in axes:
+            raise problem(where, f"the block has no such list. {suggest(name, axes)}")
+        several = isinstance(written, list) and written not in axes[name]
+        rule[name] = written if several else [written]
+        for value in rule[name]:
+            if value not in axes[name]:
+                raise problem(where, f"{value!r} is not in the list. {suggest(value, axes[name])}")
+    return rule
+
+
+def _excluded(chosen: Mapping[str, Any], rules: list[dict[str, list[Any]]]) -> bool:
+    return any(all(chosen[name] in values for name, values in rule.items()) for rule in rules)
+
+
+def _merge(first: Case, second: Case, key: Key) -> Case:
+    """Blocks may overlap, as long as they agree on the case."""
+    if (first.workload, first.engine) != (second.workload, second.engine):
+        raise problem(key, f"two different cases get the id {first.id!r}. Rename one of them.")
+    if (first.settings, first.budget) != (second.settings, second.budget):
+        raise problem(
+            key,
+            f"{first.id} is also in an earlier block, with other settings or another budget. "
+            "Exclude it from one of them.",
+        )
+    return dataclasses.replace(first, tags=first.tags | second.tags)

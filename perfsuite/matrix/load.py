@@ -1,0 +1,62 @@
+"""Finds and reads a matrix file."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import tomllib
+
+from perfsuite.errors import MatrixError
+from perfsuite.files import decode_text
+from perfsuite.matrix.case import Matrix
+from perfsuite.matrix.expand import expand
+from perfsuite.matrix.tables import Document
+from perfsuite.matrix.validate import validate
+
+MAX_BYTES = 4 * 2**20
+
+# What a line that is not TOML often contains, and the fix.
+_SYNTAX_HINTS = {
+    "[\u2018\u2019\u201c\u201d]": 'Use straight quotes (").',
+    "[\u00a0\u200b\u202f]": "The line holds a non-breaking or invisible space; retype it.",
+    r'"[^"]*\\': "Write paths with / or in 'single quotes'.",
+    r"^\s*\[matrix\]": "Start each block with [[matrix]].",
+    r"=\s*(True|False|TRUE|FALSE)\b": "Write true and false in lower case.",
+    r"=\s*\[?\s*([\d.]+\s*[A-Za-z%]|(?!true|false)[A-Za-z])": 'Put text in quotes, as in "80ms".',
+    r"^\s*[\w-]+\s*:": "Write key = value.",
+}
+
+
+def load_matrix(path: Path) -> Matrix:
+    """Raises MatrixError, with a line for each problem that names the file, the key and the fix."""
+    try:
+        document = validate(Document, _read_toml(path), [])
+        return Matrix(path.absolute(), document.defaults, expand(document))
+    except RecursionError:
+        raise MatrixError(f"{path}: its lists or tables are nested too deeply.") from None
+    except MatrixError as error:
+        lines = (f"{path}: {line}" for line in str(error).splitlines())
+        raise MatrixError("\n".join(lines)) from None
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise MatrixError(f"cannot read the matrix file: {error.strerror}.") from None
+    if len(data) > MAX_BYTES:
+        raise MatrixError(f"a matrix file may hold {MAX_BYTES // 2**20} MiB at most.")
+    text = decode_text(data)
+    try:
+        return tomllib.loads(text)
+    except ValueError as error:
+        raise MatrixError(f"not valid TOML: {error}.{_syntax_hint(text, str(error))}") from None
+
+
+def _syntax_hint(text: str, message: str) -> str:
+    if not (position := re.search(r"at line (\d+)", message)):
+        return ""
+    line = text.split("\n")[int(position[1]) - 1][:200]
+    hint = next((fix for pattern, fix in _SYNTAX_HINTS.items() if re.search(pattern, line)), "")
+    return f" The line is: {line.strip()}  {hint}".rstrip()

@@ -1,0 +1,87 @@
+"""The tables of a matrix file, apart from those that engines and workloads define."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Annotated, Any
+
+from perfsuite.errors import suggest
+from perfsuite.metrics import FIGURES, SECONDS, UNITS
+from perfsuite.options import ONE_OR_MORE, Count, Doc, JsonValue, Names, Parse, Table
+from perfsuite.units import PERCENT, parse_quantity
+
+
+def _quantity(unit: str) -> Parse:
+    return Parse(partial(parse_quantity, unit=unit), lambda _: {"type": "string"})
+
+
+def _budget(written: object) -> object:
+    if not isinstance(written, dict):
+        raise ValueError('needs a table, such as { latency = "80ms" }.')
+    limits = {}
+    for figure, limit in written.items():
+        if figure not in FIGURES:
+            raise ValueError(f"{figure!r} is not a known figure. {suggest(figure, FIGURES)}")
+        try:
+            limits[figure] = parse_quantity(limit, UNITS[FIGURES[figure][0]])
+        except ValueError as error:
+            raise ValueError(f"{figure} = {error}") from None
+    return limits
+
+
+def _budget_schema(_: dict[str, Any]) -> dict[str, Any]:
+    properties = {figure: {"type": "string"} for figure in FIGURES}
+    return {"type": "object", "properties": properties, "additionalProperties": False}
+
+
+Duration = Annotated[float, _quantity(SECONDS)]
+Percentage = Annotated[float, _quantity(PERCENT)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Table):
+    """What `[defaults]` sets and a block may override."""
+
+    threshold: Annotated[Percentage, Doc("The smallest change worth reporting.")] = 0.02
+    timeout: Annotated[Duration, Doc("The longest that a load or a call may take.")] = 600.0
+    launches: Annotated[Count, Doc("Worker processes for each case of a run.")] = 3
+    min_time: Annotated[Duration, Doc("How long each launch is sampled, at least.")] = 1.0
+    min_samples: Annotated[Count, Doc("Samples from each launch, at least.")] = 10
+    max_warmup: Annotated[Duration, Doc("When to stop waiting for stable latency.")] = 10.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Defaults(Settings):
+    threads: Annotated[Count | None, Doc("Threads for every engine.")] = None
+    opt_in_tags: Annotated[Names, Doc("Cases with these tags run only when asked for.")] = field(
+        default_factory=lambda: ["slow"]
+    )
+    pythonpath: Annotated[Names, Doc("More folders from which workers import.")] = field(
+        default_factory=list
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Block(Settings):
+    """One `[[matrix]]` block."""
+
+    workload: Names
+    engine: Names
+    params: Annotated[
+        dict[str, Annotated[list[JsonValue], ONE_OR_MORE]], Doc("Lists multiply.")
+    ] = field(default_factory=dict)
+    exclude: Annotated[
+        list[dict[str, JsonValue]], ONE_OR_MORE, Doc("Combinations to leave out.")
+    ] = field(default_factory=list)
+    tags: Names = field(default_factory=list)
+    budget: Annotated[
+        dict[str, float], Parse(_budget, _budget_schema), Doc("Limits that fail the case.")
+    ] = field(default_factory=dict)
+    reference: Annotated[str | None, Doc("The engine whose outputs count as right.")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Document(Table):
+    defaults: Defaults = field(default_factory=Defaults)
+    engines: dict[str, dict[str, Any]] = field(default_factory=dict)
+    workloads: dict[str, dict[str, Any]] = field(default_factory=dict)
+    matrix: Annotated[list[dict[str, Any]], ONE_OR_MORE] = field(default_factory=list)

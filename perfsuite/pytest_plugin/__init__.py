@@ -1,0 +1,33 @@
+"""The pytest entry point. In a project with no matrix it adds options and markers, and no more."""
+
+from pathlib import Path
+
+import pytest
+
+from perfsuite.locations import MATRIX_NAME, find_matrix
+
+_MARKERS = (
+    "perf: measures the cases of the perfsuite matrix",
+    "correctness: checks the outputs of the cases of the perfsuite matrix",
+    "perf_cases(expression): limits perfsuite's fixtures to the cases that match, as -k does",
+)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("perfsuite").addoption
+    add("--perf-matrix", type=Path, metavar="FILE", help=f"default: the nearest {MATRIX_NAME}")
+    add("--perf-tag", action="append", default=[], metavar="TAG", help="only cases with this tag")
+    add("--perf-all", action="store_true", help="also cases with an opt-in tag, such as slow")
+    add("--perf-json", type=Path, metavar="FILE", help="also write the results to this file")
+    add("--perf-cache-dir", type=Path, metavar="DIR", help="where exports and installs are kept")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for marker in _MARKERS:
+        config.addinivalue_line("markers", marker)
+    here = config.invocation_params.dir
+    path = config.getoption("perf_matrix") or find_matrix(here) or find_matrix(config.rootpath)
+    if path is not None:
+        from perfsuite.pytest_plugin.activate import activate
+
+        activate(config, here / path)

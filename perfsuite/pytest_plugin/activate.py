@@ -1,0 +1,32 @@
+"""Turns the plugin on, in a project that has a matrix."""
+
+from pathlib import Path
+
+import pytest
+
+from perfsuite.errors import UsageError
+from perfsuite.locations import cache_dir
+from perfsuite.matrix.load import load_matrix
+from perfsuite.matrix.select import select
+from perfsuite.pytest_plugin import fixtures
+from perfsuite.pytest_plugin.recorder import Recorder
+from perfsuite.pytest_plugin.suite import SUITE, Suite
+from perfsuite.results.store import claim_output
+
+
+def activate(config: pytest.Config, path: Path) -> None:
+    option = config.getoption
+    is_controller = not hasattr(config, "workerinput")  # under xdist, only the controller writes
+    copy_to = option("perf_json") and config.invocation_params.dir / option("perf_json")
+    try:
+        matrix = load_matrix(path)
+        cases = select(matrix, tags=option("perf_tag"), everything=option("perf_all"))
+        if copy_to and is_controller:
+            claim_output(copy_to)
+    except UsageError as error:
+        raise pytest.UsageError(str(error)) from None
+    suite = config.stash[SUITE] = Suite(config, matrix, cases, cache_dir(option("perf_cache_dir")))
+    config.pluginmanager.register(suite, "perfsuite-suite")
+    config.pluginmanager.register(fixtures, "perfsuite-fixtures")
+    if is_controller:
+        config.pluginmanager.register(Recorder(matrix.root, copy_to), "perfsuite-recorder")

@@ -1,0 +1,103 @@
+"""The `case`, `engine` and `workload` fixtures."""
+
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing
+from typing import Any
+
+import pytest
+
+from perfsuite.errors import CaseError, UsageError
+from perfsuite.matrix.case import Case
+from perfsuite.matrix.select import matching
+from perfsuite.pytest_plugin.suite import SUITE, Suite
+from perfsuite.results.records import CaseResult
+from perfsuite.runner.measure import failure_status
+from perfsuite.runner.proxies import EngineProxy, WorkloadHandle
+
+# All three fixtures hang on this one. So a project's own `engine` or `case` is left alone.
+_PARAMETER = "_perfsuite_case"
+
+
+class MatrixCase:
+    def __init__(self, case: Case, suite: Suite) -> None:
+        self.id = case.id
+        self.workload = case.workload.name
+        self.engine = case.engine.name
+        self.params: Mapping[str, Any] = case.params
+        self.tags = case.tags
+        self._case = case
+        self._suite = suite
+
+    def measure(self) -> CaseResult:
+        """Measure and store the case. Fails the test if it cannot run or breaks its budget."""
+        __tracebackhide__ = True
+        result = self._suite.measure(self._case)
+        if result.status == "skipped":
+            pytest.skip(f"{self.id}: {result.reason}")
+        if result.status != "ok":
+            pytest.fail(f"{self.id}: {result.reason}", pytrace=False)
+        return result
+
+    def __repr__(self) -> str:
+        return f"<case {self.id}>"
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if _PARAMETER not in metafunc.fixturenames:
+        return
+    cases = metafunc.config.stash[SUITE].cases
+    for marker in metafunc.definition.iter_markers("perf_cases"):
+        try:
+            cases = matching(cases, *marker.args)
+        except UsageError as error:
+            pytest.fail(f"{metafunc.definition.nodeid}: perf_cases: {error}", pytrace=False)
+    metafunc.parametrize(_PARAMETER, cases, ids=[case.id for case in cases], indirect=True)
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    if case := _case_of(item):
+        item.extra_keyword_matches.update(case.tags)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    try:
+        return (yield)
+    except CaseError as error:
+        case = _case_of(item)
+        if case and failure_status(case, error) == "skipped":
+            pytest.skip(f"{case.id}: {error}")
+        raise
+
+
+# Module scope keeps a worker alive across tests and Hypothesis examples.
+@pytest.fixture(scope="module")
+def _perfsuite_case(request: pytest.FixtureRequest) -> Case:
+    case: Case = request.param
+    return case
+
+
+@pytest.fixture(scope="module")
+def case(_perfsuite_case: Case, pytestconfig: pytest.Config) -> MatrixCase:
+    """One case of the matrix. `case.measure()` measures it and checks its budget."""
+    return MatrixCase(_perfsuite_case, pytestconfig.stash[SUITE])
+
+
+@pytest.fixture(scope="module")
+def workload(_perfsuite_case: Case) -> WorkloadHandle:
+    """The case's workload, with its params, for `engine.load`."""
+    return WorkloadHandle.of(_perfsuite_case)
+
+
+@pytest.fixture(scope="module")
+def engine(_perfsuite_case: Case, pytestconfig: pytest.Config) -> Iterator[EngineProxy]:
+    """The case's engine, in a worker: `engine.load(workload).run(inputs)`."""
+    suite = pytestconfig.stash[SUITE]
+    with closing(EngineProxy(_perfsuite_case, suite.side, suite.rig)) as proxy:
+        yield proxy
+
+
+def _case_of(item: pytest.Item) -> Case | None:
+    callspec = getattr(item, "callspec", None)
+    case = callspec.params.get(_PARAMETER) if callspec else None
+    return case if isinstance(case, Case) else None

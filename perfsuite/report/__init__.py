@@ -1,0 +1,1 @@
+"""Presents records. Nothing here measures or decides."""

@@ -1,0 +1,85 @@
+"""Plain-text tables, readable at 80 columns and without colour."""
+
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from perfsuite.results.records import CaseRecord, CaseResult
+from perfsuite.units import format_quantity
+
+_WORST_FIRST = ("failed", "error", "skipped", "ok")
+_RUN_COLUMNS = {
+    "median": ("latency", "median"),
+    "p90": ("latency", "p90"),
+    "items": ("throughput", "median"),
+    "peak": ("peak_rss", "max"),
+    "load": ("load_time", "median"),
+    "first": ("first_call", "median"),
+    "mean": ("latency", "mean"),
+    "p99": ("latency", "p99"),
+}
+_ALWAYS_SHOWN = 4
+_COLUMN_WIDTH = 10
+
+
+def printable(text: str) -> str:
+    """Users' names and messages must not steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
+
+
+def render_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, width: int) -> str:
+    """The first two columns are text, and the first folds to fit. The rest are figures."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False)
+    for index, title in enumerate(header):
+        table.add_column(
+            title, justify="left" if index < 2 else "right", overflow="fold", no_wrap=index > 0
+        )
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    buffer = io.StringIO()
+    Console(file=buffer, width=width, color_system=None, force_terminal=False).print(table)
+    return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
+
+
+def remarks(records: Iterable[CaseRecord]) -> list[str]:
+    """Each case's reason and notes."""
+    return [
+        printable(f"{record.id}: {text}")
+        for record in records
+        for text in filter(None, [record.reason, *record.notes])
+    ]
+
+
+def tally(outcomes: Iterable[str]) -> str:
+    return ", ".join(f"{count} {outcome}" for outcome, count in Counter(outcomes).items())
+
+
+def run_report(results: Iterable[CaseResult], *, width: int) -> str:
+    ordered = sorted(results, key=lambda result: _WORST_FIRST.index(result.status))
+    if not ordered:
+        return "Nothing was measured."
+    room = (width - max(len(result.id) for result in ordered)) // _COLUMN_WIDTH - 1
+    columns = list(_RUN_COLUMNS)[: max(_ALWAYS_SHOWN, room)]
+    rows = [
+        [result.id, result.status, *(_figure(result, *_RUN_COLUMNS[name]) for name in columns)]
+        for result in ordered
+    ]
+    total = tally(result.status for result in ordered)
+    if not any(result.metrics for result in ordered):
+        total += ". Nothing was measured."
+    table = render_table(["case", "status", *columns], rows, width=width)
+    return "\n\n".join(filter(None, [table, "\n".join(remarks(ordered)), total]))
+
+
+def progress_line(result: CaseResult) -> str:
+    return f"{result.status} {_figure(result, 'latency', 'median')}".removesuffix(" -")
+
+
+def _figure(result: CaseResult, metric: str, statistic: str) -> str:
+    value = result.figure(metric, statistic)
+    return "-" if value is None else format_quantity(value, result.metrics[metric].unit)

@@ -1,0 +1,1 @@
+"""Records of what was measured, their file format, and the store."""

@@ -1,0 +1,65 @@
+"""Reads results files."""
+
+import json
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from perfsuite.errors import ResultsError
+from perfsuite.files import decode_text
+from perfsuite.results.records import FORMAT, CaseResult, Run
+
+MAX_BYTES = 2**30
+
+Warn = Callable[[str], None]
+
+
+def journal_of(path: Path) -> Path:
+    """The folder that holds each finished case of a run until its file is complete."""
+    return path.with_suffix(".cases")
+
+
+def read_run(path: Path, warn: Warn) -> Run:
+    """A results file, with the cases that a killed run saved only in its journal."""
+    run = _read_file(path)
+    if run.complete:
+        return run
+    cases = {case.id: case for case in run.cases}
+    for entry in sorted(journal_of(path).glob("*.json")):
+        try:
+            case = CaseResult.model_validate_json(entry.read_bytes())
+        except (OSError, ValidationError):
+            warn(f"{entry} is truncated or damaged, and was passed over")
+        else:
+            cases[case.id] = case
+    return run.model_copy(update={"cases": list(cases.values())})
+
+
+def _read_file(path: Path) -> Run:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ResultsError(f"{path}: a results file may hold {MAX_BYTES // 2**30} GiB at most")
+        document = json.loads(decode_text(path.read_bytes()))
+    except OSError as error:
+        raise ResultsError(f"{path}: cannot read the results file: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise ResultsError(f"{path} is truncated or not JSON: {error}") from None
+    version = document.get("format") if isinstance(document, dict) else None
+    if type(version) is not int or version < 1:
+        raise ResultsError(f'{path} is not a results file: it has no "format": {FORMAT}')
+    if version > FORMAT:
+        raise ResultsError(
+            f"{path} has format {version}, newer than this release reads. Upgrade perfsuite."
+        )
+    try:
+        run = Run.model_validate(document)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        raise ResultsError(f"{path} is not a results file: {key}: {first['msg']}") from None
+    for case_id, count in Counter(case.id for case in run.cases).most_common(1):
+        if count > 1:
+            raise ResultsError(f"{path} holds {count} cases with the id {case_id!r}")
+    return run

@@ -1,0 +1,84 @@
+"""The results format. docs/results.md describes it, and every later release must read it."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
+
+FORMAT = 1
+
+Status = Literal["ok", "failed", "skipped", "error"]
+
+
+class Record(BaseModel):
+    # Other tools, and later releases, may add keys.
+    model_config = ConfigDict(extra="allow", frozen=True, defer_build=True)
+
+
+class Metric(Record):
+    unit: str
+    samples: list[list[Annotated[FiniteFloat, Field(ge=0)]]]  # one list for each process launch
+    summary: dict[str, float] = {}
+
+    @classmethod
+    def of(cls, unit: str, samples: Sequence[Sequence[float]]) -> "Metric":
+        launches = [list(launch) for launch in samples]
+        return cls(unit=unit, samples=launches, summary=summarise(launches))
+
+    def statistic(self, name: str) -> float | None:
+        """From the samples, which every results file has. None if there are none."""
+        return summarise(self.samples).get(name)
+
+
+def summarise(launches: Sequence[Sequence[float]]) -> dict[str, float]:
+    values = sorted(value for launch in launches for value in launch)
+    if not values:
+        return {}
+    return {
+        "min": values[0],
+        "median": statistics.median(values),
+        "mean": statistics.fmean(values),
+        # By nearest rank, so that a percentile is a time that was really seen.
+        "p90": values[math.ceil(len(values) * 90 / 100) - 1],
+        "p99": values[math.ceil(len(values) * 99 / 100) - 1],
+        "max": values[-1],
+    }
+
+
+class CaseRecord(Record):
+    id: str
+    workload: str
+    engine: str
+    params: dict[str, Any] = {}
+    reason: str | None = None
+    fingerprint: str | None = None
+    notes: list[str] = []
+
+
+class CaseResult(CaseRecord):
+    status: Status
+    metrics: dict[str, Metric] = {}
+    versions: dict[str, str] = {}
+    details: dict[str, Any] = {}
+    duration: float | None = None
+
+    def figure(self, metric: str, statistic: str = "median") -> float | None:
+        return self.metrics[metric].statistic(statistic) if metric in self.metrics else None
+
+
+class Provenance(Record):
+    """Where and from what a run was made."""
+
+    perfsuite: str | None = None
+    started: str | None = None
+    commit: str | None = None
+    dirty: bool | None = None
+    machine: dict[str, Any] = {}
+
+
+class Run(Provenance):
+    format: int = FORMAT
+    complete: bool = True  # false while the run goes on, and after it was interrupted
+    cases: list[CaseResult]

@@ -1,0 +1,1 @@
+"""The parent: starts workers in their environments, holds the device, and measures."""

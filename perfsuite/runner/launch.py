@@ -1,0 +1,132 @@
+"""One case on one side, and the worker processes that are launched for it."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from types import TracebackType
+from typing import Any, Self
+
+from perfsuite.errors import CaseError
+from perfsuite.matrix.case import Case
+from perfsuite.runner.environment import Side
+from perfsuite.runner.rig import Rig
+from perfsuite.runner.tree_memory import TreeMemory
+from perfsuite.runner.worker import Worker
+from perfsuite.worker import protocol
+from perfsuite.worker.protocol import Message
+
+
+class Subject:
+    """Keeps what the launches of a case share: its preparation, notes and description."""
+
+    def __init__(self, case: Case, side: Side, rig: Rig) -> None:
+        self.case = case
+        self.side = side
+        self.rig = rig
+        self.notes: list[str] = []
+        self.prepared: Message | None = None
+        self.description: Message = {}
+        self.spec = {
+            "root": str(side.root),
+            "cache_dir": str(rig.cache_dir),
+            "engine": {"target": case.engine.target, "options": case.engine.options},
+            "workload": {"target": case.workload.target, "options": case.workload.options},
+        }
+
+    def start_worker(self) -> Worker:
+        environment = self.rig.environment(self.side, self.case.engine, self._on_event)
+        return Worker(environment, timeout=self.case.settings.timeout, emit=self._on_event)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def _on_event(self, kind: str, text: str) -> None:
+        if kind == "note":
+            self.note(text)
+        elif text:
+            self.rig.progress(text)
+
+
+class Launch:
+    """One worker with the case loaded. The caller holds the device lock whenever it is awake."""
+
+    def __init__(self, subject: Subject) -> None:
+        """Starts loading, and returns at once so that two launches can load together."""
+        self.subject = subject
+        self.items = 1
+        self.once: dict[str, float] = {}  # the metrics that have one sample for each launch
+        self._start()
+
+    def _start(self) -> None:
+        self.worker = self.subject.start_worker()
+        self._memory = TreeMemory(self.worker)
+        self.worker.send("load", spec=self.subject.spec, prepared=self.subject.prepared)
+
+    def await_load(self) -> None:
+        reply = self.worker.receive()
+        if "prepared" in reply:
+            # That worker has exported or downloaded, so its memory and imports are not typical.
+            self.subject.prepared = reply["prepared"]
+            self.worker.close()
+            self._start()
+            reply = self.worker.receive()
+        self.items = reply["items"]
+        self.once["load_time"] = reply["seconds"]
+        self.once["peak_rss_load"] = self._memory.peak()
+        self.worker.suspend()
+
+    @contextmanager
+    def awake(self) -> Iterator[None]:
+        """Requests wake the worker. This suspends it again afterwards."""
+        try:
+            yield
+        finally:
+            self.worker.suspend()
+
+    def first_calls(self) -> float:
+        """Make the first two calls, noting their memory. Returns the time of the second."""
+        (self.once["first_call"],) = self.time(1, 1)
+        self.once["peak_rss_first_call"] = self._memory.peak()
+        with self._memory.watching():
+            (second,) = self.time(1, 1)
+        self.once["peak_rss"] = self._memory.peak()
+        return second
+
+    def time(self, calls: int, samples: int) -> list[float]:
+        seconds: list[float] = self.worker.request("time", calls=calls, samples=samples)["seconds"]
+        return seconds
+
+    def inputs(self) -> dict[str, Message]:
+        return protocol.unpack(self.worker.request("inputs"))
+
+    def outputs(self, inputs: Mapping[str, Any]) -> dict[str, Message]:
+        arrays = {name: {"array": array} for name, array in inputs.items()}
+        packed = protocol.pack(arrays, self.worker.process.scratch)
+        return protocol.unpack(self.worker.request("outputs", inputs=packed))
+
+    def describe(self) -> None:
+        if not self.subject.description:
+            self.subject.description = self.worker.request("describe")
+
+    def close(self) -> None:
+        try:
+            if self.worker.alive and self.once:
+                with contextlib.suppress(CaseError):  # the figures are in already
+                    self.worker.request("close")
+        finally:
+            self.worker.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if error is None:
+            self.close()
+        else:
+            self.worker.close()

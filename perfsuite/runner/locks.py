@@ -1,0 +1,82 @@
+"""A machine-wide readers-writer lock for each device.
+
+Timing holds it alone; loading, exporting and installing share it. It is made of `flock`s, which
+the kernel releases however their holder ends.
+"""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from perfsuite.errors import UsageError
+
+# Not TMPDIR: CI jobs on one machine often have one each.
+_DEFAULT_FOLDER = "/tmp/perfsuite-locks"
+
+
+class DeviceLock:
+    def __init__(self, device: str, on_wait: Callable[[str], None]) -> None:
+        self._device = device
+        self._folder = Path(os.environ.get("PERFSUITE_LOCK_DIR") or _DEFAULT_FOLDER)
+        self._on_wait = on_wait
+        self._held: int | None = None
+
+    def shared(self) -> AbstractContextManager[None]:
+        return self._hold(fcntl.LOCK_SH)
+
+    def exclusive(self) -> AbstractContextManager[None]:
+        return self._hold(fcntl.LOCK_EX)
+
+    @contextmanager
+    def _hold(self, mode: int) -> Iterator[None]:
+        if self._held is not None:
+            assert self._held in (mode, fcntl.LOCK_EX), "upgrading a shared lock can deadlock"
+            yield
+            return
+        with self._open("lock") as lock:
+            # Everyone queues at the gate, so that a stream of loads cannot starve a timing.
+            with self._open("gate") as gate:
+                self._acquire(gate, fcntl.LOCK_EX)
+                self._acquire(lock, mode)
+            self._held = mode
+            try:
+                yield
+            finally:
+                self._held = None
+
+    def _acquire(self, descriptor: int, mode: int) -> None:
+        try:
+            fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._on_wait(f"waiting for another perfsuite process to release the {self._device}")
+            fcntl.flock(descriptor, mode)
+
+    @contextmanager
+    def _open(self, suffix: str) -> Iterator[int]:
+        path = self._folder / f"{self._device}.{suffix}"
+        try:
+            descriptor = _open_for_all_users(path)
+        except OSError as error:
+            raise UsageError(
+                f"cannot open the device lock {path}: {error.strerror}. "
+                "Set PERFSUITE_LOCK_DIR to a folder that every run on this machine can write."
+            ) from error
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+
+def _open_for_all_users(path: Path) -> int:
+    if not path.exists():
+        with contextlib.suppress(FileExistsError):
+            path.parent.mkdir(parents=True)
+            path.parent.chmod(0o1777)
+        with contextlib.suppress(FileExistsError):
+            created = os.open(path, os.O_CREAT | os.O_EXCL | os.O_RDONLY)
+            os.fchmod(created, 0o644)
+            return created
+    return os.open(path, os.O_RDONLY | os.O_NOFOLLOW)

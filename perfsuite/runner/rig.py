@@ -1,0 +1,34 @@
+"""What all the cases of one process share: the cache, the device lock and environments."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from perfsuite.cache import Cache, Emit
+from perfsuite.errors import CaseError
+from perfsuite.files import digest_value
+from perfsuite.matrix.case import Part
+from perfsuite.runner.environment import Environment, Side, build_environment
+from perfsuite.runner.locks import DeviceLock
+
+
+class Rig:
+    def __init__(self, cache_dir: Path, progress: Callable[[str], None]) -> None:
+        self.cache_dir = cache_dir
+        self.progress = progress
+        self.lock = DeviceLock("cpu", progress)
+        self._environments: dict[str, Environment | CaseError] = {}
+
+    def environment(self, side: Side, engine: Part, emit: Emit) -> Environment:
+        """Built once. A failed install is not tried again for each case."""
+        key = digest_value([repr(side), engine.options])
+        if key not in self._environments:
+            try:
+                with self.lock.shared():
+                    built = build_environment(side, engine, Cache(self.cache_dir, emit))
+                self._environments[key] = built
+            except CaseError as error:
+                self._environments[key] = error
+        found = self._environments[key]
+        if isinstance(found, CaseError):
+            raise found
+        return found

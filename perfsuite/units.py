@@ -1,0 +1,93 @@
+"""Quantities as people write and read them: `80 ms`, `0.6 GB`, `2%`."""
+
+from __future__ import annotations
+
+import math
+import re
+import unicodedata
+
+from perfsuite.metrics import BYTES, RATE, SECONDS
+
+PERCENT = "%"
+
+
+def _spellings(scales: dict[str, float]) -> dict[str, float]:
+    return {name: scale for names, scale in scales.items() for name in names.split()}
+
+
+_SCALES = {
+    SECONDS: _spellings(
+        {
+            "ns": 1e-9,
+            "us \N{GREEK SMALL LETTER MU}s": 1e-6,
+            "ms msec millisecond milliseconds": 1e-3,
+            "s sec secs second seconds": 1,
+            "min mins minute minutes": 60,
+            "h hr hour hours": 3600,
+        }
+    ),
+    BYTES: {
+        **_spellings({"b byte bytes": 1}),
+        **{f"{prefix}b": 1000.0**power for power, prefix in enumerate("kmgt", 1)},
+        **{f"{prefix}ib": 1024.0**power for power, prefix in enumerate("kmgt", 1)},
+    },
+    RATE: _spellings({"/s /sec items/s it/s qps fps hz": 1, "/min": 1 / 60}),
+    PERCENT: _spellings({"% percent": 0.01}),
+}
+_EXAMPLES = {
+    SECONDS: '"80ms", "2s" or "10min"',
+    BYTES: '"600MiB" or "0.6GB"',
+    RATE: '"50/s"',
+    PERCENT: '"2%"',
+}
+_QUANTITY = re.compile(r"([-+]?[\d.,_]{1,30}(?:e[-+]?\d{1,3})?)\s*(.*)")
+_SHOWN = {
+    SECONDS: (("s", 1.0), ("ms", 1e-3), ("us", 1e-6), ("ns", 1e-9)),
+    BYTES: (("GiB", 2.0**30), ("MiB", 2.0**20), ("KiB", 2.0**10), ("B", 1.0)),
+}
+
+
+def parse_quantity(written: object, unit: str) -> float:
+    """A positive amount of `unit`, or of 1 for a percentage. Raises ValueError with the fix."""
+    match = _QUANTITY.fullmatch(unicodedata.normalize("NFKC", str(written)).strip().lower())
+    unreadable = ValueError(f"cannot read {written!r}. Write it like {_EXAMPLES[unit]}.")
+    if match is None:
+        raise unreadable
+    digits, suffix = match[1], match[2].replace(" ", "")
+    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", digits):
+        raise ValueError(
+            f"{written!r} is ambiguous: the comma may mark thousands or decimals. "
+            "Leave it out, or use a point."
+        )
+    try:
+        number = float(digits.replace(",", "."))
+    except ValueError:
+        raise unreadable from None
+    if not suffix and unit == PERCENT:
+        raise ValueError(
+            f"{written!r} is ambiguous: it may mean {number:g}% or {number * 100:g}%. "
+            f'Write "{number:g}%" or "{number * 100:g}%", with the quotes.'
+        )
+    if not suffix:
+        raise ValueError(
+            f"{written!r} is ambiguous without a unit. Write it like {_EXAMPLES[unit]}."
+        )
+    if suffix not in _SCALES[unit]:
+        raise unreadable
+    value = number * _SCALES[unit][suffix]
+    if not 0 < value < math.inf:
+        raise ValueError(f"{written!r} must be finite and above zero.")
+    return value
+
+
+def format_quantity(value: float, unit: str, *, digits: int = 3) -> str:
+    if unit not in _SHOWN:
+        return _round(value, digits) + ("/s" if unit == RATE else f" {unit}".rstrip())
+    name, scale = next((step for step in _SHOWN[unit] if abs(value) >= step[1]), _SHOWN[unit][-1])
+    return f"{_round(value / scale, digits)} {name}"
+
+
+def _round(value: float, digits: int) -> str:
+    if value == 0 or abs(value) < 1e-3:
+        return f"{value:.{digits}g}"
+    return f"{value:.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"

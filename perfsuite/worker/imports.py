@@ -1,0 +1,31 @@
+"""Where the worker's imports come from."""
+
+from __future__ import annotations
+
+import os
+import site
+import sys
+
+
+def arrange_path(*, overlay: str | None, project: list[str]) -> None:
+    """Put laid-over requirements first, then the project, then the interpreter's packages."""
+    before = list(sys.path)
+    if overlay:
+        site.addsitedir(overlay)  # also runs the overlay's .pth files
+    front = [entry for entry in sys.path if entry not in before] + project
+    sys.path[:] = front + [entry for entry in before if entry not in front]
+    # Programs that the workload starts should see the same code.
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*front, os.environ.get("PYTHONPATH")]))
+
+
+def library_versions() -> dict[str, str]:
+    """The versions of the installed libraries that this process has imported."""
+    versions = {}
+    for name, module in list(sys.modules.items()):
+        if "." in name or name.startswith("_") or name in sys.stdlib_module_names:
+            continue
+        # Not getattr: lazy modules would import more, or warn.
+        version = getattr(module, "__dict__", {}).get("__version__")
+        if isinstance(version, str):
+            versions[name] = str(version)
+    return {"python": sys.version.split()[0], **dict(sorted(versions.items()))}

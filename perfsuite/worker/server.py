@@ -1,0 +1,104 @@
+"""Answers the parent's requests, one at a time."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from perfsuite.worker import clock, imports, memory, protocol
+from perfsuite.worker.protocol import Message
+
+if TYPE_CHECKING:
+    from perfsuite.job import Job
+
+
+class Server:
+    """Each public method is a request."""
+
+    _job: Job
+    _call: Callable[[], object]
+
+    def __init__(self, scratch: Path, emit: Callable[[str, str], None]) -> None:
+        self._scratch = scratch
+        self._emit = emit
+
+    def probe(self, spec: Message) -> Message:
+        self._open(spec)
+        self._job.probe()
+        return {"versions": imports.library_versions()}
+
+    def load(self, spec: Message, prepared: Message | None) -> Message:
+        self._open(spec)
+        if prepared is None and (prepared := self._job.prepare()):
+            return {"prepared": prepared}
+        start = perf_counter()
+        self._call = self._job.load(prepared)
+        if self._job.synchronize:
+            self._job.synchronize()
+        return {"seconds": perf_counter() - start, "items": self._job.items_per_call()}
+
+    def time(self, calls: int, samples: int) -> Message:
+        call, synchronize = self._call, self._job.synchronize
+        return {
+            "seconds": [clock.time_calls(call, synchronize, calls=calls) for _ in range(samples)]
+        }
+
+    def memory(self) -> Message:
+        return memory.peaks()
+
+    def inputs(self) -> Message:
+        return protocol.pack(self._job.inputs(), self._scratch)
+
+    def outputs(self, inputs: Message) -> Message:
+        arrays = {name: value["array"] for name, value in protocol.unpack(inputs).items()}
+        return protocol.pack(self._job.outputs(arrays), self._scratch)
+
+    def describe(self) -> Message:
+        return {"versions": imports.library_versions(), "details": self._job.details()}
+
+    def close(self) -> Message:
+        self._job.close()
+        return {}
+
+    def _open(self, spec: Message) -> None:
+        from perfsuite.job import Job
+
+        self._job = Job(spec, self._emit)
+
+
+def serve(config: dict[str, Any]) -> None:
+    imports.arrange_path(overlay=config["overlay"], project=config["project_path"])
+    for descriptor in (config["requests"], config["replies"]):
+        os.set_inheritable(descriptor, False)
+    replies = os.fdopen(config["replies"], "wb")
+
+    def send(message: Message) -> None:
+        replies.write(protocol.encode(message))
+        replies.flush()
+
+    server = Server(Path(config["scratch"]), lambda kind, text: send({"event": kind, "text": text}))
+    for line in os.fdopen(config["requests"], "rb"):
+        request = protocol.decode(line)
+        try:
+            answer = {"reply": getattr(server, request.pop("op"))(**request)}
+        except BaseException as error:  # a workload may even raise SystemExit
+            answer = _describe_failure(error)
+        send(answer)
+
+
+def _describe_failure(error: BaseException) -> Message:
+    if category := getattr(error, "perfsuite_category", None):
+        return {"error": str(error), "category": category}
+    import traceback
+
+    with contextlib.suppress(OSError, ValueError):
+        traceback.print_exception(error, file=sys.stderr)
+    summary = f"{type(error).__name__}: {error}".removesuffix(": ")
+    if isinstance(error, MemoryError):
+        summary = f"the worker ran out of memory ({summary})"
+    return {"error": summary, "category": "exception"}

@@ -1,0 +1,1 @@
+"""Workloads: each says what is computed, inside a worker."""

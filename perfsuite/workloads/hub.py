@@ -1,0 +1,85 @@
+"""A model's folder, from the user's disk or the Hugging Face Hub."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+
+from perfsuite.errors import CaseError
+from perfsuite.interface import Context, import_library
+from perfsuite.workloads import paths
+
+_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_WEIGHT_PATTERNS = ("model*.safetensors", "pytorch_model*.bin")  # in order of preference
+
+
+def local_folder(model: str, context: Context) -> Path | None:
+    """The model's folder if it needs no download."""
+    if paths.find(context.root, model) or not _HUB_ID.fullmatch(model):
+        return paths.require(context.root, model)
+    return None
+
+
+def cached_snapshot(model: str, revision: str | None) -> Path | None:
+    hub = import_library("huggingface_hub", extra="transformers", error=CaseError)
+    config = hub.try_to_load_from_cache(model, "config.json", revision=revision)
+    if isinstance(config, str) and weight_files(Path(config).parent):
+        return Path(config).parent
+    return None
+
+
+def fetch(model: str, revision: str | None, context: Context) -> Path:
+    """A cached copy comes first, so that a run needs no network and weights stay as they were."""
+    if folder := local_folder(model, context) or cached_snapshot(model, revision):
+        return folder
+    from huggingface_hub import snapshot_download
+
+    context.emit("progress", f"downloading {model}")
+    for pattern in _WEIGHT_PATTERNS:
+        try:
+            folder = Path(
+                snapshot_download(model, revision=revision, allow_patterns=["*.json", pattern])
+            )
+        except Exception as error:  # the hub passes on its HTTP client's errors too
+            raise CaseError(_explain(model, error)) from error
+        if weight_files(folder):
+            return folder
+    raise CaseError(
+        f"{model} has no complete weights here. Its download was cut off and the Hub is out of "
+        "reach, or it has neither safetensors nor PyTorch weights."
+    )
+
+
+def weight_files(folder: Path) -> list[Path]:
+    """The checkpoint's files, or none if a shard is missing."""
+    for pattern in _WEIGHT_PATTERNS:
+        whole = folder / pattern.replace("*", "")
+        index = whole.with_name(f"{whole.name}.index.json")
+        files = [whole]
+        if index.is_file() and not whole.is_file():
+            shards = set(json.loads(index.read_bytes())["weight_map"].values())
+            files = [folder / name for name in sorted(shards)]
+        if all(path.is_file() for path in files):
+            return files
+    return []
+
+
+def _explain(model: str, error: Exception) -> str:
+    from huggingface_hub import errors
+
+    if isinstance(error, errors.GatedRepoError):
+        return (
+            f"{model} is gated. Accept its terms at https://huggingface.co/{model}, "
+            "then run `hf auth login` or set HF_TOKEN."
+        )
+    if isinstance(error, errors.RepositoryNotFoundError | errors.RevisionNotFoundError):
+        return (
+            f"{model} is not a folder here, and the Hub has no such model or revision. "
+            "Check the name, or set HF_TOKEN if it is private."
+        )
+    cause = str(error.__cause__ or error).strip().partition("\n")[0]
+    return (
+        f"{model} is not in the local cache and cannot be downloaded ({cause}). "
+        "Run once with access to the Hub, or set `model` to a folder."
+    )

@@ -1,0 +1,88 @@
+"""Any ONNX file."""
+
+from __future__ import annotations
+
+import mmap
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+from perfsuite.errors import CaseError, suggest
+from perfsuite.interface import (
+    Component,
+    OnnxComponent,
+    Prepared,
+    Runner,
+    Tensors,
+    TensorType,
+    Workload,
+)
+from perfsuite.options import Count, Doc, PathText, WorkloadOptions
+from perfsuite.tensors import leading_size
+from perfsuite.workloads import paths
+from perfsuite.workloads.inputs import InputSpec, draw_inputs
+
+# How protobuf stores the entry {"location": NAME} of a tensor with external data, up to NAME's
+# length. Finding it needs no onnx package.
+_EXTERNAL_LOCATION = re.compile(rb"\n\x08location\x12([\x01-\x7f]|[\x80-\xff][\x01-\x7f])")
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnnxOptions(WorkloadOptions):
+    path: Annotated[PathText, Doc("The .onnx file, relative to the matrix file.")]
+    inputs: dict[str, InputSpec] = field(default_factory=dict)
+    params: Annotated[dict[str, Count], Doc("Sizes of dynamic axes, by name.")] = field(
+        default_factory=dict
+    )
+    items: Annotated[Count | None, Doc("Items per call. The default is the batch size.")] = None
+
+
+class OnnxWorkload(Workload[OnnxOptions]):
+    options_type = OnnxOptions
+    provides = "onnx"
+
+    def probe(self) -> None:
+        self._model_path()
+
+    def components(self, prepared: Prepared) -> Mapping[str, Component]:
+        return {"model": OnnxComponent(self._model_path(), self._draw_inputs)}
+
+    def items_per_call(self, runners: Mapping[str, Runner]) -> int:
+        return self.options.items or leading_size(runners["model"].inputs)
+
+    def model_files(self) -> list[Path]:
+        model = self._model_path()
+        names = set()
+        with model.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+            for start, size in [(m.end(), m[1]) for m in _EXTERNAL_LOCATION.finditer(data)]:
+                length = size[0] if len(size) == 1 else size[0] - 0x80 + (size[1] << 7)
+                names.add(data[start : start + length].decode(errors="replace"))
+        external = (model.parent / name for name in sorted(names))
+        return [model, *filter(Path.is_file, external)]
+
+    def _model_path(self) -> Path:
+        path = paths.require(self.context.root, self.options.path)
+        if not path.is_file():
+            raise CaseError(f"{path} is a folder. Name the .onnx file in it.")
+        with path.open("rb") as file:
+            if file.read(40).startswith(b"version https://git-lfs"):
+                raise CaseError(f"{path} is a Git LFS pointer, not a model. Run `git lfs pull`.")
+        return path
+
+    def _draw_inputs(self, signature: Mapping[str, TensorType]) -> Tensors:
+        options = self.options
+        named_axes = {
+            axis
+            for name, declared in signature.items()
+            for axis in options.inputs.get(name, InputSpec()).shape or declared.shape
+            if isinstance(axis, str)
+        }
+        for param in options.params:
+            # Otherwise cases with different ids would measure the same thing.
+            if param not in named_axes:
+                raise CaseError(f"params.{param} sizes no axis. {suggest(param, named_axes)}")
+        return draw_inputs(
+            signature, options.inputs, options.params, seed=options.seed, context=self.context
+        )

@@ -1,0 +1,27 @@
+"""Finding the files that a matrix names."""
+
+from __future__ import annotations
+
+import unicodedata
+from pathlib import Path
+
+from perfsuite.errors import CaseError, suggest
+
+
+def find(root: Path, written: str) -> Path | None:
+    """Also finds a path typed on Windows, or with accents composed another way."""
+    for text in (written, written.strip().replace("\\", "/")):
+        for spelling in (text, *(unicodedata.normalize(form, text) for form in ("NFC", "NFD"))):
+            path = root / Path(spelling).expanduser()
+            if path.exists():
+                return path
+    return None
+
+
+def require(root: Path, written: str) -> Path:
+    if path := find(root, written):
+        return path
+    missing = root / written
+    siblings = [path.name for path in missing.parent.glob(f"*{missing.suffix}")]
+    hint = suggest(missing.name, siblings) if siblings else "Paths start at the matrix file."
+    raise CaseError(f"{missing} does not exist. {hint}")

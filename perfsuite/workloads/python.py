@@ -1,0 +1,122 @@
+"""A factory in the user's code, which returns a callable or a torch module with inputs."""
+
+from __future__ import annotations
+
+import importlib
+import random
+import re
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from perfsuite.errors import CaseError, suggest
+from perfsuite.interface import (
+    Call,
+    Component,
+    Prepared,
+    PythonComponent,
+    Runner,
+    TensorType,
+    TorchModel,
+    Workload,
+)
+from perfsuite.options import Count, Doc, JsonValue, Parse, WorkloadOptions
+from perfsuite.tensors import leading_size
+from perfsuite.workloads.inputs import InputSpec, draw_inputs
+from perfsuite.workloads.torch_call import describe_call
+
+
+def _factory_name(value: object) -> str:
+    module, _, function = (part.strip() for part in str(value).partition(":"))
+    module = re.sub(r"[/\\]", ".", module.removeprefix("./").removesuffix(".py"))
+    if not (re.fullmatch(r"[\w-]+(\.[\w-]+)*", module) and function.isidentifier()):
+        raise ValueError(f'{value!r} should name a module and a function, as in "bench:make".')
+    return f"{module}:{function}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PythonOptions(WorkloadOptions):
+    factory: Annotated[str, Parse(_factory_name), Doc("module:function, called with the params.")]
+    params: dict[str, JsonValue] = field(default_factory=dict)
+    inputs: Annotated[
+        dict[str, InputSpec], Doc("For a factory that returns a torch module alone.")
+    ] = field(default_factory=dict)
+    items: Annotated[Count | None, Doc("Items per call. The default is the batch size.")] = None
+
+
+class PythonWorkload(Workload[PythonOptions]):
+    options_type = PythonOptions
+    provides = "python"
+
+    def probe(self) -> None:
+        self._import_factory()
+
+    def components(self, prepared: Prepared) -> Mapping[str, Component]:
+        return {"model": PythonComponent(self._build)}
+
+    def items_per_call(self, runners: Mapping[str, Runner]) -> int:
+        return self.options.items or leading_size(runners["model"].inputs)
+
+    def _import_factory(self) -> Callable[..., Any]:
+        module_name, _, name = self.options.factory.partition(":")
+        try:
+            module = importlib.import_module(module_name)
+        except ModuleNotFoundError as error:
+            if not f"{module_name}.".startswith(f"{error.name}."):
+                raise  # one of the module's own imports
+            raise CaseError(
+                f"there is no module {module_name!r} in {self.context.root}, its src folder "
+                "or the installed packages"
+            ) from error
+        factory: Callable[..., Any] | None = getattr(module, name, None)
+        if not callable(factory):
+            functions = [key for key, value in vars(module).items() if callable(value)]
+            raise CaseError(
+                f"{module.__file__} has no function {name!r}. {suggest(name, functions)}"
+            )
+        return factory
+
+    def _build(self) -> TorchModel | Call:
+        _seed_libraries(self.options.seed)  # for weights made while the module is imported
+        factory = self._import_factory()
+        _seed_libraries(self.options.seed)
+        made = factory(**self.options.params)
+        if _is_module(made):
+            return describe_call(made, self._draw_inputs())
+        if self.options.inputs:
+            raise CaseError("`inputs` is only for a factory that returns a torch module alone")
+        if isinstance(made, tuple | list) and len(made) == 2 and _is_module(made[0]):
+            return describe_call(*made)
+        if not callable(made):
+            raise CaseError(
+                f"{self.options.factory} returned {type(made).__name__}. It should return the "
+                "callable to time, or (torch module, inputs)."
+            )
+        call: Call = made
+        return call
+
+    def _draw_inputs(self) -> dict[str, Any]:
+        specs = self.options.inputs
+        if not specs or any(spec.shape is None and not spec.file for spec in specs.values()):
+            raise CaseError(
+                f"{self.options.factory} returned a torch module alone. Return (module, inputs), "
+                "or give each input a shape in the workload's `inputs` table."
+            )
+        signature = {name: TensorType(spec.dtype or "float32", ()) for name, spec in specs.items()}
+        return draw_inputs(
+            signature, specs, self.options.params, seed=self.options.seed, context=self.context
+        )
+
+
+def _is_module(value: object) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
+
+
+def _seed_libraries(seed: int) -> None:
+    """Make random weights and inputs the same in every worker, importing nothing for it."""
+    random.seed(seed)
+    if "numpy" in sys.modules:
+        sys.modules["numpy"].random.seed(seed % 2**32)
+    if "torch" in sys.modules:
+        sys.modules["torch"].manual_seed(seed)

@@ -1,0 +1,187 @@
+"""One forward pass of a transformers model, by hub id or folder."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from perfsuite.errors import CaseError, suggest
+from perfsuite.files import digest_files
+from perfsuite.interface import (
+    Component,
+    Prepared,
+    PythonComponent,
+    Runner,
+    TensorType,
+    TorchModel,
+    Workload,
+    import_library,
+)
+from perfsuite.libraries import library_stamp
+from perfsuite.options import Count, Doc, PathText, WorkloadOptions
+from perfsuite.workloads import hub, paths
+from perfsuite.workloads.detr_backbone import use_builtin_resnet
+from perfsuite.workloads.inputs import InputSpec, draw_inputs
+
+_DEFAULT_IMAGE_SIDE = 224
+_DEFAULT_TOKENS = 128
+_DEFAULT_AUDIO_SAMPLES = 16_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransformersOptions(WorkloadOptions):
+    NOT_IN_FINGERPRINT: ClassVar[frozenset[str]] = WorkloadOptions.NOT_IN_FINGERPRINT | {"revision"}
+
+    model: Annotated[PathText, Doc("A hub id, or a folder relative to the matrix file.")]
+    revision: Annotated[str | None, Doc("A branch, tag or commit on the Hub.")] = None
+    architecture: Annotated[str | None, Doc("The class. The default is the checkpoint's.")] = None
+    batch_size: Count = 1
+    height: Count | None = None
+    width: Count | None = None
+    sequence_length: Annotated[Count | None, Doc("Tokens, or audio samples.")] = None
+    inputs: Annotated[dict[str, InputSpec], Doc("Changes or adds inputs.")] = field(
+        default_factory=dict
+    )
+
+
+class TransformersWorkload(Workload[TransformersOptions]):
+    options_type = TransformersOptions
+    provides = "python"
+
+    _folder: Path
+
+    def probe(self) -> None:
+        options = self.options
+        import_library("transformers", extra="transformers", error=CaseError)
+        if not (
+            hub.local_folder(options.model, self.context)
+            or hub.cached_snapshot(options.model, options.revision)
+        ):
+            self.context.emit("note", f"{options.model} is not cached: the first run needs the Hub")
+
+    def prepare(self) -> Prepared:
+        folder = hub.fetch(self.options.model, self.options.revision, self.context)
+        if not (folder / "config.json").is_file() or not hub.weight_files(folder):
+            raise CaseError(f"{folder} needs config.json and weights, as save_pretrained writes")
+        return {"folder": str(folder)}
+
+    def components(self, prepared: Prepared) -> Mapping[str, Component]:
+        self._folder = Path(prepared["folder"])
+        return {"model": PythonComponent(self._build, self._identity)}
+
+    def items_per_call(self, runners: Mapping[str, Runner]) -> int:
+        return self.options.batch_size
+
+    def model_files(self) -> list[Path]:
+        return [self._folder / "config.json", *hub.weight_files(self._folder)]
+
+    def _identity(self) -> object:
+        options = dataclasses.asdict(self.options)
+        given = [spec.file for spec in self.options.inputs.values() if spec.file]
+        return {
+            "options": {k: v for k, v in options.items() if k not in ("model", "revision")},
+            "files": digest_files(
+                [
+                    *self.model_files(),
+                    *self._folder.glob("preprocessor_config.json"),
+                    *(paths.require(self.context.root, name) for name in given),
+                ]
+            ),
+            "code": digest_files(sorted(Path(__file__).parent.glob("*.py"))),
+            "transformers": library_stamp("transformers"),
+        }
+
+    def _build(self) -> TorchModel:
+        torch = import_library("torch", extra="transformers", error=CaseError)
+        module = self._load_module()
+        specs = self._input_specs(module)
+        signature = {name: TensorType(spec.dtype or "float32", ()) for name, spec in specs.items()}
+        arrays = draw_inputs(signature, specs, {}, seed=self.options.seed, context=self.context)
+        # A key-value cache is not a tensor, and one forward pass has no use for it.
+        fixed = {"use_cache": False} if _takes(module, "use_cache") else {}
+        return TorchModel(
+            module,
+            {name: torch.from_numpy(array) for name, array in arrays.items()},
+            lambda inputs: ((), {**inputs, **fixed}),
+        )
+
+    def _load_module(self) -> Any:
+        import torch
+
+        transformers = import_library("transformers", extra="transformers", error=CaseError)
+        transformers.logging.disable_progress_bar()
+        config = transformers.AutoConfig.from_pretrained(self._folder, trust_remote_code=False)
+        name = self.options.architecture or (config.architectures or ["AutoModel"])[0]
+        if not hasattr(transformers, name):
+            raise CaseError(
+                f"transformers has no class {name!r}. {suggest(name, dir(transformers))}"
+            )
+        renames = use_builtin_resnet(config)
+        torch.manual_seed(self.options.seed)  # for a head that the checkpoint lacks
+        module, report = getattr(transformers, name).from_pretrained(
+            self._folder,
+            config=config,
+            key_mapping=renames,
+            dtype=torch.float32,
+            output_loading_info=True,
+        )
+        if missing := sorted(report["missing_keys"]):
+            self.context.emit(
+                "note", f"{len(missing)} weights are not in the checkpoint, such as {missing[0]}"
+            )
+        return module.eval()
+
+    def _input_specs(self, module: Any) -> dict[str, InputSpec]:
+        options, config = self.options, module.config
+        batch = options.batch_size
+        main = module.main_input_name
+        self._refuse_unused_sizes(main)
+        specs = {}
+        if main == "pixel_values":
+            height, width = self._image_size(config)
+            channels = getattr(config, "num_channels", 3)
+            specs[main] = InputSpec(shape=[batch, channels, height, width])
+        elif main == "input_ids":
+            limit = getattr(config, "max_position_embeddings", None) or _DEFAULT_TOKENS
+            shape: list[int | str] = [batch, options.sequence_length or min(_DEFAULT_TOKENS, limit)]
+            vocabulary = config.get_text_config().vocab_size
+            specs[main] = InputSpec(shape=shape, dtype="int64", high=vocabulary)
+            specs["attention_mask"] = InputSpec(shape=shape, dtype="int64", dist="ones")
+        elif main == "input_values":
+            length = options.sequence_length or _DEFAULT_AUDIO_SAMPLES
+            specs[main] = InputSpec(shape=[batch, length], dist="normal")
+        elif main not in options.inputs:
+            raise CaseError(f"{type(module).__name__} takes {main!r}. Set inputs.{main}.shape.")
+        if _takes(module, "decoder_input_ids"):
+            specs["decoder_input_ids"] = InputSpec(shape=[batch, 1], dtype="int64", dist="zeros")
+        for name, given in options.inputs.items():
+            changes = {k: v for k, v in vars(given).items() if v != getattr(InputSpec(), k)}
+            specs[name] = dataclasses.replace(specs.get(name, given), **changes)
+        return specs
+
+    def _refuse_unused_sizes(self, main: str) -> None:
+        """Otherwise cases with different ids would measure the same thing."""
+        for key in ["sequence_length"] if main == "pixel_values" else ["height", "width"]:
+            if getattr(self.options, key):
+                raise CaseError(f"{self.options.model} takes {main}, so `{key}` has no effect")
+
+    def _image_size(self, config: Any) -> tuple[int, int]:
+        size = getattr(config, "image_size", None)
+        preprocessor = self._folder / "preprocessor_config.json"
+        if size is None and preprocessor.is_file():
+            size = json.loads(preprocessor.read_bytes()).get("size")
+        if isinstance(size, dict):
+            size = size.get("shortest_edge") or (size["height"], size["width"])
+        height, width = (
+            size if isinstance(size, list | tuple) else [size or _DEFAULT_IMAGE_SIDE] * 2
+        )
+        return self.options.height or height, self.options.width or width
+
+
+def _takes(module: Any, parameter: str) -> bool:
+    return parameter in inspect.signature(module.forward).parameters
