@@ -1,0 +1,15 @@
+import pytest
+from hypothesis import settings
+from support.project import Project
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """An empty project, with a lock and a cache of its own. Its path has a space and an accent."""
+    monkeypatch.setenv("PERFSUITE_LOCK_DIR", str(tmp_path / "locks"))
+    monkeypatch.setenv("PERFSUITE_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.delenv("PERFSUITE_RESULTS_DIR", raising=False)
+    return Project(tmp_path / "mon projét")

@@ -1,0 +1,45 @@
+"""Small real models, and wheels, made on the spot."""
+
+import zipfile
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+
+def save_graph(path, nodes, inputs, weights=None, **save_options):
+    """`inputs` maps names to shapes. The output is `y`."""
+    graph = helper.make_graph(
+        nodes,
+        "test",
+        [helper.make_tensor_value_info(n, TensorProto.FLOAT, shape) for n, shape in inputs.items()],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
+        [numpy_helper.from_array(array, name) for name, array in (weights or {}).items()],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    onnx.save(model, path, **save_options)
+
+
+def save_matmul(path, shape=(1, 64), *, scale=2.0, **save_options):
+    """y = scale * x"""
+    weights = {"w": np.eye(64, dtype=np.float32) * scale}
+    nodes = [helper.make_node("MatMul", ["x", "w"], ["y"])]
+    save_graph(path, nodes, {"x": shape}, weights, **save_options)
+
+
+def save_wheel(folder, name, version, code, *, requires=()):
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{name}-{version}-py3-none-any.whl"
+    info = f"{name}-{version}.dist-info"
+    needs = "".join(f"Requires-Dist: {requirement}\n" for requirement in requires)
+    with zipfile.ZipFile(path, "w") as wheel:
+        wheel.writestr(f"{name}.py", f"__version__ = {version!r}\n{code}")
+        wheel.writestr(
+            f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}"
+        )
+        wheel.writestr(
+            f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+        )
+        wheel.writestr(f"{info}/RECORD", "")
+    return path

@@ -1,0 +1,124 @@
+"""A user's project in a temporary folder, driven through real processes."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+QUICK = """
+[defaults]
+launches = 1
+min_time = "10ms"
+min_samples = 3
+max_warmup = "300ms"
+threads = 1
+"""
+PLAIN_ENGINE = '[engines.plain]\nkind = "python"\n'
+PERF_TEST = """
+import pytest
+
+@pytest.mark.perf
+def test_perf(case):
+    case.measure()
+"""
+
+
+@dataclass
+class Outcome:
+    code: int
+    output: str
+    document: dict | None = None
+
+    @property
+    def cases(self):
+        return {case["id"]: case for case in self.document["cases"]}
+
+    @property
+    def only(self):
+        (case,) = self.document["cases"]
+        return case
+
+
+class Project:
+    def __init__(self, root: Path):
+        self.root = root
+        self.json = root.parent / "out.json"
+        root.mkdir()
+
+    def write(self, name, text):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text), encoding="utf-8")
+        return path
+
+    def matrix(self, text, *, defaults=QUICK):
+        return self.write("perfsuite.toml", defaults + textwrap.dedent(text))
+
+    def factories(self, code, *names, block="", defaults=QUICK):
+        """bench.py, and a case `NAME-plain` for each of the named factories in it."""
+        self.write("bench.py", code)
+        tables = [
+            f'[workloads.{name}]\nkind = "python"\nfactory = "bench:{name}"\n' for name in names
+        ]
+        blocks = f'[[matrix]]\nworkload = {json.dumps(names)}\nengine = "plain"\n{block}\n'
+        self.matrix("".join([PLAIN_ENGINE, *tables, blocks]), defaults=defaults)
+
+    def start(self, module, *arguments, env=None):
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", module, *map(str, arguments)],
+            cwd=self.root,
+            env={**os.environ, "COLUMNS": "200", **(env or {})},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+        )
+
+    def finish(self, process):
+        output, _ = process.communicate(timeout=900)
+        document = json.loads(self.json.read_text()) if self.json.exists() else None
+        return Outcome(process.returncode, output, document)
+
+    def perfsuite(self, *arguments, env=None):
+        self.json.unlink(missing_ok=True)
+        return self.finish(self.start("perfsuite", *arguments, "--json", self.json, env=env))
+
+    def pytest(self, *arguments, env=None):
+        self.json.unlink(missing_ok=True)
+        return self.finish(self.start("pytest", *arguments, f"--perf-json={self.json}", env=env))
+
+    def git(self, *arguments):
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+        command = ["git", *identity, "-c", "init.defaultBranch=main", *arguments]
+        return subprocess.check_output(command, cwd=self.root, text=True).strip()
+
+    def commit(self):
+        if not (self.root / ".git").exists():
+            self.git("init", "-q")
+        self.git("add", "-A")
+        self.git("commit", "-q", "--allow-empty", "-m", "change")
+        return self.git("rev-parse", "HEAD")
+
+    def stored_runs(self):
+        return sorted((self.root / ".perfsuite" / "results").glob("*.json"))
+
+
+def wait_for(condition, timeout=120):
+    deadline = time.monotonic() + timeout
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
