@@ -116,7 +116,8 @@ def main(folder: Path) -> bool:
     save_convolutions(folder / "long.onnx", layers=20, side=80)
     (folder / "bench.py").write_text(BENCH)
     (folder / "perfsuite.toml").write_text(MATRIX)
-    block = f'workload = "trivial", engine = "plain", params = {{ a = {list(range(100))}, b = {list(range(100))} }}'
+    sizes = list(range(100))
+    block = f'workload = "trivial", engine = "plain", params = {{ a = {sizes}, b = {sizes} }}'
     (folder / "large.toml").write_text(
         MATRIX.partition("matrix =")[0] + f"matrix = [{{ {block} }}]"
     )
@@ -143,7 +144,8 @@ def main(folder: Path) -> bool:
         ratios, seconds = zip(
             *(ratio_to_bare_loop(case, side, rig) for _ in range(LAUNCHES)), strict=True
         )
-        name = f"reported / bare, {case.engine.name}, {statistics.median(seconds) * 1e3:.1f} ms (within 1%)"
+        latency = f"{statistics.median(seconds) * 1e3:.1f} ms"
+        name = f"reported / bare, {case.engine.name}, {latency} (within 1%)"
         met.append(
             report(name, mean_and_margin(ratios), met=abs(statistics.fmean(ratios) - 1) < 0.01)
         )

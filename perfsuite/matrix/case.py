@@ -1,5 +1,6 @@
 """What a matrix expands to."""
 
+import json
 import re
 import unicodedata
 from collections.abc import Mapping
@@ -44,7 +45,10 @@ class Case:
     @property
     def fingerprint(self) -> str:
         """Covers what defines the job, and leaves out what is under test."""
-        return digest_value([self.workload.job_definition(), self.engine.job_definition()])[:16]
+        job = [self.workload.job_definition(), self.engine.job_definition()]
+        # An editor may save the same accents composed another way.
+        text = unicodedata.normalize("NFC", json.dumps(job, ensure_ascii=False))
+        return digest_value(json.loads(text))[:16]
 
     def identity(self) -> dict[str, Any]:
         """The keys that say which case a record is about."""

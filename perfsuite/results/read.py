@@ -47,8 +47,8 @@ def _read_file(path: Path) -> Run:
     except (ValueError, RecursionError) as error:
         raise ResultsError(f"{path} is truncated or not JSON: {error}") from None
     version = document.get("format") if isinstance(document, dict) else None
-    if type(version) is not int or version < 1:
-        raise ResultsError(f'{path} is not a results file: it has no "format": {FORMAT}')
+    if not isinstance(version, int | float) or version < 1:
+        raise ResultsError(f'{path} is not a results file: it has no "format" number')
     if version > FORMAT:
         raise ResultsError(
             f"{path} has format {version}, newer than this release reads. Upgrade perfsuite."

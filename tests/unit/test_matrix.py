@@ -171,6 +171,7 @@ def test_overlapping_blocks_merge_only_if_they_agree(load):
         ("threads = 1", "threads = 2", True),
         ('provider = "cpu"', 'session.optimization = "basic"', True),
         ('provider = "cpu"', "", False),
+        ("é", "e\N{COMBINING ACUTE ACCENT}", False),
         ('provider = "cpu"', 'requires = "onnxruntime==1.20.0"', False),
         ('"80ms"', '"90ms"', False),
     ],
