@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-EXTRAS := onnxruntime,torch,transformers,dev
+EXTRAS := asv,onnxruntime,torch,transformers,dev
 
 .PHONY: install perf test test-slow correctness lint format targets
 

@@ -33,6 +33,10 @@ class EngineUnavailableError(CaseError):
     perfsuite_category = "unavailable"
 
 
+class SetupError(CaseError):
+    """A side is not what it was asked to be, so a comparison with it would mislead."""
+
+
 def suggest(word: object, choices: Iterable[object]) -> str:
     """A sentence with the closest choice, or else a list of them."""
     import difflib

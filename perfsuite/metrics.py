@@ -4,6 +4,7 @@ from __future__ import annotations
 
 SECONDS = "s"
 BYTES = "B"
+JOULES = "J"
 RATE = "1/s"
 
 UNITS = {
@@ -15,6 +16,9 @@ UNITS = {
     "peak_rss_load": BYTES,
     "peak_rss_first_call": BYTES,
 }
+
+GATED_ON_REQUEST = ("load_time", "first_call", "peak_rss_load", "peak_rss_first_call")
+GATED = tuple(name for name in UNITS if name not in GATED_ON_REQUEST)
 
 # figure -> (metric, statistic). A peak is over its budget if any launch is.
 FIGURES = {

@@ -158,6 +158,9 @@ class EngineOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class WorkloadOptions(Options):
+    NOT_IN_FINGERPRINT: ClassVar[frozenset[str]] = frozenset({"repeatable"})
+
+    repeatable: Annotated[bool, Doc("False if the same call may give other values.")] = True
     seed: Annotated[int, at_least(0), Doc("Seeds the inputs.")] = 0
 
 

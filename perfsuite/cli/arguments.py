@@ -1,9 +1,12 @@
 """The command line's grammar."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 
 import perfsuite
+from perfsuite.metrics import GATED_ON_REQUEST, SECONDS
+from perfsuite.units import PERCENT, parse_quantity
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -24,6 +27,11 @@ def build_parser() -> argparse.ArgumentParser:
     ):
         _add_selection(sub)
         _add_cache(sub)
+    compare = command("compare", "compare:compare", "say whether HEAD is slower, bigger or wrong")
+    _add_selection(compare)
+    _add_cache(compare)
+    _add_comparison(compare)
+    command("init", "init:init", "write a matrix, the pytest and asv files and a workflow here")
     command("schema", "listing:print_schema", "print the matrix file's JSON Schema")
     return parser
 
@@ -41,3 +49,39 @@ def _add_cache(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--cache-dir", type=Path, metavar="DIR", help="where exports and installs are kept"
     )
+
+
+def _add_comparison(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("base", metavar="BASE", help="a git ref, . for the working tree, or a results file")
+    add("head", metavar="HEAD", nargs="?", default=".", help="the same; default: the working tree")
+    add("--strict", action="store_true", help="exit 4 if a case is inconclusive")
+    add("--threshold", type=_quantity(PERCENT), metavar="PERCENT", help="replaces the matrix's")
+    add("--gate", action="append", default=[], choices=GATED_ON_REQUEST, help="also judge this")
+    add("--time-budget", type=_quantity(SECONDS), metavar="TIME", help="for the run, as in 20min")
+    add("--false-alarm-rate", type=_quantity(PERCENT), metavar="PERCENT", help="default: 1%%")
+    add("--alternate", choices=("calls", "launches"), help="launches: one side loaded at a time")
+    add("--build", metavar="COMMAND", help="builds each side in place; replaces the matrix's")
+    for side in ("base", "head"):
+        add = parser.add_argument_group(f"the {side} side").add_argument
+        add(f"--{side}-with", action="append", default=[], metavar="REQ", help="a pip requirement")
+        add(f"--{side}-python", metavar="PYTHON", help="an interpreter or a virtual environment")
+        add(f"--{side}-env", action="append", default=[], type=_variable, metavar="NAME=VALUE")
+        add(f"--{side}-build", metavar="COMMAND", help="replaces --build")
+
+
+def _quantity(unit: str) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            return parse_quantity(text, unit)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return parse
+
+
+def _variable(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"{text!r} should be NAME=VALUE")
+    return name, value

@@ -50,6 +50,14 @@ class Case:
         text = unicodedata.normalize("NFC", json.dumps(job, ensure_ascii=False))
         return digest_value(json.loads(text))[:16]
 
+    @property
+    def repeatable(self) -> bool:
+        return bool(self.workload.options.get("repeatable", True))
+
+    @property
+    def judges_load_time(self) -> bool:
+        return "load_time" in self.budget or "load_time" in self.settings.gate
+
     def identity(self) -> dict[str, Any]:
         """The keys that say which case a record is about."""
         return {

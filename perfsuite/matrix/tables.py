@@ -4,9 +4,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Annotated, Any
 
+from pydantic import Field
+
 from perfsuite.errors import suggest
-from perfsuite.metrics import FIGURES, SECONDS, UNITS
-from perfsuite.options import ONE_OR_MORE, Count, Doc, JsonValue, Names, Parse, Table
+from perfsuite.metrics import BYTES, FIGURES, GATED, SECONDS, UNITS
+from perfsuite.options import ONE_OR_MORE, Count, Doc, JsonValue, Names, Parse, Table, one_of
 from perfsuite.units import PERCENT, parse_quantity
 
 
@@ -35,6 +37,13 @@ def _budget_schema(_: dict[str, Any]) -> dict[str, Any]:
 
 Duration = Annotated[float, _quantity(SECONDS)]
 Percentage = Annotated[float, _quantity(PERCENT)]
+Size = Annotated[float, _quantity(BYTES)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tolerance(Table):
+    rtol: Annotated[float | None, Field(ge=0), Doc("Relative. The default suits the dtype.")] = None
+    atol: Annotated[float | None, Field(ge=0), Doc("Absolute.")] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +56,18 @@ class Settings(Table):
     min_time: Annotated[Duration, Doc("How long each launch is sampled, at least.")] = 1.0
     min_samples: Annotated[Count, Doc("Samples from each launch, at least.")] = 10
     max_warmup: Annotated[Duration, Doc("When to stop waiting for stable latency.")] = 10.0
+    gate: Annotated[
+        list[Annotated[str, one_of(*UNITS)]],
+        Field(min_length=1),
+        ONE_OR_MORE,
+        Doc("The metrics that a comparison judges."),
+    ] = field(default_factory=lambda: list(GATED))
+    memory_floor: Annotated[Size, Doc("Smaller changes in memory do not count.")] = 4.0 * 2**20
+    tolerance: Annotated[Tolerance, Doc("How far outputs may differ.")] = Tolerance()
+    compare_time: Annotated[Duration, Doc("The time budget for comparing one case.")] = 300.0
+    alternate: Annotated[
+        str, one_of("calls", "launches"), Doc("launches: never load both sides at once.")
+    ] = "calls"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +76,7 @@ class Defaults(Settings):
     opt_in_tags: Annotated[Names, Doc("Cases with these tags run only when asked for.")] = field(
         default_factory=lambda: ["slow"]
     )
+    build: Annotated[str | None, Doc("A shell command that builds a checkout in place.")] = None
     pythonpath: Annotated[Names, Doc("More folders from which workers import.")] = field(
         default_factory=list
     )

@@ -63,6 +63,7 @@ class CaseResult(CaseRecord):
     versions: dict[str, str] = {}
     details: dict[str, Any] = {}
     duration: float | None = None
+    threshold: Annotated[FiniteFloat, Field(gt=0)] | None = None
 
     def figure(self, metric: str, statistic: str = "median") -> float | None:
         return self.metrics[metric].statistic(statistic) if metric in self.metrics else None

@@ -4,15 +4,15 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import perfsuite
 from perfsuite.cache import Cache
-from perfsuite.errors import EngineUnavailableError
+from perfsuite.errors import CaseError, EngineUnavailableError, SetupError
 from perfsuite.matrix.case import Matrix, Part
-from perfsuite.runner.overlay import install_overlay
+from perfsuite.runner.overlay import install_overlay, merge_requirements
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -25,51 +25,94 @@ _INTERPRETER_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
 
 
 @dataclass(frozen=True)
+class Overrides:
+    """What one side of a comparison changes in every engine's environment."""
+
+    python: str | None = None
+    requires: Sequence[str] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Side:
     """The code under test."""
 
     root: Path  # the matrix file's folder
     pythonpath: Sequence[str] = ()
+    overrides: Overrides = Overrides()
+    # Only in a comparison: the top of this side's files, and of the user's own.
+    checkout: Path | None = None
+    working_tree: Path | None = None
+    failure: str | None = None  # why nothing can run on this side
 
     @classmethod
     def of(cls, matrix: Matrix) -> "Side":
         return cls(matrix.root, matrix.defaults.pythonpath)
+
+    @property
+    def users_root(self) -> Path:
+        """`root` in the working tree, which has the interpreters that git ignores."""
+        if self.checkout and self.working_tree and self.root.is_relative_to(self.checkout):
+            return self.working_tree / self.root.relative_to(self.checkout)
+        return self.root
 
 
 @dataclass(frozen=True)
 class Environment:
     root: Path
     python: str
+    overlay: Path | None
     variables: Mapping[str, str]
     worker_config: Mapping[str, Any]
 
 
 def build_environment(side: Side, engine: Part, cache: Cache) -> Environment:
     """May install the engine's requirements, the first time."""
+    if side.failure:
+        raise CaseError(side.failure)
     options = engine.options
-    python = (
-        find_interpreter(options["python"], side.root) if "python" in options else sys.executable
-    )
+    written = side.overrides.python or options.get("python")
+    python = find_interpreter(written, side.users_root) if written else sys.executable
     variables = dict(os.environ, PYTHONUNBUFFERED="1")
     if python != sys.executable:
         for name in _INTERPRETER_VARIABLES:
             variables.pop(name, None)
     if "threads" in options:
         variables.update(dict.fromkeys(_THREAD_VARIABLES, str(options["threads"])))
-    variables.update(options.get("env", {}))
+    variables.update({**options.get("env", {}), **side.overrides.env})
     overlay = None
-    if requires := options.get("requires"):
-        overlay = install_overlay(python, requires, root=side.root, env=variables, cache=cache)
+    if requires := merge_requirements(options.get("requires", []), side.overrides.requires):
+        try:
+            overlay = install_overlay(python, requires, root=side.root, env=variables, cache=cache)
+        except CaseError as error:
+            if side.overrides.requires:
+                raise SetupError(str(error)) from error
+            raise
         variables["PATH"] = os.pathsep.join(
             [str(overlay / "bin"), variables.get("PATH", os.defpath)]
         )
+    return Environment(side.root, python, overlay, variables, _worker_config(side, overlay, cache))
+
+
+def _worker_config(side: Side, overlay: Path | None, cache: Cache) -> dict[str, Any]:
     folders = [side.root / name for name in (*side.pythonpath, ".", "src")]
-    config = {
-        "package": str(Path(perfsuite.__file__).parent),
+    package = Path(perfsuite.__file__).parent
+    own_code = None
+    if side.checkout:
+        folders += [side.checkout, side.checkout / "src"]
+        own_code = {
+            "checkout": str(side.checkout),
+            "working_tree": str(side.working_tree),
+            "exempt": [str(package), str(cache.folder)],
+        }
+        if (side.checkout / "perfsuite" / "job.py").is_file():
+            package = side.checkout / "perfsuite"  # the code under test is perfsuite itself
+    return {
+        "package": str(package),
         "overlay": overlay and str(overlay),
-        "project_path": [str(folder) for folder in folders if folder.is_dir()],
+        "project_path": [str(folder) for folder in dict.fromkeys(folders) if folder.is_dir()],
+        "own_code": own_code,
     }
-    return Environment(side.root, python, variables, config)
 
 
 def find_interpreter(written: str, root: Path) -> str:

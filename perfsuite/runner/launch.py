@@ -6,12 +6,13 @@ from contextlib import contextmanager
 from types import TracebackType
 from typing import Any, Self
 
-from perfsuite.errors import CaseError
+from perfsuite.errors import CaseError, SetupError
 from perfsuite.matrix.case import Case
 from perfsuite.runner.environment import Side
 from perfsuite.runner.rig import Rig
 from perfsuite.runner.tree_memory import TreeMemory
 from perfsuite.runner.worker import Worker
+from perfsuite.verdict.pairs import Turn
 from perfsuite.worker import protocol
 from perfsuite.worker.protocol import Message
 
@@ -55,7 +56,9 @@ class Launch:
         """Starts loading, and returns at once so that two launches can load together."""
         self.subject = subject
         self.items = 1
+        self.single_threaded = False  # in its latest turn
         self.once: dict[str, float] = {}  # the metrics that have one sample for each launch
+        self._second_call: float | None = None
         self._start()
 
     def _start(self) -> None:
@@ -85,13 +88,20 @@ class Launch:
             self.worker.suspend()
 
     def first_calls(self) -> float:
-        """Make the first two calls, noting their memory. Returns the time of the second."""
-        (self.once["first_call"],) = self.time(1, 1)
+        """Make the first two calls, once, noting their memory. Returns the time of the second."""
+        if self._second_call is not None:
+            return self._second_call
+        self.once["first_call"] = self.turn(1).wall
         self.once["peak_rss_first_call"] = self._memory.peak()
         with self._memory.watching():
-            (second,) = self.time(1, 1)
+            self._second_call = self.turn(1).wall
         self.once["peak_rss"] = self._memory.peak()
-        return second
+        return self._second_call
+
+    def turn(self, calls: int) -> Turn:
+        reply = self.worker.request("turn", calls=calls)
+        self.single_threaded = reply["alone"] and not self._memory.saw_descendants
+        return Turn(reply["wall"], reply["cpu"] if self.single_threaded else None)
 
     def time(self, calls: int, samples: int) -> list[float]:
         seconds: list[float] = self.worker.request("time", calls=calls, samples=samples)["seconds"]
@@ -106,8 +116,16 @@ class Launch:
         return protocol.unpack(self.worker.request("outputs", inputs=packed))
 
     def describe(self) -> None:
-        if not self.subject.description:
-            self.subject.description = self.worker.request("describe")
+        """Record what was loaded. Raises SetupError if that was not the side's own code."""
+        if self.subject.description:
+            return
+        description = self.worker.request("describe")
+        if foreign := description["details"].pop("foreign_files", None):
+            raise SetupError(
+                f"it imported {foreign[0]}, which is the working tree's code and not its own. "
+                "Add the package's parent folder to defaults.pythonpath, and use no absolute path."
+            )
+        self.subject.description = description
 
     def close(self) -> None:
         try:

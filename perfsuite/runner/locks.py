@@ -7,6 +7,7 @@ the kernel releases however their holder ends.
 import contextlib
 import fcntl
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -23,6 +24,7 @@ class DeviceLock:
         self._folder = Path(os.environ.get("PERFSUITE_LOCK_DIR") or _DEFAULT_FOLDER)
         self._on_wait = on_wait
         self._held: int | None = None
+        self.seconds_waited = 0.0
 
     def shared(self) -> AbstractContextManager[None]:
         return self._hold(fcntl.LOCK_SH)
@@ -52,7 +54,9 @@ class DeviceLock:
             fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
         except BlockingIOError:
             self._on_wait(f"waiting for another perfsuite process to release the {self._device}")
+            start = time.monotonic()
             fcntl.flock(descriptor, mode)
+            self.seconds_waited += time.monotonic() - start
 
     @contextmanager
     def _open(self, suffix: str) -> Iterator[int]:

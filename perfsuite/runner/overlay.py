@@ -52,6 +52,24 @@ def install_overlay(
     return cache.fetch("overlays", key, build)
 
 
+def merge_requirements(engine: Sequence[str], side: Sequence[str]) -> list[str]:
+    """A side's requirement replaces the engine's for the same package."""
+    replaced = {_package_name(requirement) for requirement in side}
+    return [*(item for item in engine if _package_name(item) not in replaced), *side]
+
+
+def _package_name(requirement: str) -> str:
+    from packaging.requirements import Requirement
+    from packaging.utils import canonicalize_name, parse_wheel_filename
+
+    try:
+        if requirement.endswith(".whl") and "@" not in requirement:
+            return parse_wheel_filename(Path(requirement).name)[0]
+        return canonicalize_name(Requirement(requirement).name)
+    except ValueError:
+        return requirement  # a folder or a URL
+
+
 def inspect_interpreter(python: str, env: Mapping[str, str]) -> dict[str, Any]:
     """Its build, and its packages with their versions."""
     done = subprocess.run(

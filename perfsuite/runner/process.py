@@ -5,7 +5,6 @@ import os
 import re
 import signal
 import subprocess
-import tempfile
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from pathlib import Path
 import psutil
 
 from perfsuite.errors import CaseError
+from perfsuite.runner.watchdog import Watchdog
 
 FLOOD_BYTES = 256 * 2**20
 
@@ -20,10 +20,6 @@ _TAIL_BYTES = 16_384
 _TAIL_LINES = 25
 _LONGEST_LINE = 300
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-# Its input closes when this process lets go or dies, even of SIGKILL. Unlike a parent-death
-# signal, it also reaches the child's own children, and it works on macOS.
-_WATCHDOG = 'read -r _; kill -s KILL -- "-$1" 2>/dev/null; rm -rf -- "$2"'
 
 
 class GuardedProcess:
@@ -37,7 +33,8 @@ class GuardedProcess:
         env: Mapping[str, str],
         pass_fds: Collection[int] = (),
     ) -> None:
-        self.scratch = Path(tempfile.mkdtemp(prefix="perfsuite-"))
+        self._watchdog = Watchdog()
+        self.scratch = self._watchdog.folder
         arguments = command(self.scratch)
         try:
             self._process = subprocess.Popen(
@@ -51,16 +48,10 @@ class GuardedProcess:
                 start_new_session=True,
             )
         except (OSError, ValueError) as error:
-            self.scratch.rmdir()
+            self._watchdog.close()
             raise CaseError(f"cannot start {arguments[0]}: {error}") from error
         self.pid = self._process.pid
-        self._watchdog = subprocess.Popen(
-            ["/bin/sh", "-c", _WATCHDOG, "perfsuite-watchdog", str(self.pid), self.scratch],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
+        self._watchdog.guard_group(self.pid)
         self.flooded = False
         self.printed = 0  # bytes; the owner may reset it
         self._tail = b""
@@ -95,7 +86,7 @@ class GuardedProcess:
                     descendant.kill()
         self.signal_group(signal.SIGKILL)
         self._closed = True
-        self._watchdog.communicate(b"\n")
+        self._watchdog.close()
         self._process.wait()
         self._reader.join(timeout=1)
 

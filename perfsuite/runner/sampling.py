@@ -26,10 +26,15 @@ _SETTLED = 0.03
 class Warm:
     seconds: float  # per call
     settled: bool
+    calls_per_sample: int
 
-    @property
-    def calls_per_sample(self) -> int:
-        return min(_MAX_CALLS_PER_SAMPLE, math.ceil(SHORTEST_SAMPLE / max(self.seconds, 1e-9)))
+
+def has_settled(previous: float, latest: float) -> bool:
+    return latest > previous * (1 - _SETTLED)
+
+
+def _batch_size(seconds: float) -> int:
+    return min(_MAX_CALLS_PER_SAMPLE, math.ceil(SHORTEST_SAMPLE / max(seconds, 1e-9)))
 
 
 def warm_up(timer: Timer, *, estimate: float, limit: float) -> Warm:
@@ -37,15 +42,13 @@ def warm_up(timer: Timer, *, estimate: float, limit: float) -> Warm:
     previous = math.inf
     spent = 0.0
     while True:
-        calls = Warm(estimate, settled=False).calls_per_sample
+        calls = _batch_size(estimate)
         fewest = 1 if estimate > _SLOW_CALL else _WINDOW_SAMPLES
         window = _collect(timer, calls, estimate, seconds=_WINDOW_SECONDS, fewest=fewest)
         estimate = median(window)
         spent += sum(window) * calls
-        if estimate > previous * (1 - _SETTLED):
-            return Warm(estimate, settled=True)
-        if spent >= limit:
-            return Warm(estimate, settled=False)
+        if (settled := has_settled(previous, estimate)) or spent >= limit:
+            return Warm(estimate, settled, _batch_size(estimate))
         previous = estimate
 
 

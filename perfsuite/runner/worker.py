@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import random
 import select
 import signal
 import time
@@ -22,7 +23,7 @@ from perfsuite.worker.protocol import Message
 _BOOT = Path(perfsuite.worker.__file__).with_name("boot.py")
 # A forked child can keep the pipe open after the worker has died, so look at the worker itself.
 _LIVENESS_SECONDS = 1.0
-_ACTIVITY = {"load": "loading", "time": "a call", "outputs": "a call"}
+_ACTIVITY = {"load": "loading", "time": "a call", "turn": "a call", "outputs": "a call"}
 
 
 class Worker:
@@ -37,6 +38,9 @@ class Worker:
         self._requests = os.fdopen(requests, "wb")
         self._replies = os.fdopen(replies, "rb", buffering=0)
         config = {**environment.worker_config, "requests": their_requests, "replies": their_replies}
+        # The lengths of paths and variables shift memory layout, and so speed. Left fixed, that
+        # would favour one side of a comparison in every launch.
+        padding = "x" * random.SystemRandom().randrange(4096)
         try:
             self.process = GuardedProcess(
                 lambda scratch: [
@@ -45,7 +49,7 @@ class Worker:
                     json.dumps({**config, "scratch": str(scratch)}),
                 ],
                 cwd=environment.root,
-                env=environment.variables,
+                env={**environment.variables, "PERFSUITE_PADDING": padding},
                 pass_fds=(their_requests, their_replies),
             )
         except BaseException:

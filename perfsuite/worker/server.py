@@ -11,6 +11,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from perfsuite.worker import clock, imports, memory, protocol
+from perfsuite.worker.own_code import OwnCode
 from perfsuite.worker.protocol import Message
 
 if TYPE_CHECKING:
@@ -23,7 +24,10 @@ class Server:
     _job: Job
     _call: Callable[[], object]
 
-    def __init__(self, scratch: Path, emit: Callable[[str, str], None]) -> None:
+    def __init__(
+        self, scratch: Path, emit: Callable[[str, str], None], own_code: OwnCode | None
+    ) -> None:
+        self._own_code = own_code
         self._scratch = scratch
         self._emit = emit
 
@@ -48,6 +52,9 @@ class Server:
             "seconds": [clock.time_calls(call, synchronize, calls=calls) for _ in range(samples)]
         }
 
+    def turn(self, calls: int) -> Message:
+        return clock.time_turn(self._call, self._job.synchronize, calls=calls)
+
     def memory(self) -> Message:
         return memory.peaks()
 
@@ -59,7 +66,8 @@ class Server:
         return protocol.pack(self._job.outputs(arrays), self._scratch)
 
     def describe(self) -> Message:
-        return {"versions": imports.library_versions(), "details": self._job.details()}
+        proof = self._own_code.proof() if self._own_code else {}
+        return {"versions": imports.library_versions(), "details": self._job.details() | proof}
 
     def close(self) -> Message:
         self._job.close()
@@ -73,6 +81,9 @@ class Server:
 
 def serve(config: dict[str, Any]) -> None:
     imports.arrange_path(overlay=config["overlay"], project=config["project_path"])
+    own_code = OwnCode(**config["own_code"]) if config["own_code"] else None
+    if own_code:
+        own_code.install()
     for descriptor in (config["requests"], config["replies"]):
         os.set_inheritable(descriptor, False)
     replies = os.fdopen(config["replies"], "wb")
@@ -81,7 +92,9 @@ def serve(config: dict[str, Any]) -> None:
         replies.write(protocol.encode(message))
         replies.flush()
 
-    server = Server(Path(config["scratch"]), lambda kind, text: send({"event": kind, "text": text}))
+    server = Server(
+        Path(config["scratch"]), lambda kind, text: send({"event": kind, "text": text}), own_code
+    )
     for line in os.fdopen(config["requests"], "rb"):
         request = protocol.decode(line)
         try:

@@ -84,7 +84,9 @@ class TransformersWorkload(Workload[TransformersOptions]):
         options = dataclasses.asdict(self.options)
         given = [spec.file for spec in self.options.inputs.values() if spec.file]
         return {
-            "options": {k: v for k, v in options.items() if k not in ("model", "revision")},
+            "options": {
+                k: v for k, v in options.items() if k not in ("model", "revision", "repeatable")
+            },
             "files": digest_files(
                 [
                     *self.model_files(),

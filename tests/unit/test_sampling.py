@@ -54,7 +54,7 @@ def test_short_calls_are_batched_and_reported_per_call():
 
 def test_slow_calls_get_a_request_each_so_the_timeout_is_per_call():
     machine = Machine(itertools.repeat(30.0))
-    assert sample(machine.timer, Warm(30, True), min_time=1, min_samples=10) == [30] * 10
+    assert sample(machine.timer, Warm(30, True, 1), min_time=1, min_samples=10) == [30] * 10
     assert machine.longest_request == 30
 
 

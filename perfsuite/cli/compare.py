@@ -1,0 +1,106 @@
+"""`perfsuite compare`."""
+
+import time
+from argparse import Namespace
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from perfsuite.cli.common import empty_selection, matrix_path, say, terminal_width, write_json
+from perfsuite.errors import CaseError, UsageError
+from perfsuite.locations import cache_dir
+from perfsuite.report.comparison import comparison_report
+from perfsuite.results.comparison import Comparison
+from perfsuite.results.store import claim_output
+from perfsuite.runner.compare.checkouts import Checkouts
+from perfsuite.runner.compare.live import LiveComparison
+from perfsuite.runner.compare.request import Request, SideRequest
+from perfsuite.runner.compare.stored import compare_with_files
+from perfsuite.runner.environment import Overrides, find_interpreter
+from perfsuite.runner.rig import Rig
+from perfsuite.verdict.exit_codes import ExitCode, compare_exit_code
+from perfsuite.verdict.judge import DEFAULT_FALSE_ALARM_RATE
+
+# The JSON file is rewritten as cases are decided, but not so often that it costs real time.
+_WORK_PER_SAVE = 50
+
+
+def compare(arguments: Namespace) -> ExitCode:
+    request = _request(arguments)
+    rig = Rig(cache_dir(arguments.cache_dir), say)
+    if arguments.json:
+        if arguments.json.resolve() in (
+            Path(arguments.base).resolve(),
+            Path(arguments.head).resolve(),
+        ):
+            raise UsageError(f"--json would overwrite {arguments.json}, which is being compared")
+        claim_output(arguments.json)
+    with ExitStack() as stack:
+
+        def checkouts() -> Checkouts:
+            return stack.enter_context(closing(Checkouts(matrix_path(arguments), rig)))
+
+        if request.base.is_file or request.head.is_file:
+            comparison = compare_with_files(request, checkouts, rig)
+            _present(comparison, arguments.json)
+        else:
+            comparison = _compare_live(LiveComparison(request, checkouts(), rig), arguments.json)
+    return compare_exit_code(comparison.cases, strict=arguments.strict)
+
+
+def _compare_live(live: LiveComparison, output: Path | None) -> Comparison:
+    if not live.cases:
+        _present(live.record(complete=True), output)
+        raise empty_selection(live.matrix)
+    complete, next_save = False, 0.0
+    try:
+        for outcome in live.run(live.cases, live.plan(live.cases)):
+            say(f"  {outcome.id}: {outcome.verdict}")
+            if output and output.is_file() and (start := time.monotonic()) >= next_save:
+                write_json(output, live.record(complete=False).model_dump())
+                next_save = start + (time.monotonic() - start) * _WORK_PER_SAVE
+        complete = True
+    finally:
+        comparison = live.record(complete=complete)
+        _present(comparison, output)
+    return comparison
+
+
+def _present(comparison: Comparison, output: Path | None) -> None:
+    write_json(output, comparison.model_dump())
+    print(comparison_report(comparison, width=terminal_width()))
+
+
+def _request(arguments: Namespace) -> Request:
+    rate = arguments.false_alarm_rate or DEFAULT_FALSE_ALARM_RATE
+    if rate > 0.5:
+        raise UsageError("--false-alarm-rate may be 50% at most")
+    return Request(
+        base=_side(arguments, "base"),
+        head=_side(arguments, "head"),
+        expression=arguments.expression,
+        tags=arguments.tags,
+        everything=arguments.all,
+        threshold=arguments.threshold,
+        also_gate=arguments.gate,
+        alternate=arguments.alternate,
+        false_alarm_rate=rate,
+        time_budget=arguments.time_budget,
+    )
+
+
+def _side(arguments: Namespace, name: str) -> SideRequest:
+    given = vars(arguments)
+    python = given[f"{name}_python"]
+    try:
+        python = python and find_interpreter(python, Path.cwd())
+    except CaseError as error:
+        raise UsageError(f"--{name}-python: {error}") from None
+    # Workers start elsewhere, so a path must not stay relative.
+    requires = [
+        str(Path(item).absolute())
+        if ("/" in item or item.endswith(".whl")) and Path(item).exists()
+        else item
+        for item in given[f"{name}_with"]
+    ]
+    overrides = Overrides(python, tuple(requires), dict(given[f"{name}_env"]))
+    return SideRequest(given[name], overrides, given[f"{name}_build"] or arguments.build)

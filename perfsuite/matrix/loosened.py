@@ -1,0 +1,33 @@
+"""What a change to the matrix lets through that its base did not."""
+
+import math
+
+from perfsuite.matrix.case import Case
+from perfsuite.metrics import FIGURES, UNITS, more_is_better
+
+
+def loosened(base: Case, head: Case) -> list[str]:
+    old, new = base.settings, head.settings
+    found = []
+    if new.threshold > old.threshold:
+        found.append(f"threshold from {old.threshold * 100:g}% to {new.threshold * 100:g}%")
+    if new.memory_floor > old.memory_floor:
+        found.append("memory_floor")
+    for name in ("rtol", "atol"):
+        before, after = getattr(old.tolerance, name), getattr(new.tolerance, name)
+        # The default depends on the outputs, so a move from or to it may be a loosening.
+        if before != after and (None in (before, after) or after > before):
+            found.append(f"tolerance.{name} from {_shown(before)} to {_shown(after)}")
+    if dropped := [name for name in old.gate if name not in new.gate]:
+        found.append(f"gate, which drops {', '.join(dropped)}")
+    if base.repeatable and not head.repeatable:
+        found.append("the output check, with repeatable = false")
+    for figure, limit in base.budget.items():
+        sign = -1 if more_is_better(UNITS[FIGURES[figure][0]]) else 1
+        if sign * head.budget.get(figure, sign * math.inf) > sign * limit:
+            found.append(f"budget.{figure}")
+    return found
+
+
+def _shown(value: float | None) -> str:
+    return "the default" if value is None else f"{value:g}"

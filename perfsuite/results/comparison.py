@@ -1,0 +1,53 @@
+"""The outcome of comparing two sides. docs/compare.md describes its JSON."""
+
+from typing import Any, Literal
+
+from pydantic import SerializerFunctionWrapHandler, model_serializer
+
+from perfsuite.results.records import FORMAT, CaseRecord, CaseResult, Record
+
+MetricVerdict = Literal["regressed", "improved", "unchanged", "inconclusive"]
+Verdict = Literal[MetricVerdict, "wrong", "added", "removed", "skipped", "error"]
+
+
+class Change(Record):
+    """One metric. Every ratio is head over base."""
+
+    verdict: MetricVerdict
+    ratio: float
+    low: float | None = None  # with `high`, the interval that holds for the whole run
+    high: float | None = None
+    bound: float | None = None  # a worse ratio is ruled out at 99%, for this case alone
+    threshold: float
+    unit: str
+
+    @model_serializer(mode="wrap")
+    def _without_absent_figures(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in dump(self).items() if value is not None}
+
+
+class CaseComparison(CaseRecord):
+    verdict: Verdict
+    metrics: dict[str, Change] = {}
+    causes: list[dict[str, Any]] = []
+    broken_budgets: list[str] = []
+    launches: int = 0
+    base: CaseResult | None = None
+    head: CaseResult | None = None
+
+
+class PackageChange(Record):
+    name: str
+    base: str | None
+    head: str | None
+
+
+class Comparison(Record):
+    format: int = FORMAT
+    complete: bool = True
+    base: dict[str, Any] = {}
+    head: dict[str, Any] = {}
+    false_alarm_rate: float | None = None
+    packages: list[PackageChange] = []
+    warnings: list[str] = []
+    cases: list[CaseComparison]

@@ -1,0 +1,1 @@
+"""Compares two sides: their checkouts, their launches in turn, and the run's schedule."""

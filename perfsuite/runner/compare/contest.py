@@ -1,0 +1,199 @@
+"""One case on two sides: launches are added until it has a verdict."""
+
+import contextlib
+import math
+import random
+import time
+from collections import defaultdict
+from statistics import fmean, median
+
+from perfsuite.errors import CaseError, SetupError
+from perfsuite.matrix.case import Case
+from perfsuite.metrics import UNITS
+from perfsuite.results.comparison import CaseComparison, Change, Verdict
+from perfsuite.runner.compare.side_by_side import DoesNotFitError, SideBySide, blaming
+from perfsuite.runner.environment import Side
+from perfsuite.runner.launch import Launch, Subject
+from perfsuite.runner.measure import Readings, failure_status, measure_launch
+from perfsuite.runner.rig import Rig
+from perfsuite.verdict import cases
+from perfsuite.verdict.intervals import FEWEST_LAUNCHES, paired
+from perfsuite.verdict.judge import Plan, case_verdict, effective_threshold, is_decided, judge
+from perfsuite.verdict.outputs import Limits, Outputs, first_difference, unchecked
+from perfsuite.verdict.pairs import LaunchRatio
+
+# Past this, the change is so near the threshold that more launches are unlikely to settle it.
+MAX_LAUNCHES = 40
+
+# A launch is sampled until its standard error is this share of the change to be told from none.
+_PRECISION = 1 / 6
+
+
+class Contest:
+    def __init__(self, case: Case, base: Side | None, head: Side, rig: Rig, plan: Plan) -> None:
+        """`base` is None for a case that only HEAD has."""
+        self.case = case
+        self.notes: list[str] = []
+        self.launches = 0
+        self._plan = plan
+        self._base = Readings(Subject(case, base, rig)) if base else None
+        self._head = Readings(Subject(case, head, rig))
+        self._chance = random.Random()
+        self._why_apart = None if case.settings.alternate == "calls" else "as asked"
+        self._log_ratios: dict[str, list[float]] = defaultdict(list)
+        self._outputs: dict[Subject, list[Outputs]] = defaultdict(list)
+        self._wrong: str | None = None
+        self._seconds = 0.0
+
+    @property
+    def has_outcome(self) -> bool:
+        """False until HEAD has run or failed, and the base with it if it can."""
+        alone = self._base is None or self._base.error
+        return bool(self._head.error or self.launches or (alone and self._head.samples))
+
+    @property
+    def finished(self) -> bool:
+        if self._head.error or self._wrong:
+            return True
+        if self._base is None or self._base.error:
+            return bool(self._head.samples)
+        if self.launches < FEWEST_LAUNCHES:
+            return False
+        return (
+            self._seconds >= self.case.settings.compare_time
+            or self.launches >= MAX_LAUNCHES
+            or is_decided(self._changes().values(), self.launches, self._plan)
+        )
+
+    def advance(self) -> None:
+        """Add one launch of each side that still runs."""
+        start, waited = time.monotonic(), self._head.subject.rig.lock.seconds_waited
+        try:
+            if self._base is None or self._base.error:
+                with blaming(self._head):
+                    measure_launch(self._head)
+            else:
+                self._launch_both(self._base)
+        except CaseError:
+            self._after_failure()
+        finally:
+            self._outputs.clear()
+        if self.launches > 1:  # the first may have exported or installed
+            waited = self._head.subject.rig.lock.seconds_waited - waited
+            self._seconds += time.monotonic() - start - waited
+
+    def outcome(self) -> CaseComparison:
+        reason: str | None
+        if not self.has_outcome:
+            reason = "the run ended before it was measured"
+            return CaseComparison(**self.case.identity(), verdict="error", reason=reason)
+        head = self._head.result()
+        ran = self._base is not None and (self._base.samples or self._base.error)
+        base = self._base.result() if self._base and ran else None
+        changes = {} if cases.without_both(base, head) else self._changes()
+        verdict: Verdict
+        if self._wrong:
+            verdict, reason = "wrong", self._wrong
+        elif self._base and isinstance(self._base.error, SetupError):
+            verdict, reason = "error", f"the base cannot be trusted: {self._base.error}"
+        elif partial := cases.without_both(base, head):
+            verdict, reason = partial
+        else:
+            ended = (
+                "the limit on launches came" if self.launches >= MAX_LAUNCHES else "time ran out"
+            )
+            verdict = case_verdict(changes.values())
+            reason = cases.explain(changes, self.launches, ended=ended)
+        notes = [*self.notes, *head.notes]
+        if changes and self._why_apart:
+            notes.append(f"launches alternated instead of calls, {self._why_apart}")
+        if verdict in ("regressed", "improved") and self.launches < self._plan.launches_to_confirm:
+            notes.append(
+                "time ran out before enough launches to rule out a streak of slow processes"
+            )
+        return cases.conclude(
+            base, head, verdict, reason, metrics=changes, launches=self.launches, notes=notes
+        )
+
+    def _launch_both(self, base: Readings) -> None:
+        inspect = None if self.launches else self._keep_outputs
+        ratio = None
+        if not self._why_apart:
+            try:
+                ratio = SideBySide(base, self._head, self._chance).run(self._precision(), inspect)
+            except DoesNotFitError:
+                self._why_apart = "as two copies do not fit in memory"
+                return
+        else:
+            for side in self._chance.sample([base, self._head], 2):
+                with blaming(side):
+                    measure_launch(side, inspect)
+        self._record(base, ratio)
+        if inspect:
+            self._check_outputs(base)
+
+    def _after_failure(self) -> None:
+        base, error = self._base, self._head.error
+        if base is None:
+            return
+        if not self._why_apart and not isinstance(base.error, SetupError):
+            # The other side may have held the memory or the device that this one needed.
+            crowded = base.error or ("out of memory" in str(error) and self.launches)
+            if crowded:
+                base.error = self._head.error = None
+                self._why_apart = "as a side failed while both were loaded"
+                return
+        if (
+            error
+            and failure_status(self.case, error) == "skipped"
+            and not (base.samples or base.error)
+        ):
+            with contextlib.suppress(CaseError), blaming(base):
+                measure_launch(base)  # if it runs there, the skip is an error
+
+    def _precision(self) -> float:
+        seen = abs(fmean(self._log_ratios["latency"])) if self.launches else 0
+        return _PRECISION * max(math.log1p(self.case.settings.threshold), seen)
+
+    def _record(self, base: Readings, ratio: LaunchRatio | None) -> None:
+        before, after = (
+            {name: median(side.samples[name][-1]) for name in UNITS} for side in (base, self._head)
+        )
+        logs = {name: math.log(after[name] / before[name]) for name in UNITS}
+        if ratio:
+            logs["latency"] = ratio.typical
+            logs["throughput"] = math.log(self._head.items / base.items) - ratio.total
+        for name, value in logs.items():
+            self._log_ratios[name].append(value)
+        self.launches += 1
+
+    def _changes(self) -> dict[str, Change]:
+        assert self._base is not None
+        settings = self.case.settings
+        changes = {}
+        for name in settings.gate:
+            unit, base = UNITS[name], median(self._base.samples[name][0])
+            threshold = effective_threshold(
+                settings.threshold, unit=unit, base=base, memory_floor=settings.memory_floor
+            )
+            estimate = paired(self._log_ratios[name])
+            changes[name] = judge(estimate, unit=unit, threshold=threshold, plan=self._plan)
+        return changes
+
+    def _keep_outputs(self, launch: Launch) -> None:
+        self._outputs[launch.subject].append(launch.outputs({}))
+
+    def _check_outputs(self, base: Readings) -> None:
+        tolerance = self.case.settings.tolerance
+        limits = Limits(tolerance.rtol, tolerance.atol, self.case.repeatable)
+        expected, actual = self._outputs[base.subject], self._outputs[self._head.subject]
+        with base.subject.rig.lock.shared():
+            differences = (
+                first_difference(*pair, limits) for pair in zip(expected, actual, strict=True)
+            )
+            difference = next(filter(None, differences), None)
+        if difference:
+            hint = ". If it is random by design, set repeatable = false on the workload"
+            self._wrong = difference + (hint if self.case.repeatable else "")
+        if names := unchecked(actual[0]):
+            self.notes.append(f"these outputs cannot be compared: {', '.join(names[:5])}")

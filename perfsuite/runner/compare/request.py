@@ -1,0 +1,50 @@
+"""What a comparison is asked to do."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from perfsuite.matrix.case import Case, Matrix
+from perfsuite.matrix.select import select
+from perfsuite.runner.environment import Overrides
+from perfsuite.verdict.judge import DEFAULT_FALSE_ALARM_RATE
+
+
+@dataclass(frozen=True)
+class SideRequest:
+    ref: str  # a git ref, "." or a results file
+    overrides: Overrides = dataclasses.field(default_factory=Overrides)
+    build: str | None = None  # replaces the matrix's
+
+    @property
+    def is_file(self) -> bool:
+        return Path(self.ref).is_file() or self.ref.endswith(".json")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    base: SideRequest
+    head: SideRequest
+    expression: str = ""
+    tags: Sequence[str] = ()
+    everything: bool = False
+    threshold: float | None = None  # replaces the matrix's
+    also_gate: Sequence[str] = ()
+    alternate: str | None = None
+    false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE
+    time_budget: float | None = None
+
+    def select(self, matrix: Matrix) -> list[Case]:
+        return select(
+            matrix, expression=self.expression, tags=self.tags, everything=self.everything
+        )
+
+    def adjust(self, case: Case) -> Case:
+        settings = dataclasses.replace(
+            case.settings,
+            threshold=self.threshold or case.settings.threshold,
+            gate=list(dict.fromkeys([*case.settings.gate, *self.also_gate])),
+            alternate=self.alternate or case.settings.alternate,
+        )
+        return dataclasses.replace(case, settings=settings)

@@ -1,0 +1,98 @@
+"""From an estimate to a metric's verdict, and when to stop launching."""
+
+import math
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from perfsuite.metrics import BYTES, more_is_better
+from perfsuite.results.comparison import Change, MetricVerdict, Verdict
+from perfsuite.verdict.intervals import FEWEST_LAUNCHES, Estimate
+
+DEFAULT_FALSE_ALARM_RATE = 0.01
+MISS_RATE = 0.01  # of calling a case unchanged that regressed by the threshold
+
+_LARGEST_LOG = 700.0  # keeps an interval's ends finite, for JSON
+_WORST_FIRST: tuple[MetricVerdict, ...] = ("regressed", "inconclusive", "improved", "unchanged")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How one run's false-alarm rate is shared out."""
+
+    tests: int  # gated metrics, over all cases
+    false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE
+    sequential: bool = True  # whether the verdict is looked at after every launch
+
+    @property
+    def launches_to_confirm(self) -> int:
+        """No change is called early on fewer launches.
+
+        A process can land in a fast or a slow mode for its whole life. HEAD then draws the slow
+        one and the base the fast one in up to a quarter of all launches, and a few such launches
+        in a row look like a precise change to a t-interval. So wait until a streak in either
+        direction is rarer than the false-alarm rate allows.
+        """
+        streak = math.log(2 * self.tests / self.false_alarm_rate, 4)
+        return max(FEWEST_LAUNCHES, math.ceil(streak))
+
+    def alarm_tail(self, launches: int) -> float:
+        # Before `launches_to_confirm`, only the end of the time budget can make a look count.
+        look = max(0, launches - self.launches_to_confirm)
+        return self.false_alarm_rate / self.tests / 2 * self._share(look)
+
+    def miss_tail(self, launches: int) -> float:
+        return MISS_RATE * self._share(launches - FEWEST_LAUNCHES)
+
+    def _share(self, look: int) -> float:
+        """1/3, 1/6, 1/10, ...: they sum to 1 over any number of looks."""
+        return 2 / ((look + 2) * (look + 3)) if self.sequential else 1
+
+
+def effective_threshold(threshold: float, *, unit: str, base: float, memory_floor: float) -> float:
+    """A change in memory must also exceed an absolute floor."""
+    return max(threshold, memory_floor / base) if unit == BYTES else threshold
+
+
+def judge(estimate: Estimate, *, unit: str, threshold: float, plan: Plan) -> Change:
+    centre = estimate.centre
+    if estimate.launches < FEWEST_LAUNCHES:
+        return Change(verdict="inconclusive", ratio=_ratio(centre), threshold=threshold, unit=unit)
+    worse = -1 if more_is_better(unit) else 1
+    limit = math.log1p(threshold)
+    margin = estimate.margin(plan.alarm_tail(estimate.launches))
+    worst = worse * centre + estimate.margin(plan.miss_tail(estimate.launches))
+    verdict: MetricVerdict
+    if abs(centre) > max(margin, limit):
+        verdict = "regressed" if worse * centre > 0 else "improved"
+    else:
+        verdict = "unchanged" if worst < limit else "inconclusive"
+    return Change(
+        verdict=verdict,
+        ratio=_ratio(centre),
+        low=_ratio(centre - margin),
+        high=_ratio(centre + margin),
+        bound=_ratio(worse * worst),
+        threshold=threshold,
+        unit=unit,
+    )
+
+
+def case_verdict(changes: Iterable[Change]) -> Verdict:
+    return min((change.verdict for change in changes), key=_WORST_FIRST.index)
+
+
+def is_decided(changes: Collection[Change], launches: int, plan: Plan) -> bool:
+    """Whether a case needs no more launches."""
+    confirmed = launches >= plan.launches_to_confirm
+    verdict = case_verdict(changes)
+    if verdict == "inconclusive":
+        return False
+    if verdict != "unchanged":
+        return confirmed
+    # A gain rules out a regression well before it is proven, so give it time to be.
+    promising = any(abs(math.log(c.ratio)) > math.log1p(c.threshold) for c in changes)
+    return not promising or launches >= 2 * plan.launches_to_confirm
+
+
+def _ratio(log: float) -> float:
+    return math.exp(max(-_LARGEST_LOG, min(_LARGEST_LOG, log)))
