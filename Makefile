@@ -11,6 +11,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("perfsuite needs Python 3.11 or newer. Name one: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install -c constraints.txt -e '.[$(EXTRAS)]'
+	$(BIN)/python -m compileall -q perfsuite  # workers write no bytecode, and start faster with it
 	touch $@
 
 perf: install
@@ -37,4 +38,8 @@ format: install
 	$(BIN)/perfsuite schema > docs/perfsuite.schema.json
 
 targets: install
+	$(BIN)/python -m pip install -c constraints.txt -e '.[rivals]'
 	$(BIN)/python benchmarks/targets/overhead.py
+	$(BIN)/python benchmarks/targets/gate.py --all-rivals
+	$(BIN)/python benchmarks/targets/gate.py --all-rivals --neighbours
+	$(BIN)/python benchmarks/targets/gate.py --sensitivity

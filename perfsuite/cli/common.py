@@ -1,13 +1,11 @@
 """What several subcommands do alike."""
 
-import json
 import shutil
 import sys
 from argparse import Namespace
 from pathlib import Path
 
-from perfsuite.errors import CaseError, ResultsError, UsageError
-from perfsuite.files import write_atomically
+from perfsuite.errors import CaseError, UsageError
 from perfsuite.locations import MATRIX_NAME, find_matrix
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.matrix.load import load_matrix
@@ -19,7 +17,7 @@ def matrix_path(arguments: Namespace) -> Path:
     if path is None:
         raise UsageError(
             f"there is no {MATRIX_NAME} in {Path.cwd()} or above it. "
-            "Write one, or name it with --matrix FILE."
+            "Run `perfsuite init`, or name one with --matrix FILE."
         )
     return path.relative_to(Path.cwd()) if path.parent == Path.cwd() else path
 
@@ -41,15 +39,6 @@ def empty_selection(matrix: Matrix) -> CaseError:
         f"nothing was measured: the selection matches none of the {len(matrix.cases)} cases. "
         "`perfsuite list --all` shows them."
     )
-
-
-def write_json(path: Path | None, document: object) -> None:
-    if path is None:
-        return
-    try:
-        write_atomically(path, json.dumps(document, indent=1) + "\n")
-    except OSError as error:
-        raise ResultsError(f"cannot write {path}: {error.strerror}") from error
 
 
 def say(text: str) -> None:

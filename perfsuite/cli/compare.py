@@ -5,12 +5,12 @@ from argparse import Namespace
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from perfsuite.cli.common import empty_selection, matrix_path, say, terminal_width, write_json
+from perfsuite.cli.common import empty_selection, matrix_path, say, terminal_width
 from perfsuite.errors import CaseError, UsageError
 from perfsuite.locations import cache_dir
 from perfsuite.report.comparison import comparison_report
 from perfsuite.results.comparison import Comparison
-from perfsuite.results.store import claim_output
+from perfsuite.results.store import claim_output, write_json
 from perfsuite.runner.compare.checkouts import Checkouts
 from perfsuite.runner.compare.live import LiveComparison
 from perfsuite.runner.compare.request import Request, SideRequest

@@ -3,10 +3,11 @@
 import dataclasses
 from argparse import Namespace
 
-from perfsuite.cli.common import empty_selection, selected_cases, warn, write_json
+from perfsuite.cli.common import empty_selection, selected_cases, warn
 from perfsuite.locations import cache_dir
 from perfsuite.metrics import BYTES
 from perfsuite.report.terminal import printable
+from perfsuite.results.store import write_json
 from perfsuite.runner.doctor import measure_noise, probe_cases
 from perfsuite.runner.environment import Side
 from perfsuite.runner.provenance import describe_machine, platform_caveat

@@ -3,7 +3,8 @@
 import json
 from argparse import Namespace
 
-from perfsuite.cli.common import say, selected_cases, write_json
+from perfsuite.cli.common import say, selected_cases
+from perfsuite.results.store import write_json
 from perfsuite.verdict.exit_codes import ExitCode
 
 

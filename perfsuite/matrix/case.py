@@ -55,6 +55,11 @@ class Case:
         return bool(self.workload.options.get("repeatable", True))
 
     @property
+    def gated(self) -> list[str]:
+        """The metrics that a comparison judges."""
+        return self.settings.gate
+
+    @property
     def judges_load_time(self) -> bool:
         return "load_time" in self.budget or "load_time" in self.settings.gate
 

@@ -19,6 +19,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--perf-tag", action="append", default=[], metavar="TAG", help="only cases with this tag")
     add("--perf-all", action="store_true", help="also cases with an opt-in tag, such as slow")
     add("--perf-json", type=Path, metavar="FILE", help="also write the results to this file")
+    add("--perf-compare", metavar="REF", help="fail the cases that have regressed since this ref")
+    add("--perf-strict", action="store_true", help="with --perf-compare, also inconclusive ones")
     add("--perf-cache-dir", type=Path, metavar="DIR", help="where exports and installs are kept")
 
 

@@ -9,7 +9,7 @@ from perfsuite.locations import cache_dir
 from perfsuite.matrix.load import load_matrix
 from perfsuite.matrix.select import select
 from perfsuite.pytest_plugin import fixtures
-from perfsuite.pytest_plugin.recorder import Recorder
+from perfsuite.pytest_plugin.recorder import Recorder, RunRecorder
 from perfsuite.pytest_plugin.suite import SUITE, Suite
 from perfsuite.results.store import claim_output
 
@@ -23,10 +23,17 @@ def activate(config: pytest.Config, path: Path) -> None:
         cases = select(matrix, tags=option("perf_tag"), everything=option("perf_all"))
         if copy_to and is_controller:
             claim_output(copy_to)
+        recorder: Recorder = RunRecorder(matrix.root, copy_to)
+        suite_type = Suite
+        if option("perf_compare") is not None:
+            from perfsuite.pytest_plugin.comparing import ComparingSuite, ComparisonRecorder
+
+            suite_type, recorder = ComparingSuite, ComparisonRecorder(copy_to)
+        suite = suite_type(config, matrix, cases, cache_dir(option("perf_cache_dir")))
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
-    suite = config.stash[SUITE] = Suite(config, matrix, cases, cache_dir(option("perf_cache_dir")))
+    config.stash[SUITE] = suite
     config.pluginmanager.register(suite, "perfsuite-suite")
     config.pluginmanager.register(fixtures, "perfsuite-fixtures")
     if is_controller:
-        config.pluginmanager.register(Recorder(matrix.root, copy_to), "perfsuite-recorder")
+        config.pluginmanager.register(recorder, "perfsuite-recorder")

@@ -9,13 +9,10 @@ import pytest
 from perfsuite.errors import CaseError, UsageError
 from perfsuite.matrix.case import Case
 from perfsuite.matrix.select import matching
-from perfsuite.pytest_plugin.suite import SUITE, Suite
+from perfsuite.pytest_plugin.suite import PARAMETER, SUITE, Suite, case_of
 from perfsuite.results.records import CaseResult
 from perfsuite.runner.measure import failure_status
 from perfsuite.runner.proxies import EngineProxy, WorkloadHandle
-
-# All three fixtures hang on this one. So a project's own `engine` or `case` is left alone.
-_PARAMETER = "_perfsuite_case"
 
 
 class MatrixCase:
@@ -43,7 +40,7 @@ class MatrixCase:
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if _PARAMETER not in metafunc.fixturenames:
+    if PARAMETER not in metafunc.fixturenames:
         return
     cases = metafunc.config.stash[SUITE].cases
     for marker in metafunc.definition.iter_markers("perf_cases"):
@@ -51,11 +48,11 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
             cases = matching(cases, *marker.args)
         except UsageError as error:
             pytest.fail(f"{metafunc.definition.nodeid}: perf_cases: {error}", pytrace=False)
-    metafunc.parametrize(_PARAMETER, cases, ids=[case.id for case in cases], indirect=True)
+    metafunc.parametrize(PARAMETER, cases, ids=[case.id for case in cases], indirect=True)
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:
-    if case := _case_of(item):
+    if case := case_of(item):
         item.extra_keyword_matches.update(case.tags)
 
 
@@ -64,7 +61,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     try:
         return (yield)
     except CaseError as error:
-        case = _case_of(item)
+        case = case_of(item)
         if case and failure_status(case, error) == "skipped":
             pytest.skip(f"{case.id}: {error}")
         raise
@@ -95,9 +92,3 @@ def engine(_perfsuite_case: Case, pytestconfig: pytest.Config) -> Iterator[Engin
     suite = pytestconfig.stash[SUITE]
     with closing(EngineProxy(_perfsuite_case, suite.side, suite.rig)) as proxy:
         yield proxy
-
-
-def _case_of(item: pytest.Item) -> Case | None:
-    callspec = getattr(item, "callspec", None)
-    case = callspec.params.get(_PARAMETER) if callspec else None
-    return case if isinstance(case, Case) else None

@@ -1,7 +1,9 @@
-"""Stores the results that test reports carry, and prints the closing table."""
+"""Stores the records that test reports carry, and prints the closing table."""
 
 import shutil
+from abc import ABC, abstractmethod
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -13,53 +15,77 @@ from perfsuite.results.store import RunWriter
 from perfsuite.runner.recording import open_run
 
 
-class Recorder:
-    def __init__(self, root: Path, copy_to: Path | None) -> None:
-        self._root = root
-        self._copy_to = copy_to
-        self._writer: RunWriter | None = None
-        self._results: dict[str, CaseResult] = {}
-        self._warnings: list[str] = []
+class Recorder(ABC):
+    def __init__(self) -> None:
+        self.warnings: list[str] = []
         self._skipped_ours = False
         self._ran_any = False
+
+    @abstractmethod
+    def store(self, record: dict[str, Any]) -> None: ...
+
+    @abstractmethod
+    def finish(self, *, complete: bool) -> None: ...
+
+    @abstractmethod
+    def summary(self) -> str | None: ...
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.skipped:
             self._skipped_ours |= "perf" in report.keywords or "correctness" in report.keywords
         elif report.when == "call":
             self._ran_any = True
-        if records := getattr(report, REPORT_ATTRIBUTE, None):
+        for record in getattr(report, REPORT_ATTRIBUTE, ()):
             try:
-                self._store(Provenance(**records["provenance"]), records["cases"])
+                self.store(record)
             except ResultsError as error:
                 pytest.exit(str(error), returncode=pytest.ExitCode.USAGE_ERROR)
 
-    def _store(self, provenance: Provenance, cases: list[dict[str, object]]) -> None:
-        self._writer = self._writer or open_run(
-            self._root, provenance, copy_to=self._copy_to, warn=self._warnings.append
-        )
-        for result in map(CaseResult.model_validate, cases):
-            earlier = self._results.get(result.id)
-            # Two xdist workers may measure one case. A later pass must not hide a failure.
-            if earlier is None or (earlier.status == "ok" and result.status != "ok"):
-                self._results[result.id] = result
-                self._writer.add(result)
-
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
-        if self._writer:
-            ended = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
-            self._writer.finish(complete=ended and not (session.shouldstop or session.shouldfail))
+        ended = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+        self.finish(complete=ended and not (session.shouldstop or session.shouldfail))
         if exitstatus == pytest.ExitCode.OK and self._skipped_ours and not self._ran_any:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
-            self._warnings.append("every test was skipped, and measuring nothing is not a pass")
+            self.warnings.append("every test was skipped, and measuring nothing is not a pass")
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if not (self._writer or self._warnings):
-            return
-        terminalreporter.section("perfsuite")
-        if self._writer:
-            width = shutil.get_terminal_size().columns
-            terminalreporter.line(run_report(self._results.values(), width=width))
-            terminalreporter.line(f"Results: {self._writer.path}")
-        for warning in self._warnings:
+        summary = self.summary()
+        if summary or self.warnings:
+            terminalreporter.section("perfsuite")
+        if summary:
+            terminalreporter.line(summary)
+        for warning in self.warnings:
             terminalreporter.line(f"warning: {warning}", yellow=True)
+
+
+class RunRecorder(Recorder):
+    def __init__(self, root: Path, copy_to: Path | None) -> None:
+        super().__init__()
+        self._root = root
+        self._copy_to = copy_to
+        self._writer: RunWriter | None = None
+        self._results: dict[str, CaseResult] = {}
+
+    def store(self, record: dict[str, Any]) -> None:
+        self._writer = self._writer or open_run(
+            self._root,
+            Provenance(**record["provenance"]),
+            copy_to=self._copy_to,
+            warn=self.warnings.append,
+        )
+        result = CaseResult.model_validate(record["case"])
+        earlier = self._results.get(result.id)
+        # Two xdist workers may measure one case. A later pass must not hide a failure.
+        if earlier is None or (earlier.status == "ok" and result.status != "ok"):
+            self._results[result.id] = result
+            self._writer.add(result)
+
+    def finish(self, *, complete: bool) -> None:
+        if self._writer:
+            self._writer.finish(complete=complete)
+
+    def summary(self) -> str | None:
+        if self._writer is None:
+            return None
+        report = run_report(self._results.values(), width=shutil.get_terminal_size().columns)
+        return f"{report}\nResults: {self._writer.path}"

@@ -17,6 +17,8 @@ from perfsuite.runner.rig import Rig
 
 # The attribute of a test report that carries results. xdist sends it to the controller.
 REPORT_ATTRIBUTE = "perfsuite_records"
+# All three fixtures hang on this one. So a project's own `engine` or `case` is left alone.
+PARAMETER = "_perfsuite_case"
 
 
 class Suite:
@@ -29,7 +31,8 @@ class Suite:
         self._config = config
         self._provenance: Provenance | None = None
         self._results: dict[str, CaseResult] = {}
-        self._unreported: list[CaseResult] = []
+        self._records: list[dict[str, Any]] = []
+        self._properties: list[tuple[str, Any]] = []
 
     def measure(self, case: Case) -> CaseResult:
         """Once for each case, however many tests ask."""
@@ -38,22 +41,24 @@ class Suite:
                 self._provenance = collect_provenance(self.side.root)
         if case.id not in self._results:
             self._results[case.id] = measure(case, self.side, self.rig)
-        self._unreported.append(self._results[case.id])
-        return self._results[case.id]
+        result = self._results[case.id]
+        record = {"provenance": self._provenance.model_dump(), "case": result.model_dump()}
+        self.attach(record, junit_properties(result))
+        return result
+
+    def attach(self, record: dict[str, Any], properties: list[tuple[str, Any]]) -> None:
+        """To the running test's report: a record for the recorder, and figures for JUnit."""
+        self._records.append(record)
+        self._properties += properties
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        results, self._unreported = self._unreported, []
-        for result in results:
-            item.user_properties.extend(_junit_properties(result))
+        item.user_properties.extend(self._properties)
+        records, self._records, self._properties = self._records, [], []
         report = yield
-        if results and self._provenance:
-            records = {
-                "provenance": self._provenance.model_dump(),
-                "cases": [result.model_dump() for result in results],
-            }
+        if records:
             setattr(report, REPORT_ATTRIBUTE, records)
         return report
 
@@ -70,6 +75,12 @@ class Suite:
 SUITE = pytest.StashKey[Suite]()
 
 
-def _junit_properties(result: CaseResult) -> list[tuple[str, Any]]:
+def case_of(item: pytest.Item) -> Case | None:
+    callspec = getattr(item, "callspec", None)
+    case = callspec.params.get(PARAMETER) if callspec else None
+    return case if isinstance(case, Case) else None
+
+
+def junit_properties(result: CaseResult) -> list[tuple[str, Any]]:
     figures = {name: result.figure(*source) for name, source in FIGURES.items()}
     return [(name, value) for name, value in figures.items() if value is not None]

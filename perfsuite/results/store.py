@@ -99,6 +99,12 @@ def claim_output(path: Path) -> None:
             write_atomically(path, json.dumps({"format": FORMAT, "complete": False, "cases": []}))
 
 
+def write_json(path: Path | None, document: object) -> None:
+    if path is not None:
+        with _writing(path):
+            write_atomically(path, json.dumps(document, indent=1) + "\n")
+
+
 def _can_be_rewritten(path: Path) -> bool:
     """A pipe can take only one document."""
     return path.is_file() or not path.exists()

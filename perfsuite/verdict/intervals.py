@@ -44,4 +44,5 @@ def unpaired(base: Sequence[float], head: Sequence[float]) -> Estimate:
     freedom = 1 / sum((p / total) ** 2 / (len(s) - 1) for p, s in zip(parts, sides, strict=True))
     # Welch's formula grants a short side the long side's certainty whenever the short side's few
     # launches happen to agree. This cap keeps the far tails honest.
-    return Estimate(centre, fewer, math.sqrt(total), min(freedom, 2 * (fewer - 1)))
+    cap = (fewer - 1) * (1 + fewer / max(len(base), len(head)))
+    return Estimate(centre, fewer, math.sqrt(total), min(freedom, cap))

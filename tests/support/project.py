@@ -122,3 +122,28 @@ def is_running(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+# Naps of 20 ms, and a threshold so wide that only the tests' own 3x changes count.
+GATE = QUICK + 'threshold = "50%"\ngate = ["latency"]\n'
+NAPS = """
+import time
+
+def nap(seconds, value=1):
+    def call():
+        time.sleep(seconds)
+        return value
+    return call
+
+"""
+
+
+def naps(project, *, block="", defaults=GATE, **bodies):
+    """A factory for each keyword, whose body may call `nap`."""
+    code = NAPS + "".join(f"def {name}(): {body}\n" for name, body in bodies.items())
+    project.factories(code, *bodies, block=block, defaults=defaults)
+
+
+def verdicts(outcome):
+    assert outcome.document, outcome.output
+    return {case["workload"]: case["verdict"] for case in outcome.document["cases"]}

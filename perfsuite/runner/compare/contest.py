@@ -26,7 +26,7 @@ from perfsuite.verdict.pairs import LaunchRatio
 MAX_LAUNCHES = 40
 
 # A launch is sampled until its standard error is this share of the change to be told from none.
-_PRECISION = 1 / 6
+_PRECISION = 1 / 4
 
 
 class Contest:
@@ -171,7 +171,7 @@ class Contest:
         assert self._base is not None
         settings = self.case.settings
         changes = {}
-        for name in settings.gate:
+        for name in self.case.gated:
             unit, base = UNITS[name], median(self._base.samples[name][0])
             threshold = effective_threshold(
                 settings.threshold, unit=unit, base=base, memory_floor=settings.memory_floor

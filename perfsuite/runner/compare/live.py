@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 
 from perfsuite.errors import CaseError, MatrixError, UsageError
 from perfsuite.matrix.case import Case, Matrix
@@ -44,7 +45,7 @@ class LiveComparison:
         self._packages: dict[str, list[PackageChange]] = {}
 
     def plan(self, cases: Sequence[Case]) -> Plan:
-        tests = sum(len(self._request.adjust(case).settings.gate) for case in cases)
+        tests = sum(len(self._request.adjust(case).gated) for case in cases)
         return Plan(max(1, tests), self._request.false_alarm_rate)
 
     def run(
@@ -74,9 +75,9 @@ class LiveComparison:
                     waiting.remove(contest)
                     yield contest.outcome()
 
-    def record(self, *, complete: bool) -> Comparison:
-        """Everything so far. Cases that are still open are inconclusive."""
-        cases = [contest.outcome() for contest in self._contests] + self._removed()
+    def record(self, *, complete: bool, outcomes: Sequence[CaseComparison] = ()) -> Comparison:
+        """`outcomes`, or else everything so far, with open cases as inconclusive."""
+        cases = [*(outcomes or (contest.outcome() for contest in self._contests)), *self._removed]
         warnings = list(dict.fromkeys(self._warnings))
         if cases and self._base.failure:
             warnings.append("the base does not build, so nothing was compared with it")
@@ -107,6 +108,7 @@ class LiveComparison:
             contest.notes += [f"HEAD's matrix has loosened {change}" for change in changes]
         return contest
 
+    @cached_property
     def _removed(self) -> list[CaseComparison]:
         if self._base_matrix is None:
             return []

@@ -88,7 +88,7 @@ def _judge(
     gates = {}
     for name, base in before.items():
         if has_run(base) and has_run(after.get(name)):
-            chosen = cases[name].settings.gate if name in cases else None
+            chosen = cases[name].gated if name in cases else None
             gate = gated_metrics(base, chosen or request.also_gate)
             gates[name] = [metric for metric in gate if chosen is None or metric in chosen]
     plan = Plan(max(1, sum(map(len, gates.values()))), request.false_alarm_rate, sequential=False)

@@ -17,8 +17,8 @@ TakeTurn = Callable[[int], Turn]
 _SHORTEST_TURN = 2e-3
 # Nor may the batch make the slower side's turn longer than this.
 _LONGEST_TURN = 0.25
-_SHORTEST_LAUNCH = 0.2
-_WINDOW_PAIRS = 3
+_SHORTEST_LAUNCH = 0.15
+_WINDOW_PAIRS = 2
 _WINDOW_SECONDS = 0.05
 _CHECK_GROWTH = 1.2
 
@@ -41,7 +41,7 @@ class Turns:
     ) -> tuple[list[Pair], Warm]:
         """Both sides make the same calls throughout, so state that grows with them grows alike."""
         pairs, warm = self._warm_up(estimates, settings.max_warmup)
-        self._extend(pairs, fewest=settings.min_samples, seconds=_SHORTEST_LAUNCH)
+        self._extend(pairs, fewest=math.ceil(settings.min_samples / 2), seconds=_SHORTEST_LAUNCH)
         while (
             launch_ratio(pairs).standard_error > goal.standard_error
             and self._spent(pairs) < goal.seconds

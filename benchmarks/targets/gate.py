@@ -1,0 +1,184 @@
+"""How well the gate tells a 5% slowdown from none, beside other tools.
+
+40 cases of about 20 ms of ONNX convolutions, of which 20 do 5% more work on HEAD.
+Run nothing beside it. It exits 1 if a target is missed.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import random
+import statistics
+import subprocess
+import tempfile
+import time
+import timeit
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import rivals
+from common import save_convolutions
+from rivals import Finding, Findings
+
+CASES = 20  # of each kind
+LAYERS = 20
+LATENCY = 0.020
+NEIGHBOURS = 3
+RIVALS = {"pytest-benchmark": rivals.pytest_benchmark, "pyperf": rivals.pyperf}
+
+
+def build_repository(root: Path, layers: dict[str, tuple[int, int]], side: int) -> None:
+    """`layers` gives each case's depth on the branches `main` and `change`."""
+    root.mkdir()
+    tables = "".join(f'workloads.{n} = {{ kind = "onnx", path = "{n}.onnx" }}\n' for n in layers)
+    (root / "perfsuite.toml").write_text(
+        f'defaults.threads = 1\nengines.ort.kind = "onnxruntime"\n{tables}'
+        f'[[matrix]]\nworkload = {json.dumps(list(layers))}\nengine = "ort"\n'
+    )
+
+    def git(*arguments: str) -> None:
+        identity = ["-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.invalid"]
+        subprocess.run(["git", *identity, *arguments], cwd=root, check=True, capture_output=True)
+
+    git("init")
+    for index, branch in enumerate(("main", "change")):
+        git("checkout", "-b", branch)
+        for name, depths in layers.items():
+            save_convolutions(root / f"{name}.onnx", layers=depths[index], side=side)
+        git("add", "-A")
+        git("commit", "-m", branch)
+
+
+def calibrate(folder: Path, layers: int) -> int:
+    """The image side at which a call takes about `LATENCY` on this machine."""
+    import numpy as np
+    import onnxruntime
+
+    side, path = 80, folder / "calibration.onnx"
+    save_convolutions(path, layers=layers, side=side)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(path, options)
+    call = partial(session.run, None, {"x": np.ones((1, 32, side, side), "float32")})
+    return round(
+        side * (LATENCY / statistics.median(timeit.repeat(call, number=1, repeat=50))) ** 0.5
+    )
+
+
+def perfsuite_compare(repository: Path, names: list[str]) -> Findings:
+    output = repository.parent / "comparison.json"
+    command = ("compare", "main", "change", "--json", output)
+    rivals.run(repository, "-m", "perfsuite", *command, check=False)
+    cases = json.loads(output.read_text())["cases"]
+    undecided = sum(case["verdict"] == "inconclusive" for case in cases)
+    launches = statistics.fmean(case["launches"] for case in cases)
+    print(f"perfsuite: {launches:.1f} launches a case, {undecided} inconclusive")
+    return {
+        case["workload"]: Finding(
+            case["metrics"]["latency"]["ratio"],
+            case["verdict"] == "regressed",
+            case["verdict"] == "improved",
+        )
+        for case in cases
+    }
+
+
+def burn_and_rest(seed: int) -> None:
+    chance = random.Random(seed)
+    while True:
+        end = time.monotonic() + chance.uniform(2, 20)
+        while time.monotonic() < end:
+            pass
+        time.sleep(chance.uniform(2, 20))
+
+
+@contextmanager
+def neighbours(count: int) -> Iterator[None]:
+    """Every tool meets the same schedule, from its start."""
+    processes = [
+        multiprocessing.Process(target=burn_and_rest, args=(seed,), daemon=True)
+        for seed in range(count)
+    ]
+    for process in processes:
+        process.start()
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def score(tool: str, findings: Findings, seconds: float) -> tuple[int, int, float]:
+    same, slow = ([f for n, f in findings.items() if n.startswith(k)] for k in ("same", "slow"))
+    alarms = sum(finding.slower or finding.faster for finding in same)
+    caught = sum(finding.slower for finding in slow)
+    errors = [
+        100 * statistics.median(abs(finding.ratio - truth) for finding in group)
+        for group, truth in ((same, 1), (slow, 1 + 1 / LAYERS))
+    ]
+    print(
+        f"{tool:18} false alarms {alarms:2}  caught {caught:2}  "
+        f"called faster {sum(finding.faster for finding in slow):2}  "
+        f"median error {errors[0]:.2f} / {errors[1]:.2f} points  {seconds:.0f} s",
+        flush=True,
+    )
+    return alarms, caught, max(errors)
+
+
+def contest(repository: Path, options: argparse.Namespace) -> bool:
+    layers = {
+        f"{kind}{number:02}": (LAYERS, LAYERS + extra)
+        for number in range(CASES)
+        for kind, extra in (("same", 0), ("slow", 1))
+    }
+    build_repository(repository, layers, calibrate(repository.parent, LAYERS))
+    tools = {"perfsuite": perfsuite_compare, "asv": rivals.asv_continuous}
+    scores, seconds = {}, {}
+    for tool, compare in (tools | RIVALS if options.all_rivals else tools).items():
+        with neighbours(NEIGHBOURS * options.neighbours):
+            start = time.monotonic()
+            findings = compare(repository, list(layers))
+            seconds[tool] = time.monotonic() - start
+        scores[tool] = score(tool, findings, seconds[tool])
+    sharper = rivals.asv_compare(repository, list(layers), factor=rivals.THRESHOLD)
+    score("asv --factor 1.02", sharper, seconds["asv"])
+    alarms, caught, error = scores["perfsuite"]
+    cost = seconds["perfsuite"] / seconds["asv"]
+    print(f"perfsuite took {cost:.2f}x asv's time")
+    most_error, most_cost = (1, 4) if options.neighbours else (0.7, 2.5)
+    return alarms == 0 and caught >= CASES - 1 and error <= most_error and cost <= most_cost
+
+
+def sensitivity(repository: Path, options: argparse.Namespace) -> bool:
+    """10 cases for each slowdown near the default threshold of 2%."""
+    depths = (50, 40, 33, 25)  # and one layer more on HEAD
+    layers = {f"depth{d}_{number}": (d, d + 1) for d in depths for number in range(10)}
+    build_repository(repository, layers, calibrate(repository.parent, 36))
+    with neighbours(NEIGHBOURS * options.neighbours):
+        findings = perfsuite_compare(repository, list(layers))
+    for depth in depths:
+        found = [f for name, f in findings.items() if name.startswith(f"depth{depth}_")]
+        ratio = statistics.median(finding.ratio for finding in found)
+        caught = sum(finding.slower for finding in found)
+        print(f"{1 / depth:.1%} more work, measured as {ratio - 1:.1%}: caught {caught} of 10")
+    return True
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    flag = partial(parser.add_argument, action="store_true")
+    flag("--neighbours", help="three processes that burn a core, then rest, for 2 to 20 s each")
+    flag("--all-rivals", help="also pytest-benchmark and pyperf")
+    flag("--sensitivity", help="instead, find the smallest slowdown that is caught")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["HOME"] = folder  # asv keeps its machine file there
+        met = (sensitivity if options.sensitivity else contest)(Path(folder, "repository"), options)
+    return 0 if met else 1
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,100 @@
+"""`--perf-compare`: `case.measure()` compares the working tree with a ref."""
+
+import shutil
+import warnings
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from perfsuite.matrix.case import Case, Matrix
+from perfsuite.pytest_plugin.recorder import Recorder
+from perfsuite.pytest_plugin.suite import Suite, case_of, junit_properties
+from perfsuite.report.comparison import comparison_report
+from perfsuite.results.comparison import CaseComparison, Comparison
+from perfsuite.results.records import CaseResult
+from perfsuite.results.store import write_json
+from perfsuite.runner.compare.checkouts import WORKING_TREE, Checkouts
+from perfsuite.runner.compare.live import LiveComparison
+from perfsuite.runner.compare.request import Request, SideRequest
+from perfsuite.verdict.exit_codes import ExitCode, compare_exit_code
+
+
+class ComparingSuite(Suite):
+    def __init__(
+        self, config: pytest.Config, matrix: Matrix, cases: Sequence[Case], cache_dir: Path
+    ) -> None:
+        super().__init__(config, matrix, cases, cache_dir)
+        self._matrix = matrix
+        self._request = Request(
+            base=SideRequest(config.getoption("perf_compare")),
+            head=SideRequest(WORKING_TREE),
+            tags=config.getoption("perf_tag"),
+            everything=config.getoption("perf_all"),
+        )
+        self._checkouts = Checkouts(matrix.path, self.rig)
+        self._checkouts.resolve(self._request.base.ref)
+        config.add_cleanup(self._checkouts.close)
+        self._outcomes: dict[str, CaseComparison] = {}
+        self._collected = list(cases)
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        # Every xdist worker collects all the tests, so the false-alarm rate covers the whole run.
+        cases = filter(None, map(case_of, session.items))
+        self._collected = list({case.id: case for case in cases}.values())
+
+    def measure(self, case: Case) -> CaseResult:
+        __tracebackhide__ = True
+        if case.id not in self._outcomes:
+            (self._outcomes[case.id],) = self._live.run([case], self._live.plan(self._collected))
+        outcome = self._outcomes[case.id]
+        assert outcome.head is not None
+        ratios = [(f"{name}_ratio", change.ratio) for name, change in outcome.metrics.items()]
+        self.attach(
+            self._live.record(complete=False, outcomes=[outcome]).model_dump(),
+            [("verdict", outcome.verdict), *ratios, *junit_properties(outcome.head)],
+        )
+        strict = self._config.getoption("perf_strict")
+        summary = f"{case.id}: {outcome.verdict}: {outcome.reason}"
+        failed = compare_exit_code([outcome], strict=strict) != ExitCode.PASSED
+        if failed and outcome.verdict in ("regressed", "wrong", "error", "inconclusive"):
+            pytest.fail("; ".join([summary, *outcome.broken_budgets]), pytrace=False)
+        if outcome.verdict == "inconclusive":
+            warnings.warn(pytest.PytestWarning(summary), stacklevel=3)
+        return outcome.head
+
+    @cached_property
+    def _live(self) -> LiveComparison:
+        return LiveComparison(self._request, self._checkouts, self.rig, self._matrix)
+
+
+class ComparisonRecorder(Recorder):
+    def __init__(self, copy_to: Path | None) -> None:
+        super().__init__()
+        self._copy_to = copy_to
+        self._comparison: Comparison | None = None
+
+    def store(self, record: dict[str, Any]) -> None:
+        part = Comparison.model_validate(record)
+        whole = self._comparison or part
+        # Two xdist workers may compare one case. A later pass must not hide a failure.
+        cases = {case.id: case for case in whole.cases}
+        for case in part.cases:
+            if case.id not in cases or compare_exit_code([case], strict=False):
+                cases[case.id] = case
+        merged = {
+            "cases": list(cases.values()),
+            "warnings": list(dict.fromkeys([*whole.warnings, *part.warnings])),
+            "packages": whole.packages + [p for p in part.packages if p not in whole.packages],
+        }
+        self._comparison = whole.model_copy(update=merged)
+
+    def finish(self, *, complete: bool) -> None:
+        if self._comparison:
+            write_json(self._copy_to, self._comparison.model_dump() | {"complete": complete})
+
+    def summary(self) -> str | None:
+        width = shutil.get_terminal_size().columns
+        return comparison_report(self._comparison, width=width) if self._comparison else None

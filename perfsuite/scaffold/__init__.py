@@ -1,0 +1,1 @@
+"""What `perfsuite init` writes into a repository."""
