@@ -58,9 +58,10 @@ def _warnings(comparison: Comparison) -> list[str]:
 
 def _side(label: Mapping[str, Any]) -> str:
     ref, commit = label.get("ref", "?"), label.get("commit") or ""
-    if ref == ".":
-        return "the working tree"
-    return f"{ref} ({commit[:8]})" if commit and not commit.startswith(ref) else str(ref)
+    name = "the working tree" if ref == "." else str(ref)
+    if ref != "." and commit and not commit.startswith(ref):
+        name += f" ({commit[:8]})"
+    return f"{name} with {', '.join(label['with'])}" if label.get("with") else name
 
 
 def _leading_metric(case: CaseComparison) -> tuple[str, Change] | None:

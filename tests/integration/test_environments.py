@@ -105,7 +105,7 @@ def test_installed_outside_the_checkout_it_measures_an_onnx_file(project, tmp_pa
         subprocess.run(build, check=True)
         url = next(tmp_path.glob("perfsuite-*.whl")).as_uri()
     else:
-        url = f"git+{REPOSITORY.as_uri()}"
+        url = f"git+{REPOSITORY.as_uri().replace('://', '://localhost')}"  # older pips need a host
     venv.create(tmp_path / "env", symlinks=True)
     programs = tmp_path / "env" / "bin"
     install = [sys.executable, "-m", "pip", "--python", programs / "python", "install"]

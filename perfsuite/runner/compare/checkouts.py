@@ -6,7 +6,6 @@ import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from perfsuite.errors import CaseError, MatrixError, UsageError
 from perfsuite.matrix.case import Matrix
@@ -38,9 +37,6 @@ class Tree:
             if self.commit is None:
                 raise
             raise MatrixError(str(error).replace(f"{self.top}{os.sep}", f"{self.ref}:")) from None
-
-    def label(self) -> dict[str, Any]:
-        return {"ref": self.ref, "commit": self.commit}
 
 
 class Checkouts:

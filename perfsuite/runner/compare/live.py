@@ -84,8 +84,8 @@ class LiveComparison:
         packages = {repr(change): change for found in self._packages.values() for change in found}
         return Comparison(
             complete=complete,
-            base=self._base_tree.label(),
-            head=self._head_tree.label(),
+            base=self._request.base.label(self._base_tree.commit),
+            head=self._request.head.label(self._head_tree.commit),
             false_alarm_rate=self._request.false_alarm_rate,
             packages=list(packages.values()),
             warnings=warnings,

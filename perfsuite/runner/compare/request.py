@@ -21,6 +21,11 @@ class SideRequest:
     def is_file(self) -> bool:
         return Path(self.ref).is_file() or self.ref.endswith(".json")
 
+    def label(self, commit: str | None) -> dict[str, object]:
+        """Variables go by name alone, as their values may be secret."""
+        changes = [self.overrides.python, *self.overrides.requires, *self.overrides.env]
+        return {"ref": self.ref, "commit": commit, "with": list(filter(None, changes))}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:

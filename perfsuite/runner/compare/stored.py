@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 from perfsuite.errors import UsageError
 from perfsuite.matrix.case import Case
@@ -40,8 +39,8 @@ def compare_with_files(
     base, head = (files[side.ref] for side in sides)
     before, after = ({c.id: c for c in run.cases if c.id in wanted} for run in (base, head))
     return Comparison(
-        base=_label(request.base, base),
-        head=_label(request.head, head),
+        base=request.base.label(base.commit),
+        head=request.head.label(head.commit),
         false_alarm_rate=request.false_alarm_rate,
         packages=_package_changes(before, after),
         warnings=warnings + _caveats(base, head),
@@ -138,7 +137,3 @@ def _package_changes(
         if after[name].versions.get(package, version) != version
     }
     return [PackageChange(name=name, base=old, head=new) for name, old, new in sorted(changes)]
-
-
-def _label(side: SideRequest, run: Run) -> dict[str, Any]:
-    return {"ref": side.ref, "commit": run.commit}
