@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-EXTRAS := asv,onnxruntime,torch,transformers,dev
+EXTRAS := asv,diffusion,ggml,iree,onnxruntime,dev
 
 .PHONY: install perf test test-slow correctness lint format targets
 
@@ -43,3 +43,6 @@ targets: install
 	$(BIN)/python benchmarks/targets/gate.py --all-rivals
 	$(BIN)/python benchmarks/targets/gate.py --all-rivals --neighbours
 	$(BIN)/python benchmarks/targets/gate.py --sensitivity
+	$(BIN)/python benchmarks/targets/diffusion.py
+	$(BIN)/perfsuite run --matrix benchmarks/targets/sd15-full.toml
+	$(BIN)/python benchmarks/targets/ggml_paths.py

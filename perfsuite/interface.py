@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 from perfsuite.cache import Cache, Emit
-from perfsuite.errors import CaseError, EngineUnavailableError
+from perfsuite.components import Call, Component, Tensors
+from perfsuite.errors import CaseError, EngineUnavailableError, suggest
 from perfsuite.options import EngineOptions, WorkloadOptions
+from perfsuite.tensors import Leaves, portable_leaves
 
-Call = Callable[[], Any]
-Tensors = Mapping[str, Any]
 # JSON that a preparing worker hands to the measuring ones. Empty when nothing had to be done.
 Prepared = dict[str, Any]
 
@@ -34,54 +34,12 @@ class Context:
     emit: Emit
 
 
-@dataclass(frozen=True)
-class TensorType:
-    dtype: str
-    shape: tuple[int | str | None, ...]  # a dynamic axis is its name, or None
-
-
-@dataclass(frozen=True)
-class TorchModel:
-    module: Any
-    inputs: Tensors
-    # Arranges named inputs as the module's positional and keyword arguments.
-    arguments: Callable[[Tensors], tuple[tuple[Any, ...], dict[str, Any]]] = lambda inputs: (
-        (),
-        dict(inputs),
-    )
-
-
-@dataclass(frozen=True)
-class PythonComponent:
-    """Built by running code: a torch module with its inputs, or a plain callable."""
-
-    build: Callable[[], TorchModel | Call]
-    # JSON that changes whenever the model does. Without it, an export is keyed by tracing.
-    identity: Callable[[], object] | None = None
-
-    def build_model(self, engine: str) -> TorchModel:
-        built = self.build()
-        if not isinstance(built, TorchModel):
-            raise CaseError(
-                f"the factory returned a plain callable, which the {engine} engine cannot run. "
-                'Return (module, inputs), or use an engine with kind = "python".'
-            )
-        return built
-
-
-@dataclass(frozen=True)
-class OnnxComponent:
-    path: Path
-    draw_inputs: Callable[[Mapping[str, TensorType]], Tensors]
-
-
-Component = PythonComponent | OnnxComponent
-
-
 class Runner(ABC):
     """A loaded component."""
 
     inputs: Tensors  # the seeded inputs, as the engine's own tensors
+    device = "cpu"  # in torch's spelling: where `invoke` takes and leaves tensors
+    precision = "float32"  # the coarsest type to which it rounds
 
     @abstractmethod
     def bind(self, inputs: Tensors) -> Call:
@@ -90,6 +48,14 @@ class Runner(ABC):
     def named(self, result: Any) -> Any:
         """Give the bare call's result the names that other engines give it."""
         return result
+
+    def invoke(self, inputs: Tensors) -> Any:
+        """One call within a pipeline, from torch tensors to named tensors or arrays."""
+        return self.named(self.bind(inputs)())
+
+    def figures(self) -> dict[str, list[float]]:
+        """One launch's samples of the metrics that only this engine can measure."""
+        return {}
 
 
 class Engine(ABC, Generic[EngineOptionsT]):
@@ -102,6 +68,8 @@ class Engine(ABC, Generic[EngineOptionsT]):
     def __init__(self, options: EngineOptionsT, context: Context) -> None:
         self.options = options
         self.context = context
+        self.versions: dict[str, str] = {}  # of libraries that are not Python modules
+        self.details: dict[str, Any] = {}  # recorded beside the results
 
     def start(self) -> None:
         """Import the library, or raise EngineUnavailableError. Not part of the load time."""
@@ -121,8 +89,16 @@ class Engine(ABC, Generic[EngineOptionsT]):
 
 
 class Workload(ABC, Generic[WorkloadOptionsT]):
+    """The defaults serve a workload with one component."""
+
     options_type: ClassVar[type[WorkloadOptions]]
-    provides: ClassVar[str]  # "python" or "onnx": the form of its components
+    provides: ClassVar[tuple[str, ...]]  # the forms that its components can take, best first
+
+    form: str  # the one that the engine accepts
+    # Set once the components are loaded.
+    runners: Mapping[str, Runner]
+    synchronize: Callable[[], None]
+    call: Call
 
     def __init__(self, options: WorkloadOptionsT, context: Context) -> None:
         self.options = options
@@ -138,18 +114,57 @@ class Workload(ABC, Generic[WorkloadOptionsT]):
     @abstractmethod
     def components(self, prepared: Prepared) -> Mapping[str, Component]: ...
 
-    def drive(self, runners: Mapping[str, Runner]) -> Call:
+    def drive(self) -> Call:
         """The call to time."""
-        (runner,) = runners.values()
-        return runner.bind(runner.inputs)
+        return self._runner.bind(self._runner.inputs)
 
-    def items_per_call(self, runners: Mapping[str, Runner]) -> int:
+    def inputs(self) -> Tensors:
+        return self._runner.inputs
+
+    def outputs(self, inputs: Tensors) -> Any:
+        """One call's named result, with `inputs` in place of the seeded ones."""
+        seeded = self.inputs()
+        for name in inputs:
+            if name not in seeded:
+                raise CaseError(f"there is no input {name!r}. {suggest(name, seeded)}")
+        result = (self._runner.bind({**seeded, **inputs}) if inputs else self.call)()
+        self.synchronize()
+        return self._runner.named(result)
+
+    def trace(self) -> Leaves:
+        """What a check compares across engines, in the order in which it is computed."""
+        return portable_leaves(self.outputs({}))
+
+    def oracle(self) -> Leaves:
+        """The exact `output`, and the `magnitude` of its terms, where they can be computed."""
+        return {}
+
+    def stages(self, folder: Path) -> dict[str, float]:
+        """Seconds in each stage of one more call, which may leave files for the user."""
+        return {}
+
+    def items_per_call(self) -> int:
         """What throughput counts."""
+        return 1
+
+    def flops_per_call(self) -> int | None:
+        return None
+
+    def calls_per_cycle(self) -> int:
+        """How many calls it takes to go through all the workload's inputs."""
         return 1
 
     def model_files(self) -> list[Path]:
         """The files whose digest is recorded beside the results."""
         return []
+
+    def details(self) -> dict[str, Any]:
+        return {}
+
+    @property
+    def _runner(self) -> Runner:
+        (runner,) = self.runners.values()
+        return runner
 
 
 def import_library(

@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from perfsuite.cache import Cache, Emit
-from perfsuite.errors import CaseError, suggest
+from perfsuite.components import Call, Tensors
+from perfsuite.errors import CaseError
 from perfsuite.files import digest_files
-from perfsuite.interface import Call, Context, Engine, Prepared, Runner, Tensors, Workload
+from perfsuite.interface import Context, Engine, Prepared, Runner, Workload
 from perfsuite.options import revive
-from perfsuite.tensors import flatten, portable
+from perfsuite.tensors import Leaves, coarsest, portable, portable_leaves
 
 
 class Job:
@@ -24,8 +25,8 @@ class Job:
         context = Context(Path(spec["root"]), Cache(Path(spec["cache_dir"]), emit), emit)
         self._engine: Engine[Any] = _create(spec["engine"], context)
         self._workload: Workload[Any] = _create(spec["workload"], context)
+        self._workload.form = next(f for f in self._workload.provides if f in self._engine.accepts)
         self._runners: dict[str, Runner] = {}
-        self._call: Call | None = None
         self._engine.start()
 
     @property
@@ -46,39 +47,56 @@ class Job:
         built = prepared.get("engine", {})
         for name, component in self._workload.components(prepared.get("workload", {})).items():
             self._runners[name] = self._engine.load(component, built.get(name, {}))
-        self._call = self._workload.drive(self._runners)
-        return self._call
+        self._workload.runners = self._runners
+        self._workload.synchronize = self._wait
+        self._workload.call = self._workload.drive()
+        return self._workload.call
 
-    def items_per_call(self) -> int:
-        return self._workload.items_per_call(self._runners)
+    def facts(self) -> dict[str, Any]:
+        """What the parent needs to know of a call."""
+        workload = self._workload
+        return {
+            "items": workload.items_per_call(),
+            "flops": workload.flops_per_call(),
+            "cycle": workload.calls_per_cycle(),
+        }
 
-    def inputs(self) -> dict[str, dict[str, Any]]:
-        return {name: portable(tensor) for name, tensor in self._runner.inputs.items()}
+    def figures(self) -> dict[str, list[float]]:
+        """The samples of the metrics that the engine measures itself."""
+        return {k: v for runner in self._runners.values() for k, v in runner.figures().items()}
 
-    def outputs(self, inputs: Tensors) -> dict[str, dict[str, Any]]:
+    def stages(self, folder: Path) -> dict[str, float]:
+        return self._workload.stages(folder)
+
+    def inputs(self) -> Leaves:
+        return {name: portable(tensor) for name, tensor in self._workload.inputs().items()}
+
+    def outputs(self, inputs: Tensors) -> Leaves:
         """Make one call, with `inputs` in place of the seeded ones of the same name."""
-        assert self._call is not None
-        for name in inputs:
-            if name not in self._runner.inputs:
-                raise CaseError(f"there is no input {name!r}. {suggest(name, self._runner.inputs)}")
-        call = self._runner.bind({**self._runner.inputs, **inputs}) if inputs else self._call
-        result = call()
-        if self.synchronize:
-            self.synchronize()
-        named = self._runner.named(result)
-        return {name: portable(leaf) for name, leaf in flatten(named).items()}
+        return portable_leaves(self._workload.outputs(inputs))
+
+    def trace(self) -> Leaves:
+        """What a check compares, in the order in which it is computed."""
+        precision = coarsest(runner.precision for runner in self._runners.values())
+        return {k: {"precision": precision, **leaf} for k, leaf in self._workload.trace().items()}
+
+    def oracle(self) -> Leaves:
+        return self._workload.oracle()
 
     def details(self) -> dict[str, Any]:
         files = self._workload.model_files()
-        return {"model_sha256": digest_files(files)} if files else {}
+        digest = {"model_sha256": digest_files(files)} if files else {}
+        return digest | self._workload.details() | self._engine.details
+
+    def versions(self) -> dict[str, str]:
+        return self._engine.versions
 
     def close(self) -> None:
         self._engine.close()
 
-    @property
-    def _runner(self) -> Runner:
-        (runner,) = self._runners.values()
-        return runner
+    def _wait(self) -> None:
+        if self._engine.synchronize:
+            self._engine.synchronize()
 
 
 def _create(part: Mapping[str, Any], context: Context) -> Any:

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 MATRIX_NAME = "perfsuite.toml"
+GGML_LIBRARY_VARIABLE = "PERFSUITE_GGML_LIBRARY"  # replaces every ggml engine's `library`
 
 
 def find_matrix(start: Path) -> Path | None:

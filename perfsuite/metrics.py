@@ -7,7 +7,8 @@ BYTES = "B"
 JOULES = "J"
 RATE = "1/s"
 
-UNITS = {
+# What perfsuite measures of any call.
+OF_A_CALL = {
     "latency": SECONDS,
     "throughput": RATE,
     "load_time": SECONDS,
@@ -16,15 +17,27 @@ UNITS = {
     "peak_rss_load": BYTES,
     "peak_rss_first_call": BYTES,
 }
+UNITS = {
+    **OF_A_CALL,
+    "compute_buffer": BYTES,
+    "allocator_buffer": BYTES,
+    "work_buffer": BYTES,
+}
+STAGE_PREFIX = "stage_"
+_NEVER_GATED = {"gflops": "GFLOP/s", "max_abs_error": "", "psnr": "dB", "ssim": ""}
 
-GATED_ON_REQUEST = ("load_time", "first_call", "peak_rss_load", "peak_rss_first_call")
-GATED = tuple(name for name in UNITS if name not in GATED_ON_REQUEST)
+GATED = ("latency", "throughput", "peak_rss", "compute_buffer")
+GATED_ON_REQUEST = tuple(name for name in UNITS if name not in GATED)
 
 # figure -> (metric, statistic). A peak is over its budget if any launch is.
 FIGURES = {
     **{name: (name, "max" if unit == BYTES else "median") for name, unit in UNITS.items()},
     **{f"latency_{name}": ("latency", name) for name in ("mean", "p90", "p99")},
 }
+
+
+def unit_of(metric: str) -> str:
+    return SECONDS if metric.startswith(STAGE_PREFIX) else (UNITS | _NEVER_GATED)[metric]
 
 
 def more_is_better(unit: str) -> bool:

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, TypeVar
 
 from perfsuite.errors import CaseError, suggest
+from perfsuite.metrics import OF_A_CALL
 
 T = TypeVar("T")
 
@@ -141,6 +142,16 @@ class Options(Table):
     NOT_IN_FINGERPRINT: ClassVar[frozenset[str]] = frozenset()
 
 
+@dataclass(frozen=True)
+class Traits:
+    """What the parent must know of an engine before it starts a worker."""
+
+    metrics: tuple[str, ...] = tuple(OF_A_CALL)
+    is_called: bool = True  # if not, all its figures are its own
+    requires: tuple[str, ...] = ()  # what the engine itself needs laid over the interpreter
+    variant: str = ""  # a word that its cases' ids must show
+
+
 @dataclass(frozen=True, kw_only=True)
 class EngineOptions(Options):
     NOT_IN_FINGERPRINT: ClassVar[frozenset[str]] = frozenset({"optional", "python", "requires"})
@@ -155,12 +166,16 @@ class EngineOptions(Options):
         dict[Annotated[str, Parse(_variable_name)], SettingText], Doc("Environment variables.")
     ] = field(default_factory=dict)
 
+    def traits(self) -> Traits:
+        return Traits()
+
 
 @dataclass(frozen=True, kw_only=True)
 class WorkloadOptions(Options):
     NOT_IN_FINGERPRINT: ClassVar[frozenset[str]] = frozenset({"repeatable"})
 
     repeatable: Annotated[bool, Doc("False if the same call may give other values.")] = True
+    warmup: Annotated[bool, Doc("False counts the first calls as latency too.")] = True
     seed: Annotated[int, at_least(0), Doc("Seeds the inputs.")] = 0
 
 

@@ -5,9 +5,13 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+# Named values, as `portable` gives them.
+Leaves = dict[str, dict[str, Any]]
+
+_FINEST_FIRST = ("float64", "float32", "float16", "bfloat16")
 _SCALARS = (bool, int, float, str, type(None))
 _FLOATS_IN_NUMPY = ("torch.float16", "torch.float32", "torch.float64")
 
@@ -40,6 +44,15 @@ def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
 def _is_flat(items: list[Any] | tuple[Any, ...]) -> bool:
     kinds = set(map(type, items))
     return kinds <= {int, float} or kinds == {str} or kinds == {bool}
+
+
+def coarsest(dtypes: Iterable[str | None]) -> str:
+    known = [dtype for dtype in dtypes if dtype in _FINEST_FIRST]
+    return max(known, key=_FINEST_FIRST.index, default="float32")
+
+
+def portable_leaves(value: Any) -> Leaves:
+    return {name: portable(leaf) for name, leaf in flatten(value).items()}
 
 
 def portable(leaf: Any) -> dict[str, Any]:

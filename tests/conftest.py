@@ -1,6 +1,10 @@
+import os
+
 import pytest
 from hypothesis import settings
 from support.project import Project
+
+SHARED_CACHE = os.environ.get("PERFSUITE_CACHE_DIR")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -13,3 +17,13 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setenv("PERFSUITE_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.delenv("PERFSUITE_RESULTS_DIR", raising=False)
     return Project(tmp_path / "mon projét")
+
+
+@pytest.fixture
+def warm_project(project, monkeypatch):
+    """With the user's own cache, so that seeded weights and exports are made once."""
+    if SHARED_CACHE is None:
+        monkeypatch.delenv("PERFSUITE_CACHE_DIR")
+    else:
+        monkeypatch.setenv("PERFSUITE_CACHE_DIR", SHARED_CACHE)
+    return project

@@ -45,7 +45,7 @@ def get_ready() -> None:
         _compared_commits()
 
 
-class PerfsuiteEnvironment(Environment):  # type: ignore[misc]
+class PerfsuiteEnvironment(Environment):
     tool_name = "perfsuite"
     matches_python_fallback = False
 

@@ -24,6 +24,7 @@ def build_parser() -> argparse.ArgumentParser:
     for sub in (
         command("doctor", "doctor:doctor", "show what can run here, and how noisy the machine is"),
         command("run", "run:run", "measure the cases, check their budgets and store the results"),
+        command("check", "run:check", "compare each case's outputs with its reference engine's"),
     ):
         _add_selection(sub)
         _add_cache(sub)
@@ -31,6 +32,10 @@ def build_parser() -> argparse.ArgumentParser:
     _add_selection(compare)
     _add_cache(compare)
     _add_comparison(compare)
+    rank = command("rank", "rank:rank", "time each engine in turns with its reference engine")
+    _add_selection(rank)
+    _add_cache(rank)
+    rank.add_argument("--markdown", type=Path, metavar="FILE", help="also write the table here")
     command("init", "init:init", "write a matrix, the pytest and asv files and a workflow here")
     command("schema", "listing:print_schema", "print the matrix file's JSON Schema")
     return parser
@@ -67,6 +72,7 @@ def _add_comparison(parser: argparse.ArgumentParser) -> None:
         add(f"--{side}-with", action="append", default=[], metavar="REQ", help="a pip requirement")
         add(f"--{side}-python", metavar="PYTHON", help="an interpreter or a virtual environment")
         add(f"--{side}-env", action="append", default=[], type=_variable, metavar="NAME=VALUE")
+        add(f"--{side}-ggml", type=Path, metavar="DIR", help="the folder of a ggml build")
         add(f"--{side}-build", metavar="COMMAND", help="replaces --build")
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from perfsuite.cli.common import empty_selection, matrix_path, say, terminal_width
 from perfsuite.errors import CaseError, UsageError
-from perfsuite.locations import cache_dir
+from perfsuite.locations import GGML_LIBRARY_VARIABLE, cache_dir
 from perfsuite.report.comparison import comparison_report
 from perfsuite.results.comparison import Comparison
 from perfsuite.results.store import claim_output, write_json
@@ -102,5 +102,10 @@ def _side(arguments: Namespace, name: str) -> SideRequest:
         else item
         for item in given[f"{name}_with"]
     ]
-    overrides = Overrides(python, tuple(requires), dict(given[f"{name}_env"]))
+    variables = dict(given[f"{name}_env"])
+    if library := given[f"{name}_ggml"]:
+        if not (library.is_file() or any(library.rglob("libggml.*"))):
+            raise UsageError(f"--{name}-ggml: there is no libggml in {library}")
+        variables[GGML_LIBRARY_VARIABLE] = str(library.absolute())
+    overrides = Overrides(python, tuple(requires), variables)
     return SideRequest(given[name], overrides, given[f"{name}_build"] or arguments.build)

@@ -1,6 +1,8 @@
-"""`perfsuite run`."""
+"""`perfsuite run` and `perfsuite check`."""
 
 from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
 
 from perfsuite.cli.common import (
     empty_selection,
@@ -10,9 +12,11 @@ from perfsuite.cli.common import (
     warn,
 )
 from perfsuite.locations import cache_dir
+from perfsuite.matrix.case import Case
 from perfsuite.report.terminal import progress_line, run_report
 from perfsuite.results.records import CaseResult
 from perfsuite.results.store import claim_output
+from perfsuite.runner.check import Checker
 from perfsuite.runner.environment import Side
 from perfsuite.runner.measure import measure
 from perfsuite.runner.provenance import collect_provenance
@@ -22,6 +26,16 @@ from perfsuite.verdict.exit_codes import ExitCode, run_exit_code
 
 
 def run(arguments: Namespace) -> ExitCode:
+    return _each_case(arguments, lambda side, rig: partial(measure, side=side, rig=rig))
+
+
+def check(arguments: Namespace) -> ExitCode:
+    return _each_case(arguments, lambda side, rig: Checker(side, rig).check)
+
+
+def _each_case(
+    arguments: Namespace, start: Callable[[Side, Rig], Callable[[Case], CaseResult]]
+) -> ExitCode:
     matrix, cases = selected_cases(arguments)
     if arguments.json:
         claim_output(arguments.json)
@@ -32,11 +46,11 @@ def run(arguments: Namespace) -> ExitCode:
         provenance = collect_provenance(matrix.root)
     writer = open_run(matrix.root, provenance, copy_to=arguments.json, warn=warn)
     results: list[CaseResult] = []
+    outcome_of = start(Side.of(matrix), rig)
     try:
         for number, case in enumerate(cases, 1):
             say(f"[{number}/{len(cases)}] {case.id}")
-            results.append(measure(case, Side.of(matrix), rig))
-            writer.add(results[-1])
+            results.append(writer.add(outcome_of(case)))
             say(f"  {progress_line(results[-1])}")
     finally:
         writer.finish(complete=len(results) == len(cases))

@@ -2,27 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import partial
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
+from perfsuite.components import Component
 from perfsuite.engines import onnx_export
+from perfsuite.engines.onnxruntime_runner import SessionRunner
 from perfsuite.errors import CaseError, EngineUnavailableError
-from perfsuite.interface import (
-    Call,
-    Component,
-    Engine,
-    OnnxComponent,
-    Prepared,
-    Runner,
-    Tensors,
-    TensorType,
-    import_library,
-)
+from perfsuite.interface import Engine, Prepared, Runner, import_library
 from perfsuite.options import Count, Doc, EngineOptions, SettingText, Table, one_of
-from perfsuite.tensors import to_numpy
 
 _PROVIDERS = {
     "cpu": "CPUExecutionProvider",
@@ -36,7 +25,6 @@ _OPTIMIZATION_LEVELS = {
     "extended": "ORT_ENABLE_EXTENDED",
     "all": "ORT_ENABLE_ALL",
 }
-_NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "str"}
 
 # y = Relu(x) on one float, serialised, so that probing a provider needs no onnx package.
 _PROBE_MODEL = (
@@ -65,7 +53,7 @@ class SessionOptions(Table):
 
 
 @dataclass(frozen=True, kw_only=True)
-class OnnxRuntimeOptions(EngineOptions):
+class SessionEngineOptions(EngineOptions):
     provider: Annotated[str, one_of(*_PROVIDERS, **_aliases(_PROVIDERS))] = "cpu"
     provider_options: dict[str, SettingText] = field(default_factory=dict)
     session: SessionOptions = field(default_factory=SessionOptions)
@@ -75,63 +63,15 @@ class OnnxRuntimeOptions(EngineOptions):
     opset: Annotated[Count | None, Doc("The opset to which torch modules are exported.")] = None
 
 
-class SessionRunner(Runner):
-    def __init__(
-        self,
-        session: Any,
-        draw_inputs: Callable[[Mapping[str, TensorType]], Tensors],
-        *,
-        bound_to: tuple[str, int] | None,
-    ) -> None:
-        self._session = session
-        self._bound_to = bound_to
-        self._output_names = [output.name for output in session.get_outputs()]
-        self._signature = {node.name: _tensor_type(node) for node in session.get_inputs()}
-        self.inputs = draw_inputs(self._signature)
-
-    def bind(self, inputs: Tensors) -> Call:
-        import numpy as np
-
-        feed = {
-            name: np.asarray(to_numpy(inputs[name]), dtype=tensor.dtype, order="C")
-            for name, tensor in self._signature.items()
-        }
-        if self._bound_to is None:
-            return partial(self._session.run, self._output_names, feed)
-        return self._bind_on_device(feed, *self._bound_to)
-
-    def named(self, result: Any) -> Any:
-        arrays = result if self._bound_to is None else result.copy_outputs_to_cpu()
-        names = [name.removeprefix(onnx_export.OUTPUT_PREFIX) for name in self._output_names]
-        return dict(zip(names, arrays, strict=True))
-
-    def _bind_on_device(self, feed: Tensors, device: str, index: int) -> Call:
-        from onnxruntime import OrtValue
-
-        binding = self._session.io_binding()
-        held = {name: OrtValue.ortvalue_from_numpy(feed[name], device, index) for name in feed}
-        for name, value in held.items():
-            binding.bind_ortvalue_input(name, value)
-        for name in self._output_names:
-            binding.bind_output(name, device, index)
-
-        def call(_keep_alive: object = held) -> Any:
-            self._session.run_with_iobinding(binding)
-            binding.synchronize_outputs()
-            return binding
-
-        return call
-
-
-def _tensor_type(node: Any) -> TensorType:
-    if not node.type.startswith("tensor("):
-        raise CaseError(f"input {node.name!r} is a {node.type}; only tensors can be generated")
-    element = node.type.removeprefix("tensor(").removesuffix(")")
-    return TensorType(_NUMPY_NAMES.get(element, element), tuple(node.shape))
+@dataclass(frozen=True, kw_only=True)
+class OnnxRuntimeOptions(SessionEngineOptions):
+    optimize_export: Annotated[
+        bool, Doc("Runs the exporter's optimizer, which turns some models into NaN.")
+    ] = False
 
 
 class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
-    options_type = OnnxRuntimeOptions
+    options_type: ClassVar[type[EngineOptions]] = OnnxRuntimeOptions
     accepts = frozenset({"onnx", "python"})
 
     def start(self) -> None:
@@ -149,21 +89,13 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
         self._open_session(_PROBE_MODEL)
 
     def prepare(self, component: Component) -> Prepared:
-        if isinstance(component, OnnxComponent):
-            return {}
-        return {
-            "export": str(onnx_export.export(component, self.context, opset=self.options.opset))
-        }
+        options = self.options
+        return onnx_export.prepare(
+            component, self.context, opset=options.opset, optimize=options.optimize_export
+        )
 
     def load(self, component: Component, prepared: Prepared) -> Runner:
-        import numpy as np
-
-        if not isinstance(component, OnnxComponent):
-            folder = Path(prepared["export"])
-            component = OnnxComponent(
-                folder / onnx_export.MODEL_FILE,
-                lambda _: dict(np.load(folder / onnx_export.INPUTS_FILE)),
-            )
+        component = onnx_export.as_onnx(component, prepared)
         on_cuda = self.options.provider == "cuda"
         device = (
             "cuda" if on_cuda else "cpu",
@@ -180,7 +112,7 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
             session = ort.InferenceSession(
                 model,
                 self._session_options(),
-                providers=[(self._provider, self.options.provider_options)],
+                providers=[(self._provider, self._provider_options())],
                 enable_fallback=False,
             )
         except Exception as error:  # onnxruntime's errors share no narrower base
@@ -189,6 +121,13 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
             if self.options.provider != "cpu":
                 self.probe()  # tells a missing device from a bad model
             raise CaseError(f"onnxruntime cannot load {model!s}: {error}") from error
+        self._require_provider(session)
+        return session
+
+    def _provider_options(self) -> dict[str, str]:
+        return self.options.provider_options
+
+    def _require_provider(self, session: Any) -> None:
         # A provider whose libraries are missing is dropped with a mere warning.
         if session.get_providers()[0] != self._provider:
             raise EngineUnavailableError(
@@ -196,7 +135,6 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
                 f"{session.get_providers()[0]}. Check the driver and the provider's libraries."
             )
         session.disable_fallback()
-        return session
 
     def _session_options(self) -> Any:
         import onnxruntime as ort

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from perfsuite.engines.torch import TorchRunner
-from perfsuite.interface import (
+from perfsuite.components import (
     Call,
     Component,
-    Engine,
-    Prepared,
-    PythonComponent,
-    Runner,
     Tensors,
     TorchModel,
+    require_python,
 )
+from perfsuite.engines.torch import TorchRunner
+from perfsuite.interface import Engine, Prepared, Runner
 from perfsuite.options import EngineOptions
 
 
@@ -30,12 +28,11 @@ class PythonEngine(Engine[EngineOptions]):
     accepts = frozenset({"python"})
 
     def load(self, component: Component, prepared: Prepared) -> Runner:
-        assert isinstance(component, PythonComponent)
-        built = component.build()
+        built = require_python(component, "python").build()
         if not isinstance(built, TorchModel):
             return CallableRunner(built)
         import torch
 
         if any(tensor.is_cuda for tensor in built.inputs.values()):
             self.synchronize = torch.cuda.synchronize
-        return TorchRunner(built, place=lambda tensor: tensor)
+        return TorchRunner(built)

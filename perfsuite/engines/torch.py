@@ -1,25 +1,21 @@
-"""Eager PyTorch."""
+"""PyTorch, eager or compiled."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import dataclasses
+import os
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any
 
+from perfsuite.components import Call, Component, Tensors, TorchModel, require_python
+from perfsuite.engines.casting import cast
 from perfsuite.errors import EngineUnavailableError
-from perfsuite.interface import (
-    Call,
-    Component,
-    Engine,
-    Prepared,
-    PythonComponent,
-    Runner,
-    Tensors,
-    TorchModel,
-    import_library,
-)
+from perfsuite.interface import Engine, Prepared, Runner, import_library
 from perfsuite.options import Doc, EngineOptions, FloatType, one_of
+from perfsuite.tensors import coarsest
+
+_COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,18 +23,33 @@ class TorchOptions(EngineOptions):
     device: Annotated[str, one_of("cpu", "cuda", "mps", gpu="cuda")] = "cpu"
     dtype: Annotated[FloatType | None, Doc("Casts weights and floating-point inputs.")] = None
     channels_last: Annotated[bool, Doc("Lays out 4-D weights and inputs as NHWC.")] = False
+    compile: Annotated[bool, Doc("Runs each component through torch.compile.")] = False
+    compile_mode: Annotated[str, one_of(*_COMPILE_MODES)] = "default"
+    fullgraph: Annotated[bool, Doc("Makes a graph break an error.")] = False
+    attention: Annotated[str, one_of("sdpa", "xformers"), Doc("Of diffusers models.")] = "sdpa"
+    cudnn_benchmark: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.compile and (self.fullgraph or self.compile_mode != "default"):
+            raise ValueError("compile_mode and fullgraph need compile = true.")
 
 
 class TorchRunner(Runner):
-    def __init__(self, model: TorchModel, *, place: Callable[[Any], Any]) -> None:
+    def __init__(self, model: TorchModel, *, reuses_outputs: bool = False) -> None:
         import torch
 
         # For the rest of the process: entering the mode on every call would be timed.
         self._mode = torch.inference_mode()
         self._mode.__enter__()
-        self._model = model
-        self._place = place
-        self.inputs = {name: place(tensor) for name, tensor in model.inputs.items()}
+        self.model = model
+        self._reuses_outputs = reuses_outputs
+        self._channels_last = {
+            name for name, tensor in model.inputs.items() if _is_channels_last(tensor)
+        }
+        self.inputs = model.inputs
+        self.device = next((str(tensor.device) for tensor in model.inputs.values()), "cpu")
+        weights = {str(weight.dtype) for weight in model.module.parameters()}
+        self.precision = coarsest(name.removeprefix("torch.") for name in weights)
 
     def bind(self, inputs: Tensors) -> Call:
         import torch
@@ -46,8 +57,14 @@ class TorchRunner(Runner):
         placed = {
             name: torch.as_tensor(value).to(self.inputs[name]) for name, value in inputs.items()
         }
-        args, kwargs = self._model.arguments({k: self._place(v) for k, v in placed.items()})
-        return partial(self._model.module, *args, **kwargs)
+        for name in self._channels_last:
+            placed[name] = placed[name].contiguous(memory_format=torch.channels_last)
+        args, kwargs = self.model.arguments(placed)
+        return partial(self.model.module, *args, **kwargs)
+
+    def invoke(self, inputs: Tensors) -> Any:
+        outputs = self.bind(inputs)()
+        return {k: v.clone() for k, v in outputs.items()} if self._reuses_outputs else outputs
 
 
 class TorchEngine(Engine[TorchOptions]):
@@ -55,38 +72,68 @@ class TorchEngine(Engine[TorchOptions]):
     accepts = frozenset({"python"})
 
     def start(self) -> None:
+        options = self.options
+        if options.compile:
+            os.environ.setdefault(
+                "TORCHINDUCTOR_CACHE_DIR", str(self.context.cache.folder / "inductor")
+            )
+            os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # a pool counts as memory
         torch = import_library("torch", extra="torch")
-        if self.options.threads:
-            torch.set_num_threads(self.options.threads)
-        if self.options.device != "cpu":
-            backend = getattr(torch, self.options.device)
+        if options.attention == "xformers":
+            if options.device != "cuda" or not torch.cuda.is_available():
+                raise EngineUnavailableError('xformers needs a GPU, and device = "cuda"')
+            import_library("xformers", extra="torch")
+        if options.threads:
+            torch.set_num_threads(options.threads)
+        torch.backends.cudnn.benchmark = options.cudnn_benchmark
+        if options.device != "cpu":
+            backend = getattr(torch, options.device)
             if not backend.is_available():
                 raise EngineUnavailableError(
-                    f"torch {torch.__version__} sees no {self.options.device} device"
+                    f"torch {torch.__version__} sees no {options.device} device"
                 )
             self.synchronize = backend.synchronize
+
+    def prepare(self, component: Component) -> Prepared:
+        """Fill the compiler's cache, so that no launch pays for a cold one."""
+        if not self.options.compile:
+            return {}
+        self.context.emit("progress", "compiling with torch")
+        runner = self.load(component, {})
+        runner.bind(runner.inputs)()
+        return {"compiled": True}
 
     def load(self, component: Component, prepared: Prepared) -> Runner:
         import torch
 
-        assert isinstance(component, PythonComponent)
-        model = component.build_model("torch")
-        model.module.to(self.options.device)
-        if self.options.dtype:
-            model.module.to(getattr(torch, self.options.dtype))
-        if self.options.channels_last:
+        options = self.options
+        model = cast(require_python(component, "torch").build_model("torch"), options.dtype)
+        module = model.module.to(options.device)
+        if options.channels_last:
             # Module.to(memory_format=...) raises on 5-D weights.
-            for weight in [*model.module.parameters(), *model.module.buffers()]:
+            for weight in [*module.parameters(), *module.buffers()]:
                 weight.data = self._lay_out(weight.data)
-        return TorchRunner(model, place=self._place)
+        if options.attention == "xformers":
+            self._use_xformers(module)
+        if options.compile:
+            module = torch.compile(
+                module, mode=options.compile_mode, fullgraph=options.fullgraph, dynamic=False
+            )
+        inputs = {name: self._lay_out(t.to(options.device)) for name, t in model.inputs.items()}
+        return TorchRunner(
+            dataclasses.replace(model, module=module, inputs=inputs),
+            reuses_outputs=options.compile_mode in ("reduce-overhead", "max-autotune"),
+        )
 
-    def _place(self, tensor: Any) -> Any:
-        import torch
-
-        tensor = tensor.to(self.options.device)
-        if self.options.dtype and tensor.is_floating_point():
-            tensor = tensor.to(getattr(torch, self.options.dtype))
-        return self._lay_out(tensor)
+    def _use_xformers(self, module: Any) -> None:
+        switch = "enable_xformers_memory_efficient_attention"
+        model = next((part for part in module.modules() if hasattr(part, switch)), None)
+        if model is None:
+            self.context.emit("note", "what is not a diffusers model keeps its own attention")
+        elif "Flux" in type(model).__name__:  # its attention has no processor for the switch
+            model.set_attention_backend("xformers")
+        else:
+            getattr(model, switch)()
 
     def _lay_out(self, tensor: Any) -> Any:
         import torch
@@ -94,3 +141,10 @@ class TorchEngine(Engine[TorchOptions]):
         if self.options.channels_last and tensor.dim() == 4:
             return tensor.to(memory_format=torch.channels_last)
         return tensor
+
+
+def _is_channels_last(tensor: Any) -> bool:
+    import torch
+
+    laid_out = tensor.dim() == 4 and tensor.is_contiguous(memory_format=torch.channels_last)
+    return bool(laid_out and not tensor.is_contiguous())

@@ -4,12 +4,13 @@ import json
 import re
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from perfsuite.files import digest_value
-from perfsuite.matrix.tables import Defaults, Settings
+from perfsuite.matrix.tables import Defaults, KnownFault, Settings
+from perfsuite.options import Traits
 
 _LONGEST_ID_PART = 40
 _LONGEST_ID = 160
@@ -25,6 +26,7 @@ class Part:
     # Only what differs from the defaults, so that a new option changes no fingerprint.
     options: Mapping[str, Any]
     not_in_fingerprint: frozenset[str]
+    traits: Traits
 
     def job_definition(self) -> dict[str, Any]:
         kept = {k: v for k, v in self.options.items() if k not in self.not_in_fingerprint}
@@ -41,6 +43,7 @@ class Case:
     settings: Settings
     budget: Mapping[str, float]
     reference: Part  # the engine whose outputs count as right
+    known_faults: tuple[KnownFault, ...] = ()
 
     @property
     def fingerprint(self) -> str:
@@ -55,9 +58,17 @@ class Case:
         return bool(self.workload.options.get("repeatable", True))
 
     @property
+    def warms_up(self) -> bool:
+        return bool(self.workload.options.get("warmup", True))
+
+    def on(self, engine: Part) -> "Case":
+        """The same job on another engine."""
+        return replace(self, id=case_id(self.workload.name, engine, self.params), engine=engine)
+
+    @property
     def gated(self) -> list[str]:
         """The metrics that a comparison judges."""
-        return self.settings.gate
+        return [name for name in self.settings.gate if name in self.engine.traits.metrics]
 
     @property
     def judges_load_time(self) -> bool:
@@ -85,10 +96,11 @@ class Matrix:
         return self.path.parent
 
 
-def case_id(workload: str, engine: str, params: Mapping[str, Any]) -> str:
+def case_id(workload: str, engine: Part, params: Mapping[str, Any]) -> str:
     """An id made only of characters that `pytest -k` takes."""
     named = (f"{_slug(key)}_{_slug(params[key])}" for key in sorted(params))
-    return _shorten("-".join([_slug(workload), _slug(engine), *named]), _LONGEST_ID)
+    variant = [] if engine.traits.variant in engine.name else [engine.traits.variant]
+    return _shorten("-".join([_slug(workload), _slug(engine.name), *variant, *named]), _LONGEST_ID)
 
 
 def _slug(value: object) -> str:

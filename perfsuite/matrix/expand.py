@@ -14,6 +14,7 @@ from perfsuite.matrix.validate import Key, problem, validate
 
 MAX_CASES = 100_000
 
+_EXCLUDES_ALL = "is empty, which would exclude every case."
 _SETTINGS = tuple(setting.name for setting in dataclasses.fields(Settings))
 
 
@@ -67,22 +68,30 @@ class _Expander:
 
     def cases(self, block: Block, settings: Settings, key: Key) -> Iterator[Case]:
         self._check_names(block, key)
-        rules = [_rule(block, index, key) for index in range(len(block.exclude))]
-        reference = block.reference or block.engine[0]
+        if {} in block.exclude:
+            raise problem([*key, "exclude", block.exclude.index({})], _EXCLUDES_ALL)
+        rules = [_rule(block, r, [*key, "exclude", n]) for n, r in enumerate(block.exclude)]
+        faults = [
+            (fault, _rule(block, fault.where, [*key, "known_faults", index, "where"]))
+            for index, fault in enumerate(block.known_faults)
+        ]
         tags = frozenset(block.tags)
         for name, values in itertools.product(
             block.workload, itertools.product(*block.params.values())
         ):
             params = dict(zip(block.params, values, strict=True))
             chosen = {**params, "workload": name}
-            engines = [e for e in block.engine if not _excluded({**chosen, "engine": e}, rules)]
+            engines = [e for e in block.engine if not _matches({**chosen, "engine": e}, rules)]
             if not engines:
                 continue
             workload = self._workloads[name].part([*key, "params"], params)
+            reference = block.reference or engines[0]
+            _check_accepts(self._engines[reference], self._workloads[name], key)
             for engine in engines:
+                here = {**chosen, "engine": engine}
                 _check_accepts(self._engines[engine], self._workloads[name], key)
                 yield Case(
-                    id=case_id(name, engine, params),
+                    id=case_id(name, self._engine_parts[engine], params),
                     workload=workload,
                     engine=self._engine_parts[engine],
                     params=params,
@@ -90,6 +99,7 @@ class _Expander:
                     settings=settings,
                     budget=block.budget,
                     reference=self._engine_parts[reference],
+                    known_faults=tuple(fault for fault, rule in faults if _matches(here, [rule])),
                 )
 
     def _check_names(self, block: Block, key: Key) -> None:
@@ -109,7 +119,7 @@ class _Expander:
 
 
 def _check_accepts(engine: Definition, workload: Definition, key: Key) -> None:
-    if workload.implementation.provides not in engine.implementation.accepts:
+    if engine.implementation.accepts.isdisjoint(workload.implementation.provides):
         raise problem(
             key,
             f"engine {engine.name!r} ({engine.kind}) cannot run workload {workload.name!r} "
@@ -117,14 +127,12 @@ def _check_accepts(engine: Definition, workload: Definition, key: Key) -> None:
         )
 
 
-def _rule(block: Block, index: int, key: Key) -> dict[str, list[Any]]:
+def _rule(block: Block, entry: Mapping[str, Any], key: Key) -> dict[str, list[Any]]:
     """An `exclude` entry as the values it matches. One that can match nothing is a typo."""
     axes = {axis[-1]: values for axis, values in _axes(block).items()}
-    if not block.exclude[index]:
-        raise problem([*key, "exclude", index], "is empty, which would exclude every case.")
     rule = {}
-    for name, written in block.exclude[index].items():
-        where: Key = [*key, "exclude", index, name]
+    for name, written in entry.items():
+        where: Key = [*key, name]
         if name not in axes:
             raise problem(where, f"the block has no such list. {suggest(name, axes)}")
         several = isinstance(written, list) and written not in axes[name]
@@ -135,7 +143,7 @@ def _rule(block: Block, index: int, key: Key) -> dict[str, list[Any]]:
     return rule
 
 
-def _excluded(chosen: Mapping[str, Any], rules: list[dict[str, list[Any]]]) -> bool:
+def _matches(chosen: Mapping[str, Any], rules: list[dict[str, list[Any]]]) -> bool:
     return any(all(chosen[name] in values for name, values in rule.items()) for rule in rules)
 
 
@@ -149,4 +157,6 @@ def _merge(first: Case, second: Case, key: Key) -> Case:
             f"{first.id} is also in an earlier block, with other settings or another budget. "
             "Exclude it from one of them.",
         )
-    return dataclasses.replace(first, tags=first.tags | second.tags)
+    return dataclasses.replace(
+        first, tags=first.tags | second.tags, known_faults=first.known_faults + second.known_faults
+    )

@@ -10,6 +10,7 @@ from typing import Any
 from perfsuite.errors import suggest
 from perfsuite.matrix.case import Part
 from perfsuite.matrix.validate import Key, adapter, problem, validate
+from perfsuite.options import EngineOptions, Traits
 
 _entry_points = cache(metadata.entry_points)  # one scan serves both groups
 
@@ -39,7 +40,8 @@ class Definition:
             written = {**self.written, **params}
         options = validate(table, written, key)
         plain = adapter(table).dump_python(options, mode="json", exclude_defaults=True)
-        return Part(self.name, self.kind, self.target, plain, table.NOT_IN_FINGERPRINT)
+        traits = options.traits() if isinstance(options, EngineOptions) else Traits()
+        return Part(self.name, self.kind, self.target, plain, table.NOT_IN_FINGERPRINT, traits)
 
 
 def define(section: str, name: str, table: Mapping[str, Any]) -> Definition:

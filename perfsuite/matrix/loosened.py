@@ -18,6 +18,12 @@ def loosened(base: Case, head: Case) -> list[str]:
         # The default depends on the outputs, so a move from or to it may be a loosening.
         if before != after and (None in (before, after) or after > before):
             found.append(f"tolerance.{name} from {_shown(before)} to {_shown(after)}")
+    found += [
+        f"tolerance.{name}"
+        for name in ("psnr", "ssim")
+        if getattr(old.tolerance, name) != getattr(new.tolerance, name)
+        and (getattr(new.tolerance, name) or 0) < (getattr(old.tolerance, name) or math.inf)
+    ]
     if dropped := [name for name in old.gate if name not in new.gate]:
         found.append(f"gate, which drops {', '.join(dropped)}")
     if base.repeatable and not head.repeatable:

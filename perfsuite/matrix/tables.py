@@ -44,6 +44,31 @@ Size = Annotated[float, _quantity(BYTES)]
 class Tolerance(Table):
     rtol: Annotated[float | None, Field(ge=0), Doc("Relative. The default suits the dtype.")] = None
     atol: Annotated[float | None, Field(ge=0), Doc("Absolute.")] = None
+    psnr: Annotated[float | None, Field(ge=0), Doc("The lowest for a checked image, in dB.")] = None
+    ssim: Annotated[float | None, Field(le=1), Doc("The lowest for a checked image.")] = None
+
+
+def _requirement(written: object) -> object:
+    from packaging.requirements import Requirement
+
+    try:
+        Requirement(str(written))
+    except ValueError:
+        raise ValueError(f'{written!r} should name versions, as in "ggml<0.20.2".') from None
+    return written
+
+
+@dataclass(frozen=True, kw_only=True)
+class KnownFault(Table):
+    """A check that is expected to fail, and fails if it passes."""
+
+    reason: str
+    library: Annotated[
+        Annotated[str, Parse(_requirement)] | None, Doc('Only under these, as in "ggml<0.20.2".')
+    ] = None
+    where: Annotated[dict[str, JsonValue], Doc("Which cases, written as in `exclude`.")] = field(
+        default_factory=dict
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,6 +124,7 @@ class Block(Settings):
         dict[str, float], Parse(_budget, _budget_schema), Doc("Limits that fail the case.")
     ] = field(default_factory=dict)
     reference: Annotated[str | None, Doc("The engine whose outputs count as right.")] = None
+    known_faults: Annotated[list[KnownFault], ONE_OR_MORE] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -77,6 +77,8 @@ class ComparisonRecorder(Recorder):
         self._comparison: Comparison | None = None
 
     def store(self, record: dict[str, Any]) -> None:
+        if "case" in record:
+            return  # of `case.check()`, whose test says all there is to say
         part = Comparison.model_validate(record)
         whole = self._comparison or part
         # Two xdist workers may compare one case. A later pass must not hide a failure.

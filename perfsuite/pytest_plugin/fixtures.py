@@ -11,6 +11,7 @@ from perfsuite.matrix.case import Case
 from perfsuite.matrix.select import matching
 from perfsuite.pytest_plugin.suite import PARAMETER, SUITE, Suite, case_of
 from perfsuite.results.records import CaseResult
+from perfsuite.runner.check import EXPECTED_FAILURE
 from perfsuite.runner.measure import failure_status
 from perfsuite.runner.proxies import EngineProxy, WorkloadHandle
 
@@ -28,7 +29,17 @@ class MatrixCase:
     def measure(self) -> CaseResult:
         """Measure and store the case. Fails the test if it cannot run or breaks its budget."""
         __tracebackhide__ = True
-        result = self._suite.measure(self._case)
+        return self._passed(self._suite.measure(self._case))
+
+    def check(self) -> CaseResult:
+        """Compare the outputs with the reference engine's. Fails the test if they differ."""
+        __tracebackhide__ = True
+        return self._passed(self._suite.check(self._case))
+
+    def _passed(self, result: CaseResult) -> CaseResult:
+        __tracebackhide__ = True
+        if result.status == "skipped" and str(result.reason).startswith(EXPECTED_FAILURE):
+            pytest.xfail(f"{self.id}: {result.reason}")
         if result.status == "skipped":
             pytest.skip(f"{self.id}: {result.reason}")
         if result.status != "ok":
@@ -76,7 +87,7 @@ def _perfsuite_case(request: pytest.FixtureRequest) -> Case:
 
 @pytest.fixture(scope="module")
 def case(_perfsuite_case: Case, pytestconfig: pytest.Config) -> MatrixCase:
-    """One case of the matrix. `case.measure()` measures it and checks its budget."""
+    """One case of the matrix. `case.measure()` measures it, and `case.check()` its outputs."""
     return MatrixCase(_perfsuite_case, pytestconfig.stash[SUITE])
 
 

@@ -74,11 +74,9 @@ class RunRecorder(Recorder):
             warn=self.warnings.append,
         )
         result = CaseResult.model_validate(record["case"])
-        earlier = self._results.get(result.id)
-        # Two xdist workers may measure one case. A later pass must not hide a failure.
-        if earlier is None or (earlier.status == "ok" and result.status != "ok"):
-            self._results[result.id] = result
-            self._writer.add(result)
+        if earlier := self._results.get(result.id):
+            result = earlier.joined_with(result)
+        self._results[result.id] = self._writer.add(result)
 
     def finish(self, *, complete: bool) -> None:
         if self._writer:

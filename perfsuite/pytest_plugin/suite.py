@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Generator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import pytest
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.metrics import FIGURES
 from perfsuite.results.records import CaseResult, Provenance
+from perfsuite.runner.check import Checker
 from perfsuite.runner.environment import Side
 from perfsuite.runner.measure import measure
 from perfsuite.runner.provenance import collect_provenance
@@ -29,22 +31,29 @@ class Suite:
         self.side = Side.of(matrix)
         self.rig = Rig(cache_dir, self._show_progress)
         self._config = config
-        self._provenance: Provenance | None = None
+        self._checker = Checker(self.side, self.rig)
         self._results: dict[str, CaseResult] = {}
         self._records: list[dict[str, Any]] = []
         self._properties: list[tuple[str, Any]] = []
 
     def measure(self, case: Case) -> CaseResult:
         """Once for each case, however many tests ask."""
-        if self._provenance is None:
-            with self.rig.lock.shared():
-                self._provenance = collect_provenance(self.side.root)
         if case.id not in self._results:
             self._results[case.id] = measure(case, self.side, self.rig)
-        result = self._results[case.id]
+        return self._report(self._results[case.id])
+
+    def check(self, case: Case) -> CaseResult:
+        return self._report(self._checker.check(case))
+
+    def _report(self, result: CaseResult) -> CaseResult:
         record = {"provenance": self._provenance.model_dump(), "case": result.model_dump()}
         self.attach(record, junit_properties(result))
         return result
+
+    @cached_property
+    def _provenance(self) -> Provenance:
+        with self.rig.lock.shared():
+            return collect_provenance(self.side.root)
 
     def attach(self, record: dict[str, Any], properties: list[tuple[str, Any]]) -> None:
         """To the running test's report: a record for the recorder, and figures for JUnit."""
@@ -83,4 +92,5 @@ def case_of(item: pytest.Item) -> Case | None:
 
 def junit_properties(result: CaseResult) -> list[tuple[str, Any]]:
     figures = {name: result.figure(*source) for name, source in FIGURES.items()}
+    figures |= {name: result.figure(name) for name in result.metrics if name not in figures}
     return [(name, value) for name, value in figures.items() if value is not None]

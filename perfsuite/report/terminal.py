@@ -4,18 +4,24 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
-from perfsuite.results.records import CaseRecord, CaseResult
+from perfsuite.metrics import STAGE_PREFIX
+from perfsuite.results.records import WORST_FIRST, CaseRecord, CaseResult
 from perfsuite.units import format_quantity
 
-_WORST_FIRST = ("failed", "error", "skipped", "ok")
 _RUN_COLUMNS = {
     "median": ("latency", "median"),
     "p90": ("latency", "p90"),
     "items": ("throughput", "median"),
     "peak": ("peak_rss", "max"),
+    "error": ("max_abs_error", "max"),
+    "PSNR": ("psnr", "min"),
+    "SSIM": ("ssim", "min"),
+    "buffer": ("compute_buffer", "max"),
     "load": ("load_time", "median"),
     "first": ("first_call", "median"),
+    "GFLOP/s": ("gflops", "median"),
     "mean": ("latency", "mean"),
     "p99": ("latency", "p99"),
 }
@@ -60,26 +66,42 @@ def tally(outcomes: Iterable[str]) -> str:
 
 
 def run_report(results: Iterable[CaseResult], *, width: int) -> str:
-    ordered = sorted(results, key=lambda result: _WORST_FIRST.index(result.status))
+    ordered = sorted(results, key=lambda result: WORST_FIRST.index(result.status))
     if not ordered:
         return "Nothing was measured."
     room = (width - max(len(result.id) for result in ordered)) // _COLUMN_WIDTH - 1
-    columns = list(_RUN_COLUMNS)[: max(_ALWAYS_SHOWN, room)]
+    measured = {name for result in ordered for name in result.metrics}
+    columns = [title for title, (name, _) in _RUN_COLUMNS.items() if name in measured]
+    del columns[max(_ALWAYS_SHOWN, room) :]
     rows = [
-        [result.id, result.status, *(_figure(result, *_RUN_COLUMNS[name]) for name in columns)]
+        [result.id, result.status, *(figure_text(result, *_RUN_COLUMNS[name]) for name in columns)]
         for result in ordered
     ]
     total = tally(result.status for result in ordered)
     if not any(result.metrics for result in ordered):
         total += ". Nothing was measured."
     table = render_table(["case", "status", *columns], rows, width=width)
-    return "\n\n".join(filter(None, [table, "\n".join(remarks(ordered)), total]))
+    details = remarks(ordered) + [line for result in ordered for line in _breakdown(result)]
+    return "\n\n".join(filter(None, [table, "\n".join(details), total]))
+
+
+def _breakdown(result: CaseResult) -> list[str]:
+    parts = [
+        f"{name.removeprefix(STAGE_PREFIX)} {figure_text(result, name, 'median')}"
+        for name in result.metrics
+        if name.startswith(STAGE_PREFIX) or name in ("allocator_buffer", "work_buffer")
+    ]
+    folders = {
+        str(Path(path).parent) for path in result.artifacts.values() if isinstance(path, str)
+    }
+    lines = [", ".join(parts), *(f"files in {folder}" for folder in folders)]
+    return [printable(f"{result.id}: {line}") for line in lines if line]
 
 
 def progress_line(result: CaseResult) -> str:
-    return f"{result.status} {_figure(result, 'latency', 'median')}".removesuffix(" -")
+    return f"{result.status} {figure_text(result, 'latency', 'median')}".removesuffix(" -")
 
 
-def _figure(result: CaseResult, metric: str, statistic: str) -> str:
+def figure_text(result: CaseResult, metric: str, statistic: str) -> str:
     value = result.figure(metric, statistic)
     return "-" if value is None else format_quantity(value, result.metrics[metric].unit)

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 FORMAT = 1
 
 Status = Literal["ok", "failed", "skipped", "error"]
+WORST_FIRST = ("failed", "error", "skipped", "ok")
 
 
 class Record(BaseModel):
@@ -62,11 +63,22 @@ class CaseResult(CaseRecord):
     metrics: dict[str, Metric] = {}
     versions: dict[str, str] = {}
     details: dict[str, Any] = {}
+    # Files by name, as bytes until the store has written them, and then as their paths.
+    artifacts: dict[str, str | bytes] = {}
     duration: float | None = None
     threshold: Annotated[FiniteFloat, Field(gt=0)] | None = None
 
     def figure(self, metric: str, statistic: str = "median") -> float | None:
         return self.metrics[metric].statistic(statistic) if metric in self.metrics else None
+
+    def joined_with(self, other: "CaseResult") -> "CaseResult":
+        """One record of a case that was measured and checked. A pass never hides a failure."""
+        worse = min(self, other, key=lambda result: WORST_FIRST.index(result.status))
+        tables = ("metrics", "versions", "details", "artifacts")
+        better = other if worse is self else self
+        joined = {key: getattr(better, key) | getattr(worse, key) for key in tables}
+        notes = list(dict.fromkeys(self.notes + other.notes))
+        return worse.model_copy(update={**joined, "notes": notes})
 
 
 class Provenance(Record):

@@ -44,7 +44,9 @@ class RunWriter:
             fcntl.flock(self._claim, fcntl.LOCK_EX)
         self._rewrite(complete=False)
 
-    def add(self, case: CaseResult) -> None:
+    def add(self, case: CaseResult) -> CaseResult:
+        """Returns the case as it was stored."""
+        case = self._with_saved_artifacts(case)
         text = self._cases[case.id] = json.dumps(case.model_dump(mode="json"))
         self._added += 1
         self._bytes_added += len(text)
@@ -52,11 +54,23 @@ class RunWriter:
             write_atomically(self._journal / f"{self._added:06}.json", text)
         if not _ALWAYS_REWRITE_BYTES < self._bytes_added < self._bytes_written * _REWRITE_GROWTH:
             self._rewrite(complete=False)
+        return case
 
     def finish(self, *, complete: bool) -> None:
         self._rewrite(complete=complete, last=True)
         shutil.rmtree(self._journal, ignore_errors=True)
         os.close(self._claim)
+
+    def _with_saved_artifacts(self, case: CaseResult) -> CaseResult:
+        paths = dict(case.artifacts)
+        for name, content in case.artifacts.items():
+            if isinstance(content, bytes):
+                path = self.path.with_suffix(".files") / Path(case.id).name / Path(name).name
+                with _writing(path):
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.write_bytes(content)
+                paths[name] = str(path)
+        return case.model_copy(update={"artifacts": paths})
 
     def _rewrite(self, *, complete: bool, last: bool = False) -> None:
         header = {"format": FORMAT, **self._provenance.model_dump(), "complete": complete}
@@ -101,8 +115,13 @@ def claim_output(path: Path) -> None:
 
 def write_json(path: Path | None, document: object) -> None:
     if path is not None:
+        write_text(path, json.dumps(document, indent=1) + "\n")
+
+
+def write_text(path: Path | None, text: str) -> None:
+    if path is not None:
         with _writing(path):
-            write_atomically(path, json.dumps(document, indent=1) + "\n")
+            write_atomically(path, text)
 
 
 def _can_be_rewritten(path: Path) -> bool:

@@ -81,7 +81,8 @@ def build_environment(side: Side, engine: Part, cache: Cache) -> Environment:
         variables.update(dict.fromkeys(_THREAD_VARIABLES, str(options["threads"])))
     variables.update({**options.get("env", {}), **side.overrides.env})
     overlay = None
-    if requires := merge_requirements(options.get("requires", []), side.overrides.requires):
+    engines = merge_requirements(engine.traits.requires, options.get("requires", []))
+    if requires := merge_requirements(engines, side.overrides.requires):
         try:
             overlay = install_overlay(python, requires, root=side.root, env=variables, cache=cache)
         except CaseError as error:

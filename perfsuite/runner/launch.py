@@ -3,11 +3,13 @@
 import contextlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
 from perfsuite.errors import CaseError, SetupError
 from perfsuite.matrix.case import Case
+from perfsuite.metrics import STAGE_PREFIX
 from perfsuite.runner.environment import Side
 from perfsuite.runner.rig import Rig
 from perfsuite.runner.tree_memory import TreeMemory
@@ -27,6 +29,7 @@ class Subject:
         self.notes: list[str] = []
         self.prepared: Message | None = None
         self.description: Message = {}
+        self.artifacts: dict[str, bytes] = {}
         self.spec = {
             "root": str(side.root),
             "cache_dir": str(rig.cache_dir),
@@ -55,9 +58,10 @@ class Launch:
     def __init__(self, subject: Subject) -> None:
         """Starts loading, and returns at once so that two launches can load together."""
         self.subject = subject
-        self.items = 1
+        self.facts: Message = {}  # of a call: its items, flops and cycle
         self.single_threaded = False  # in its latest turn
         self.once: dict[str, float] = {}  # the metrics that have one sample for each launch
+        self.series: dict[str, list[float]] = {}  # those that the engine measures itself
         self._second_call: float | None = None
         self._start()
 
@@ -74,7 +78,7 @@ class Launch:
             self.worker.close()
             self._start()
             reply = self.worker.receive()
-        self.items = reply["items"]
+        self.facts = reply
         self.once["load_time"] = reply["seconds"]
         self.once["peak_rss_load"] = self._memory.peak()
         self.worker.suspend()
@@ -114,6 +118,21 @@ class Launch:
         arrays = {name: {"array": array} for name, array in inputs.items()}
         packed = protocol.pack(arrays, self.worker.process.scratch)
         return protocol.unpack(self.worker.request("outputs", inputs=packed))
+
+    def trace(self) -> dict[str, Message]:
+        return protocol.unpack(self.worker.request("trace"))
+
+    def oracle(self) -> dict[str, Message]:
+        return protocol.unpack(self.worker.request("oracle"))
+
+    def time_stages(self) -> None:
+        reply = self.worker.request("stages")
+        self.once |= {STAGE_PREFIX + name: value for name, value in reply["seconds"].items()}
+        self.subject.artifacts |= {Path(n).name: Path(n).read_bytes() for n in reply["files"]}
+
+    def finish(self) -> None:
+        self.series = self.worker.request("figures")
+        self.describe()
 
     def describe(self) -> None:
         """Record what was loaded. Raises SetupError if that was not the side's own code."""

@@ -4,11 +4,11 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
-from statistics import fmean
+from statistics import fmean, median
 
 from perfsuite.errors import CaseError, EngineUnavailableError
 from perfsuite.matrix.case import Case
-from perfsuite.metrics import UNITS
+from perfsuite.metrics import unit_of
 from perfsuite.results.records import CaseResult, Metric, Status
 from perfsuite.runner.environment import Side
 from perfsuite.runner.launch import Launch, Subject
@@ -16,6 +16,8 @@ from perfsuite.runner.rig import Rig
 from perfsuite.runner.sampling import Warm, sample, warm_up
 from perfsuite.verdict.budgets import broken_budgets
 from perfsuite.verdict.drift import drift
+
+Inspect = Callable[[Launch], None]
 
 
 class Readings:
@@ -26,42 +28,61 @@ class Readings:
         self.samples: dict[str, list[list[float]]] = defaultdict(list)
         self.error: CaseError | None = None
         self.items = 1
+        self.launches = 0
         self._batch_sizes: list[int] = []
 
-    def add(self, launch: Launch, latency: list[float], warm: Warm) -> None:
-        figures = {**launch.once, "throughput": launch.items / fmean(latency)}
-        for name, value in figures.items():
-            self.samples[name].append([value])
-        self.samples["latency"].append(latency)
-        self.items = launch.items
-        self._batch_sizes.append(warm.calls_per_sample)
-        if not warm.settled:
-            self.subject.note("latency had not settled when warm-up ended; raise `max_warmup`")
+    def add(self, launch: Launch, latency: list[float], warm: Warm | None) -> None:
+        """`warm` is None for an engine that is not called."""
+        series = dict(launch.series)
+        self.items = launch.facts["items"]
+        if warm:
+            figures = {**launch.once, "throughput": self.items / fmean(latency)}
+            if flops := launch.facts["flops"]:
+                figures["gflops"] = flops / median(latency) / 1e9
+            series |= {"latency": latency, **{name: [value] for name, value in figures.items()}}
+            self._batch_sizes.append(warm.calls_per_sample)
+            if not warm.settled and self.subject.case.warms_up:
+                self.subject.note("latency had not settled when warm-up ended; raise `max_warmup`")
+        for name, values in series.items():
+            self.samples[name].append(values)
+        self.launches += 1
 
     def result(self, duration: float | None = None) -> CaseResult:
         subject, case = self.subject, self.subject.case
-        notes = list(subject.notes)
         if self.error:
-            metrics = {}
-            status, reason = failure_status(case, self.error), str(self.error)
-        else:
-            metrics = {name: Metric.of(UNITS[name], self.samples[name]) for name in UNITS}
-            if change := drift(self.samples["latency"]):
-                notes.append(f"latency keeps drifting: {change:+.0%} from start to end of a launch")
-            reason = "; ".join(broken_budgets(metrics, case.budget))
-            status = "failed" if reason else "ok"
+            return failure(subject, self.error, duration)
+        metrics = {name: Metric.of(unit_of(name), each) for name, each in self.samples.items()}
+        if change := drift(self.samples.get("latency", [])):
+            subject.note(f"latency keeps drifting: {change:+.0%} from start to end of a launch")
+        reason = "; ".join(broken_budgets(metrics, case.budget))
         sampling = {"items_per_call": self.items, "calls_per_sample": self._batch_sizes}
-        return CaseResult(
-            **case.identity(),
-            status=status,
-            reason=reason or None,
-            metrics=metrics,
-            notes=notes,
-            versions=subject.description.get("versions", {}),
-            details={**subject.description.get("details", {}), **(sampling if metrics else {})},
-            duration=duration,
-            threshold=case.settings.threshold,
-        )
+        return result_of(subject, "failed" if reason else "ok", reason, metrics, duration, sampling)
+
+
+def result_of(
+    subject: Subject,
+    status: Status,
+    reason: str | None,
+    metrics: dict[str, Metric],
+    duration: float | None,
+    details: dict[str, object] | None = None,
+) -> CaseResult:
+    return CaseResult(
+        **subject.case.identity(),
+        status=status,
+        reason=reason or None,
+        metrics=metrics,
+        notes=subject.notes,
+        versions=subject.description.get("versions", {}),
+        details=subject.description.get("details", {}) | (details or {}),
+        artifacts=subject.artifacts,
+        duration=duration,
+        threshold=subject.case.settings.threshold,
+    )
+
+
+def failure(subject: Subject, error: CaseError, duration: float | None) -> CaseResult:
+    return result_of(subject, failure_status(subject.case, error), str(error), {}, duration)
 
 
 def measure(case: Case, side: Side, rig: Rig) -> CaseResult:
@@ -70,7 +91,7 @@ def measure(case: Case, side: Side, rig: Rig) -> CaseResult:
     readings = Readings(Subject(case, side, rig))
     try:
         for _ in range(case.settings.launches):
-            measure_launch(readings)
+            measure_launch(readings, after=Launch.time_stages)
     except CaseError as error:
         readings.error = error
     return readings.result(time.monotonic() - start)
@@ -86,21 +107,36 @@ def load_lock(case: Case, rig: Rig) -> AbstractContextManager[None]:
     return rig.lock.exclusive() if case.judges_load_time else rig.lock.shared()
 
 
-def measure_launch(readings: Readings, inspect: Callable[[Launch], None] | None = None) -> None:
-    """Add one launch to `readings`. `inspect` gets it after its second call."""
+def measure_launch(
+    readings: Readings, inspect: Inspect | None = None, *, after: Inspect | None = None
+) -> None:
+    """Add one launch. `inspect` gets it after its second call, and `after` after its last."""
     subject = readings.subject
-    settings = subject.case.settings
+    latency: list[float] = []
+    warm = None
     with ExitStack() as stack:
         with load_lock(subject.case, subject.rig):
             launch = stack.enter_context(Launch(subject))
             launch.await_load()
         with subject.rig.lock.exclusive(), stack.pop_all():
-            estimate = launch.first_calls()
-            if inspect:
-                inspect(launch)
-            warm = warm_up(launch.time, estimate=estimate, limit=settings.max_warmup)
-            latency = sample(
-                launch.time, warm, min_time=settings.min_time, min_samples=settings.min_samples
-            )
-            launch.describe()
+            if subject.case.engine.traits.is_called:
+                latency, warm = _sample_calls(launch, inspect)
+                if after:
+                    after(launch)
+            launch.finish()
     readings.add(launch, latency, warm)
+
+
+def _sample_calls(launch: Launch, inspect: Inspect | None) -> tuple[list[float], Warm]:
+    case = launch.subject.case
+    settings = case.settings
+    second = launch.first_calls()
+    if inspect:
+        inspect(launch)
+    if case.warms_up:
+        cold, warm = [], warm_up(launch.time, estimate=second, limit=settings.max_warmup)
+    else:
+        cold, warm = [launch.once["first_call"], second], Warm(second, False, 1)
+    fewest = max(settings.min_samples, launch.facts["cycle"]) - len(cold)
+    remaining = settings.min_time - sum(cold)
+    return cold + sample(launch.time, warm, min_time=remaining, min_samples=fewest), warm

@@ -20,7 +20,7 @@ class Rig:
 
     def environment(self, side: Side, engine: Part, emit: Emit) -> Environment:
         """Built once. A failed install is not tried again for each case."""
-        key = digest_value([repr(side), engine.options])
+        key = digest_value([repr(side), engine.kind, engine.options])
         if key not in self._environments:
             try:
                 with self.lock.shared():

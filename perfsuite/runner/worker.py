@@ -23,7 +23,7 @@ from perfsuite.worker.protocol import Message
 _BOOT = Path(perfsuite.worker.__file__).with_name("boot.py")
 # A forked child can keep the pipe open after the worker has died, so look at the worker itself.
 _LIVENESS_SECONDS = 1.0
-_ACTIVITY = {"load": "loading", "time": "a call", "turn": "a call", "outputs": "a call"}
+_ACTIVITY = {"load": "loading"} | dict.fromkeys(["time", "turn", "outputs", "trace"], "a call")
 
 
 class Worker:

@@ -22,6 +22,10 @@ RELATIVE_TOLERANCES = {
 }
 
 
+# Across engines, an output's scale is each row's largest value, unless that is an outlier.
+_LARGEST_OVER_MEDIAN = 20
+
+
 @dataclass(frozen=True)
 class Limits:
     """An element may be off by `atol + rtol * |expected|`."""
@@ -29,6 +33,7 @@ class Limits:
     rtol: float | None = None  # default: by dtype
     atol: float | None = None  # default: rtol times the output's typical magnitude
     repeatable: bool = True  # if not, values and lengths may differ
+    across_engines: bool = False  # then by `rtol` of each row's scale, and in any float type
 
 
 def first_difference(expected: Outputs, actual: Outputs, limits: Limits) -> str | None:
@@ -38,7 +43,7 @@ def first_difference(expected: Outputs, actual: Outputs, limits: Limits) -> str 
     if extra := [name for name in actual if name not in expected]:
         return f"output {extra[0]!r} is new"
     for name in expected:
-        if problem := _compare(_as_array(expected[name]), _as_array(actual[name]), limits):
+        if problem := _compare(as_array(expected[name]), as_array(actual[name]), limits):
             return f"output {name!r} {problem}"
     return None
 
@@ -52,7 +57,7 @@ def unchecked(outputs: Outputs) -> list[str]:
     ]
 
 
-def _as_array(leaf: Mapping[str, Any]) -> "tuple[NDArray[Any], str]":
+def as_array(leaf: Mapping[str, Any]) -> "tuple[NDArray[Any], str]":
     import numpy as np
 
     if "array" in leaf:
@@ -71,7 +76,7 @@ def _compare(
     import numpy as np
 
     (want, dtype), (got, actual_dtype) = expected, actual
-    if dtype != actual_dtype:
+    if dtype != actual_dtype and not (limits.across_engines and want.dtype.kind == got.dtype.kind):
         return f"is {actual_dtype}, not {dtype}"
     if want.ndim != got.ndim or (limits.repeatable and want.shape != got.shape):
         return f"has shape {list(got.shape)}, not {list(want.shape)}"
@@ -81,34 +86,53 @@ def _compare(
         return "has NaN or Inf, and had none" if spoiled else None
     chosen = limits.rtol is not None or limits.atol is not None
     if not (inexact or (chosen and want.dtype.kind in "iu")):
-        return _describe(np.asarray(want != got), want, got, "differs")
+        return describe_worst(np.asarray(want != got), want, got, "differs")
     finite = np.isfinite(want) & np.isfinite(got)
     misplaced = ~finite & (want != got) & ~(np.isnan(want) & np.isnan(got))
     if misplaced.any():
-        return _describe(misplaced, want, got, "differs in NaN or Inf")
+        return describe_worst(misplaced, want, got, "differs in NaN or Inf")
     rtol = RELATIVE_TOLERANCES.get(dtype, 0) if limits.rtol is None else limits.rtol
-    excess = _excess(np.where(finite, want, 0), np.where(finite, got, 0), rtol, limits.atol)
-    return _describe(excess, want, got, "is out of tolerance")
+    excess = _excess(np.where(finite, want, 0), np.where(finite, got, 0), rtol, limits)
+    return describe_worst(excess, want, got, "is out of tolerance")
 
 
 def _excess(
-    want: "NDArray[Any]", got: "NDArray[Any]", rtol: float, atol: float | None
+    want: "NDArray[Any]", got: "NDArray[Any]", rtol: float, limits: Limits
 ) -> "NDArray[Any]":
     """How far each element is beyond what it is allowed."""
     import numpy as np
 
     wide = np.result_type(want, np.float64)
     magnitude = np.asarray(np.abs(want.astype(wide)))
-    if atol is None:
-        # The median, because one huge element must not excuse errors in all the others.
-        nonzero = magnitude[magnitude > 0]
-        atol = rtol * float(np.median(nonzero)) if nonzero.size else 0.0
+    if limits.atol is not None:
+        allowed = limits.atol + rtol * magnitude
+    elif limits.across_engines and magnitude.size:
+        allowed = rtol * np.maximum(magnitude, _row_scales(magnitude))
+    else:
+        allowed = rtol * (_typical(magnitude) + magnitude)
     with np.errstate(over="ignore"):
         error = np.abs(got.astype(wide) - want.astype(wide))
-    return np.asarray(np.maximum(error - (atol + rtol * magnitude), 0))
+    return np.asarray(np.maximum(error - allowed, 0))
 
 
-def _describe(
+def _typical(magnitude: "NDArray[Any]") -> float:
+    """The median, because one huge element must not excuse errors in all the others."""
+    import numpy as np
+
+    nonzero = magnitude[magnitude > 0]
+    return float(np.median(nonzero)) if nonzero.size else 0.0
+
+
+def _row_scales(magnitude: "NDArray[Any]") -> "NDArray[Any]":
+    import numpy as np
+
+    batched = magnitude.ndim > 1 and magnitude[0].size > 1
+    rows = magnitude if batched else magnitude[np.newaxis]
+    scales = np.array([min(row.max(), _LARGEST_OVER_MEDIAN * _typical(row)) for row in rows])
+    return scales.reshape(-1, *[1] * (magnitude.ndim - 1)) if batched else np.asarray(scales[0])
+
+
+def describe_worst(
     badness: "NDArray[Any]", want: "NDArray[Any]", got: "NDArray[Any]", verb: str
 ) -> str | None:
     import numpy as np

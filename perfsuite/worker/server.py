@@ -34,7 +34,7 @@ class Server:
     def probe(self, spec: Message) -> Message:
         self._open(spec)
         self._job.probe()
-        return {"versions": imports.library_versions()}
+        return {"versions": self._versions()}
 
     def load(self, spec: Message, prepared: Message | None) -> Message:
         self._open(spec)
@@ -44,7 +44,7 @@ class Server:
         self._call = self._job.load(prepared)
         if self._job.synchronize:
             self._job.synchronize()
-        return {"seconds": perf_counter() - start, "items": self._job.items_per_call()}
+        return {"seconds": perf_counter() - start, **self._job.facts()}
 
     def time(self, calls: int, samples: int) -> Message:
         call, synchronize = self._call, self._job.synchronize
@@ -65,13 +65,30 @@ class Server:
         arrays = {name: value["array"] for name, value in protocol.unpack(inputs).items()}
         return protocol.pack(self._job.outputs(arrays), self._scratch)
 
+    def trace(self) -> Message:
+        return protocol.pack(self._job.trace(), self._scratch)
+
+    def oracle(self) -> Message:
+        return protocol.pack(self._job.oracle(), self._scratch)
+
+    def figures(self) -> Message:
+        return self._job.figures()
+
+    def stages(self) -> Message:
+        folder = self._scratch / "artifacts"
+        folder.mkdir(exist_ok=True)
+        return {"seconds": self._job.stages(folder), "files": sorted(map(str, folder.iterdir()))}
+
     def describe(self) -> Message:
         proof = self._own_code.proof() if self._own_code else {}
-        return {"versions": imports.library_versions(), "details": self._job.details() | proof}
+        return {"versions": self._versions(), "details": self._job.details() | proof}
 
     def close(self) -> Message:
         self._job.close()
         return {}
+
+    def _versions(self) -> dict[str, str]:
+        return imports.library_versions() | self._job.versions()
 
     def _open(self, spec: Message) -> None:
         from perfsuite.job import Job

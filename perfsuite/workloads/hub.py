@@ -21,28 +21,36 @@ def local_folder(model: str, context: Context) -> Path | None:
     return None
 
 
-def cached_snapshot(model: str, revision: str | None) -> Path | None:
+def cached_folder(model: str, revision: str | None, marker: str) -> Path | None:
     hub = import_library("huggingface_hub", extra="transformers", error=CaseError)
-    config = hub.try_to_load_from_cache(model, "config.json", revision=revision)
-    if isinstance(config, str) and weight_files(Path(config).parent):
-        return Path(config).parent
-    return None
+    found = hub.try_to_load_from_cache(model, marker, revision=revision)
+    return Path(found).parent if isinstance(found, str) else None
+
+
+def cached_snapshot(model: str, revision: str | None) -> Path | None:
+    folder = cached_folder(model, revision, "config.json")
+    return folder if folder and weight_files(folder) else None
+
+
+def download(
+    model: str, revision: str | None, patterns: list[str], context: Context, *, key: str
+) -> Path:
+    """`key` is the option that named the model."""
+    from huggingface_hub import snapshot_download
+
+    context.emit("progress", f"downloading {model}")
+    try:
+        return Path(snapshot_download(model, revision=revision, allow_patterns=patterns))
+    except Exception as error:  # the hub passes on its HTTP client's errors too
+        raise CaseError(_explain(model, error, key)) from error
 
 
 def fetch(model: str, revision: str | None, context: Context) -> Path:
     """A cached copy comes first, so that a run needs no network and weights stay as they were."""
     if folder := local_folder(model, context) or cached_snapshot(model, revision):
         return folder
-    from huggingface_hub import snapshot_download
-
-    context.emit("progress", f"downloading {model}")
     for pattern in _WEIGHT_PATTERNS:
-        try:
-            folder = Path(
-                snapshot_download(model, revision=revision, allow_patterns=["*.json", pattern])
-            )
-        except Exception as error:  # the hub passes on its HTTP client's errors too
-            raise CaseError(_explain(model, error)) from error
+        folder = download(model, revision, ["*.json", pattern], context, key="model")
         if weight_files(folder):
             return folder
     raise CaseError(
@@ -65,7 +73,7 @@ def weight_files(folder: Path) -> list[Path]:
     return []
 
 
-def _explain(model: str, error: Exception) -> str:
+def _explain(model: str, error: Exception, key: str) -> str:
     from huggingface_hub import errors
 
     if isinstance(error, errors.GatedRepoError):
@@ -81,5 +89,5 @@ def _explain(model: str, error: Exception) -> str:
     cause = str(error.__cause__ or error).strip().partition("\n")[0]
     return (
         f"{model} is not in the local cache and cannot be downloaded ({cause}). "
-        "Run once with access to the Hub, or set `model` to a folder."
+        f"Run once with access to the Hub, or set `{key}` to a folder."
     )

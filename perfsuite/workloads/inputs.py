@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
+from perfsuite.components import TensorType
 from perfsuite.errors import CaseError, suggest
-from perfsuite.interface import Context, TensorType
+from perfsuite.interface import Context
 from perfsuite.options import ONE_OR_MORE, Doc, Parse, PathText, Table, at_least, one_of
 from perfsuite.workloads import paths
 
@@ -58,7 +59,7 @@ def draw_inputs(
         if spec.dtype not in (None, declared.dtype):
             raise CaseError(f"input {name!r} is {declared.dtype} in the model, not {spec.dtype}")
         if spec.file:
-            arrays[name] = _read_array(paths.require(context.root, spec.file))
+            arrays[name] = read_array(paths.require(context.root, spec.file))
         else:
             shape = _resolve_shape(name, declared, spec, sizes, context)
             arrays[name] = draw(name, shape, declared.dtype, spec, seed=seed)
@@ -115,7 +116,7 @@ def _resolve_shape(
     return tuple(shape)
 
 
-def _read_array(path: Path) -> Any:
+def read_array(path: Path) -> Any:
     import numpy as np
 
     try:

@@ -9,16 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
+from perfsuite.components import Component, OnnxComponent, Tensors, TensorType
 from perfsuite.errors import CaseError, suggest
-from perfsuite.interface import (
-    Component,
-    OnnxComponent,
-    Prepared,
-    Runner,
-    Tensors,
-    TensorType,
-    Workload,
-)
+from perfsuite.interface import Prepared, Workload
 from perfsuite.options import Count, Doc, PathText, WorkloadOptions
 from perfsuite.tensors import leading_size
 from perfsuite.workloads import paths
@@ -41,7 +34,7 @@ class OnnxOptions(WorkloadOptions):
 
 class OnnxWorkload(Workload[OnnxOptions]):
     options_type = OnnxOptions
-    provides = "onnx"
+    provides = ("onnx",)
 
     def probe(self) -> None:
         self._model_path()
@@ -49,8 +42,8 @@ class OnnxWorkload(Workload[OnnxOptions]):
     def components(self, prepared: Prepared) -> Mapping[str, Component]:
         return {"model": OnnxComponent(self._model_path(), self._draw_inputs)}
 
-    def items_per_call(self, runners: Mapping[str, Runner]) -> int:
-        return self.options.items or leading_size(runners["model"].inputs)
+    def items_per_call(self) -> int:
+        return self.options.items or leading_size(self.inputs())
 
     def model_files(self) -> list[Path]:
         model = self._model_path()

@@ -10,17 +10,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
+from perfsuite.components import Call, Component, PythonComponent, TensorType, TorchModel
 from perfsuite.errors import CaseError, suggest
-from perfsuite.interface import (
-    Call,
-    Component,
-    Prepared,
-    PythonComponent,
-    Runner,
-    TensorType,
-    TorchModel,
-    Workload,
-)
+from perfsuite.interface import Prepared, Workload
 from perfsuite.options import Count, Doc, JsonValue, Parse, WorkloadOptions
 from perfsuite.tensors import leading_size
 from perfsuite.workloads.inputs import InputSpec, draw_inputs
@@ -47,7 +39,7 @@ class PythonOptions(WorkloadOptions):
 
 class PythonWorkload(Workload[PythonOptions]):
     options_type = PythonOptions
-    provides = "python"
+    provides = ("python",)
 
     def probe(self) -> None:
         self._import_factory()
@@ -55,8 +47,8 @@ class PythonWorkload(Workload[PythonOptions]):
     def components(self, prepared: Prepared) -> Mapping[str, Component]:
         return {"model": PythonComponent(self._build)}
 
-    def items_per_call(self, runners: Mapping[str, Runner]) -> int:
-        return self.options.items or leading_size(runners["model"].inputs)
+    def items_per_call(self) -> int:
+        return self.options.items or leading_size(self.inputs())
 
     def _import_factory(self) -> Callable[..., Any]:
         module_name, _, name = self.options.factory.partition(":")

@@ -10,18 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
+from perfsuite.components import Component, PythonComponent, TensorType, TorchModel
 from perfsuite.errors import CaseError, suggest
 from perfsuite.files import digest_files
-from perfsuite.interface import (
-    Component,
-    Prepared,
-    PythonComponent,
-    Runner,
-    TensorType,
-    TorchModel,
-    Workload,
-    import_library,
-)
+from perfsuite.interface import Prepared, Workload, import_library
 from perfsuite.libraries import library_stamp
 from perfsuite.options import Count, Doc, PathText, WorkloadOptions
 from perfsuite.workloads import hub, paths
@@ -51,7 +43,7 @@ class TransformersOptions(WorkloadOptions):
 
 class TransformersWorkload(Workload[TransformersOptions]):
     options_type = TransformersOptions
-    provides = "python"
+    provides = ("python",)
 
     _folder: Path
 
@@ -74,7 +66,7 @@ class TransformersWorkload(Workload[TransformersOptions]):
         self._folder = Path(prepared["folder"])
         return {"model": PythonComponent(self._build, self._identity)}
 
-    def items_per_call(self, runners: Mapping[str, Runner]) -> int:
+    def items_per_call(self) -> int:
         return self.options.batch_size
 
     def model_files(self) -> list[Path]:

@@ -74,7 +74,8 @@ def test_another_package_can_add_a_kind_by_entry_point(project):
         "site/extra.py",
         """
         from dataclasses import dataclass
-        from perfsuite.interface import PythonComponent, Workload
+        from perfsuite.components import PythonComponent
+        from perfsuite.interface import Workload
         from perfsuite.options import WorkloadOptions
 
         @dataclass(frozen=True, kw_only=True)
@@ -82,12 +83,12 @@ def test_another_package_can_add_a_kind_by_entry_point(project):
             count: int = 1
 
         class Sum(Workload):
-            options_type, provides = SumOptions, "python"
+            options_type, provides = SumOptions, ("python",)
 
             def components(self, prepared):
                 return {"sum": PythonComponent(lambda: lambda: sum(range(self.options.count)))}
 
-            def items_per_call(self, runners):
+            def items_per_call(self):
                 return self.options.count
         """,
     )

@@ -8,14 +8,11 @@ from collections import defaultdict
 from statistics import fmean, median
 
 from perfsuite.errors import CaseError, SetupError
-from perfsuite.matrix.case import Case
 from perfsuite.metrics import UNITS
 from perfsuite.results.comparison import CaseComparison, Change, Verdict
 from perfsuite.runner.compare.side_by_side import DoesNotFitError, SideBySide, blaming
-from perfsuite.runner.environment import Side
 from perfsuite.runner.launch import Launch, Subject
 from perfsuite.runner.measure import Readings, failure_status, measure_launch
-from perfsuite.runner.rig import Rig
 from perfsuite.verdict import cases
 from perfsuite.verdict.intervals import FEWEST_LAUNCHES, paired
 from perfsuite.verdict.judge import Plan, case_verdict, effective_threshold, is_decided, judge
@@ -30,16 +27,18 @@ _PRECISION = 1 / 4
 
 
 class Contest:
-    def __init__(self, case: Case, base: Side | None, head: Side, rig: Rig, plan: Plan) -> None:
-        """`base` is None for a case that only HEAD has."""
-        self.case = case
+    def __init__(self, base: Subject | None, head: Subject, plan: Plan) -> None:
+        """`base` is None for a case that only HEAD has. It may be another engine's."""
+        self.case = case = head.case
         self.notes: list[str] = []
         self.launches = 0
         self._plan = plan
-        self._base = Readings(Subject(case, base, rig)) if base else None
-        self._head = Readings(Subject(case, head, rig))
+        self._base = Readings(base) if base else None
+        self._head = Readings(head)
         self._chance = random.Random()
         self._why_apart = None if case.settings.alternate == "calls" else "as asked"
+        if not all(side.case.engine.traits.is_called for side in (base or head, head)):
+            self._why_apart = "as perfsuite does not make this engine's calls"
         self._log_ratios: dict[str, list[float]] = defaultdict(list)
         self._outputs: dict[Subject, list[Outputs]] = defaultdict(list)
         self._wrong: str | None = None
@@ -53,7 +52,7 @@ class Contest:
 
     @property
     def finished(self) -> bool:
-        if self._head.error or self._wrong:
+        if self._head.error or self._wrong or (self.launches and not self._changes()):
             return True
         if self._base is None or self._base.error:
             return bool(self._head.samples)
@@ -98,6 +97,8 @@ class Contest:
             verdict, reason = "error", f"the base cannot be trusted: {self._base.error}"
         elif partial := cases.without_both(base, head):
             verdict, reason = partial
+        elif not changes:
+            verdict, reason = "error", "none of the gated metrics was measured on both sides"
         else:
             ended = (
                 "the limit on launches came" if self.launches >= MAX_LAUNCHES else "time ran out"
@@ -116,7 +117,9 @@ class Contest:
         )
 
     def _launch_both(self, base: Readings) -> None:
-        inspect = None if self.launches else self._keep_outputs
+        same_engine = base.subject.case.engine == self.case.engine
+        checks = same_engine and self.case.engine.traits.is_called and not self.launches
+        inspect = self._keep_outputs if checks else None
         ratio = None
         if not self._why_apart:
             try:
@@ -156,10 +159,11 @@ class Contest:
         return _PRECISION * max(math.log1p(self.case.settings.threshold), seen)
 
     def _record(self, base: Readings, ratio: LaunchRatio | None) -> None:
-        before, after = (
-            {name: median(side.samples[name][-1]) for name in UNITS} for side in (base, self._head)
-        )
-        logs = {name: math.log(after[name] / before[name]) for name in UNITS}
+        before, after = _latest_figures(base), _latest_figures(self._head)
+        if lost := [name for name in self.case.gated if name in before and name not in after]:
+            with blaming(self._head):
+                raise CaseError(f"HEAD did not measure {', '.join(lost)}")
+        logs = {name: math.log(after[name] / before[name]) for name in before if name in after}
         if ratio:
             logs["latency"] = ratio.typical
             logs["throughput"] = math.log(self._head.items / base.items) - ratio.total
@@ -171,7 +175,7 @@ class Contest:
         assert self._base is not None
         settings = self.case.settings
         changes = {}
-        for name in self.case.gated:
+        for name in filter(self._log_ratios.get, self.case.gated):
             unit, base = UNITS[name], median(self._base.samples[name][0])
             threshold = effective_threshold(
                 settings.threshold, unit=unit, base=base, memory_floor=settings.memory_floor
@@ -197,3 +201,9 @@ class Contest:
             self._wrong = difference + (hint if self.case.repeatable else "")
         if names := unchecked(actual[0]):
             self.notes.append(f"these outputs cannot be compared: {', '.join(names[:5])}")
+
+
+def _latest_figures(side: Readings) -> dict[str, float]:
+    """Of the metrics that every launch has given, and that can have a ratio."""
+    complete = {name: each for name, each in side.samples.items() if len(each) == side.launches}
+    return {name: figure for name, each in complete.items() if (figure := median(each[-1])) > 0}

@@ -14,6 +14,7 @@ from perfsuite.runner.compare.checkouts import Checkouts
 from perfsuite.runner.compare.contest import Contest
 from perfsuite.runner.compare.packages import package_changes
 from perfsuite.runner.compare.request import Request
+from perfsuite.runner.launch import Subject
 from perfsuite.runner.rig import Rig
 from perfsuite.verdict.judge import Plan
 
@@ -101,8 +102,9 @@ class LiveComparison:
 
     def _enter(self, case: Case, plan: Plan) -> Contest:
         is_new = self._base_cases is not None and case.id not in self._base_cases
-        base = None if is_new else self._base
-        contest = Contest(self._request.adjust(case), base, self._head, self._rig, plan)
+        adjusted = self._request.adjust(case)
+        base, head = (Subject(adjusted, side, self._rig) for side in (self._base, self._head))
+        contest = Contest(None if is_new else base, head, plan)
         if self._base_cases and not is_new:
             changes = loosened(self._base_cases[case.id], case)
             contest.notes += [f"HEAD's matrix has loosened {change}" for change in changes]

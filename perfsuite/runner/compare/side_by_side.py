@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 
 import psutil
@@ -48,8 +49,11 @@ class SideBySide:
     def run(self, precision: float, inspect: Callable[[Launch], None] | None) -> LaunchRatio:
         """`inspect` gets each side after its second call and after its last."""
         base, head = self._sides
+        settings = self._case.settings
+        if not self._case.warms_up:
+            settings = replace(settings, max_warmup=0)
         with ExitStack() as stack:
-            if not head.samples:
+            if not head.launches:
                 self._check_room(stack)
             with load_lock(self._case, self._rig):
                 start = time.monotonic()
@@ -63,11 +67,11 @@ class SideBySide:
                     partial(self._turn, base), partial(self._turn, head), self._chance
                 ).sample(
                     [launch.first_calls() for launch in self._launches.values()],
-                    self._case.settings,
-                    Goal(precision, max(self._case.settings.min_time, _LONGEST_SAMPLING * cost)),
+                    settings,
+                    Goal(precision, max(settings.min_time, _LONGEST_SAMPLING * cost)),
                 )
                 self._on_each(inspect)
-                self._on_each(Launch.describe)
+                self._on_each(Launch.finish)
         for index, side in enumerate(self._sides):
             side.add(self._launches[side], [pair[index].wall for pair in pairs], warm)
         return launch_ratio(pairs)

@@ -68,7 +68,7 @@ def _measure(
     results = []
     for number, case in enumerate(cases, 1):
         rig.progress(f"[{number}/{len(cases)}] {case.id}")
-        results.append(measure(case, side, rig))
+        results.append(measure(case, side, rig).model_copy(update={"artifacts": {}}))
     provenance = collect_provenance(side.users_root).model_dump()
     if tree.commit:
         provenance.update(commit=tree.commit, dirty=False)

@@ -1,0 +1,98 @@
+"""The ggml engine's latency against a bare C loop, and what plan-only costs.
+
+It needs a C compiler. Run nothing beside it. It exits 1 if a target is missed.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+from common import mean_and_margin
+
+from perfsuite.engines.ggml.library import default_folder
+from perfsuite.matrix.case import Case
+from perfsuite.matrix.load import load_matrix
+from perfsuite.runner.environment import Side
+from perfsuite.runner.launch import Launch, Subject
+from perfsuite.runner.rig import Rig
+
+LAUNCHES = 10
+TURNS = 20
+CALLS_PER_TURN = 5
+MATRIX = """
+defaults.threads = 1
+[engines]
+im2col = { kind = "ggml", path = "im2col" }
+direct = { kind = "ggml", path = "direct" }
+plan-im2col = { kind = "ggml", path = "im2col", plan_only = true }
+plan-direct = { kind = "ggml", path = "direct", plan_only = true }
+[workloads]
+conv = { kind = "conv", op = "conv3d", padding = 1 }
+[[matrix]]
+workload = "conv"
+engine = ["im2col", "direct"]
+params = { shape = [[1, 2, 16, 32, 4, 3, 3, 3], [8, 8, 24, 24, 4, 3, 3, 3]] }
+[[matrix]]
+workload = "conv"
+engine = ["plan-im2col", "plan-direct"]
+params = { shape = [[320, 320, 104, 158, 8, 3, 3, 3]] }
+"""
+
+
+def compile_bare_loop(program: Path) -> None:
+    headers, library = default_folder().parent / "include", default_folder() / "lib"
+    source = Path(__file__).with_name("bare_ggml.c")
+    links = [f"-L{library}", f"-Wl,-rpath,{library}", "-lggml-cpu", "-lggml-base"]
+    subprocess.run(["cc", "-O2", f"-I{headers}", source, "-o", program, *links], check=True)
+
+
+def ratio_to_bare(case: Case, subject: Subject, program: Path) -> float:
+    command = [program, case.engine.name, *map(str, case.params["shape"][:5])]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    ratios = []
+    with subprocess.Popen(command, **pipes) as bare, Launch(subject) as launch:
+        launch.await_load()
+        for _ in range(TURNS):
+            with launch.awake():
+                ours = statistics.median(launch.time(1, CALLS_PER_TURN))
+            print(CALLS_PER_TURN, file=bare.stdin)
+            ratios.append(ours / statistics.median(map(float, bare.stdout.readline().split())))
+    return statistics.median(ratios)
+
+
+def plan_only_is_cheap(root: Path, cases: list[Case], side: Side, rig: Rig) -> bool:
+    start = time.monotonic()
+    subprocess.run([sys.executable, "-m", "perfsuite", "run", "-k", "plan"], cwd=root, check=True)
+    seconds, peak = time.monotonic() - start, 0
+    for case in cases:
+        with Launch(Subject(case, side, rig)) as launch:
+            launch.await_load()
+            peak = max(peak, launch.once["peak_rss_load"] + psutil.Process().memory_info().rss)
+    print(f"plan-only, both paths: {seconds:.2f} s, {peak / 1e6:.0f} MB with the parent")
+    return seconds < 2 and peak < 200e6
+
+
+def main() -> int:
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder)
+        (root / "perfsuite.toml").write_text(MATRIX)
+        compile_bare_loop(root / "bare")
+        matrix = load_matrix(root / "perfsuite.toml")
+        side, rig = Side.of(matrix), Rig(root, print)
+        met = plan_only_is_cheap(root, list(matrix.cases[-2:]), side, rig)
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # cores differ in speed
+        for case in matrix.cases[:-2]:
+            subject = Subject(case, side, rig)
+            ratios = [ratio_to_bare(case, subject, root / "bare") for _ in range(LAUNCHES)]
+            print(f"{case.id}: ours / bare C = {mean_and_margin(ratios)}", flush=True)
+            met &= abs(statistics.fmean(ratios) - 1) < 0.02
+    return 0 if met else 1
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

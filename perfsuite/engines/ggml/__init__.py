@@ -1,0 +1,1 @@
+"""ggml's convolution paths, on any build of the library."""

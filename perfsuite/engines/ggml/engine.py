@@ -1,0 +1,94 @@
+"""Chooses a build, a backend and a path."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar
+
+from perfsuite.components import Component, ConvComponent
+from perfsuite.engines.ggml.graph import ConvGraph, refusal
+from perfsuite.engines.ggml.library import Library, default_folder
+from perfsuite.errors import CaseError, EngineUnavailableError
+from perfsuite.interface import Engine, Prepared, Runner
+from perfsuite.locations import GGML_LIBRARY_VARIABLE
+from perfsuite.options import Doc, EngineOptions, PathText, Traits, one_of
+from perfsuite.workloads import paths
+
+_REGISTRY_NAMES = {"cpu": ("CPU",), "cuda": ("CUDA",), "metal": ("Metal", "MTL")}
+_BUFFERS = ("compute_buffer", "allocator_buffer", "work_buffer")
+_DEFAULT_THREADS = 4  # ggml's
+
+
+@dataclass(frozen=True, kw_only=True)
+class GgmlOptions(EngineOptions):
+    NOT_IN_FINGERPRINT: ClassVar[frozenset[str]] = EngineOptions.NOT_IN_FINGERPRINT | {"library"}
+
+    path: Annotated[str, one_of("im2col", "direct", gemm="im2col")]
+    backend: Annotated[str, one_of(*_REGISTRY_NAMES)] = "cpu"
+    library: Annotated[PathText | None, Doc("The folder of your own build.")] = None
+    plan_only: Annotated[bool, Doc("Gives the memory, and computes nothing.")] = False
+
+    def traits(self) -> Traits:
+        called = super().traits()
+        metrics = _BUFFERS if self.plan_only else called.metrics + _BUFFERS
+        return replace(called, metrics=metrics, is_called=not self.plan_only, variant=self.path)
+
+
+class GgmlEngine(Engine[GgmlOptions]):
+    options_type = GgmlOptions
+    accepts = frozenset({"conv"})
+
+    def start(self) -> None:
+        folder = None
+        if written := os.environ.get(GGML_LIBRARY_VARIABLE) or self.options.library:
+            folder = paths.find(self.context.root, written) or self.context.root / written
+        self.ggml = Library(folder or default_folder())
+        if self.ggml.has("version"):
+            self.versions["ggml"] = self.ggml.version().decode()
+        self.details["library"] = str(self.ggml.path)
+        self._cleanup = ExitStack()
+        self.backend = self._open_backend()
+
+    def load(self, component: Component, prepared: Prepared) -> Runner:
+        assert isinstance(component, ConvComponent)
+        options, on_cpu = self.options, self.options.backend == "cpu"
+        if reason := refusal(component, options.path, on_cpu=on_cpu):
+            raise CaseError(f"refused: {reason}")
+        graph = ConvGraph(self.ggml, self.backend, component, options.path, self._cleanup)
+        graph.require_support(options.backend)
+        if graph.made_contiguous:
+            self.context.emit(
+                "note", "this path needs a contiguous input, so ggml_cont is timed too"
+            )
+        graph.inputs = {}
+        graph.buffers["allocator_buffer"] = graph.plan() if options.plan_only else graph.allocate()
+        if on_cpu:  # the allocator's figure leaves this out
+            plan = self.ggml.graph_plan(graph.graph, options.threads or _DEFAULT_THREADS, None)
+            graph.buffers["work_buffer"] = plan.work_size
+        return graph
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def _open_backend(self) -> int:
+        ggml, wanted = self.ggml, self.options.backend
+        found = []
+        for index in range(ggml.backend_dev_count()):
+            device = ggml.backend_dev_get(index)
+            registry = ggml.backend_dev_backend_reg(device)
+            found.append(ggml.backend_reg_name(registry).decode())
+            if found[-1] in _REGISTRY_NAMES[wanted] and (
+                backend := ggml.backend_dev_init(device, None)
+            ):
+                self._cleanup.callback(ggml.backend_free, backend)
+                setter = ggml.backend_reg_get_proc_address(registry, b"ggml_backend_set_n_threads")
+                if setter and self.options.threads:
+                    prototype = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int)
+                    prototype(setter)(backend, self.options.threads)
+                return int(backend)
+        raise EngineUnavailableError(
+            f"{ggml.path} has no {wanted} device, only: {', '.join(found) or 'none'}"
+        )

@@ -1,0 +1,105 @@
+"""optimum's ORTPipelineForText2Image, which exports and runs a whole pipeline itself."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from perfsuite.components import Call, Component, PipelineComponent, Tensors
+from perfsuite.engines.onnxruntime import OnnxRuntimeEngine, SessionEngineOptions
+from perfsuite.errors import CaseError, EngineUnavailableError
+from perfsuite.interface import Prepared, Runner
+from perfsuite.libraries import library_stamp
+from perfsuite.options import Doc, Traits
+
+# optimum-onnx imports under nothing newer, and unpinned, pip backtracks for minutes.
+REQUIREMENTS = (
+    "optimum-onnx==0.1.0",
+    "optimum==2.1.0",
+    "transformers==4.57.6",
+    "huggingface-hub==0.36.2",
+    "diffusers==0.39.0",
+)
+_SHORT_NAMES = {"float32": "fp32", "float16": "fp16"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimumOptions(SessionEngineOptions):
+    pinned: Annotated[bool, Doc("Lays the versions that optimum needs over the interpreter.")] = (
+        True
+    )
+
+    def traits(self) -> Traits:
+        requires = REQUIREMENTS if self.pinned and not self.python else ()
+        return replace(super().traits(), requires=requires)
+
+
+class PipelineRunner(Runner):
+    def __init__(self, pipeline: Any, precision: str) -> None:
+        self.pipeline = pipeline
+        self.precision = precision
+        self.inputs = {}
+
+    def bind(self, inputs: Tensors) -> Call:
+        return lambda: self.pipeline(**inputs)
+
+
+class OptimumEngine(OnnxRuntimeEngine):
+    options_type = OptimumOptions
+    accepts = frozenset({"pipeline"})
+
+    def start(self) -> None:
+        from importlib import metadata
+
+        super().start()
+        try:
+            from optimum.onnxruntime import ORTPipelineForText2Image
+        except (ImportError, RuntimeError) as error:
+            raise EngineUnavailableError(
+                f"optimum cannot be imported ({error}). It needs {', '.join(REQUIREMENTS)}."
+            ) from error
+        self._pipeline_type = ORTPipelineForText2Image
+        self.versions["optimum"] = metadata.version("optimum")
+
+    def prepare(self, component: Component) -> Prepared:
+        assert isinstance(component, PipelineComponent)
+        if component.is_onnx:
+            return {"export": str(component.folder)}
+        if component.dtype not in _SHORT_NAMES:
+            raise CaseError("optimum exports in float32 or float16")
+        device = "cpu" if self.options.provider == "cpu" else "cuda"
+        arguments = {"dtype": _SHORT_NAMES[component.dtype], "opset": self.options.opset}
+
+        def export(folder: Path) -> None:
+            from optimum.exporters.onnx import main_export
+
+            self.context.emit("progress", "exporting with optimum")
+            main_export(
+                str(component.folder),
+                folder,
+                task="text-to-image",
+                device=device,
+                no_post_process=True,
+                do_validation=False,
+                **arguments,
+            )
+
+        libraries = ("torch", "transformers", "diffusers")
+        stamps = [self.versions["optimum"], *map(library_stamp, libraries)]
+        key = {"optimum": arguments, "content": component.identity(), "libraries": stamps}
+        return {"export": str(self.context.cache.fetch("exports", key, export))}
+
+    def load(self, component: Component, prepared: Prepared) -> Runner:
+        assert isinstance(component, PipelineComponent)
+        self.probe()  # or a provider that cannot start would leave the pipeline on the CPU
+        pipeline = self._pipeline_type.from_pretrained(
+            prepared["export"],
+            export=False,
+            provider=self._provider,
+            provider_options=self._provider_options(),
+            session_options=self._session_options(),
+            use_io_binding=self.options.io_binding,
+        )
+        self._require_provider((pipeline.unet or pipeline.transformer).session)
+        return PipelineRunner(pipeline, component.dtype)

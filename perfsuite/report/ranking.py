@@ -1,0 +1,57 @@
+"""Engines side by side: a row for each job, with each engine's time, memory and paired ratio."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from perfsuite.report import markdown
+from perfsuite.report.terminal import figure_text, remarks, render_table
+from perfsuite.results.comparison import CaseComparison
+from perfsuite.results.records import CaseResult
+
+Table = tuple[list[str], list[list[str]]]
+
+
+def ranking_text(cases: Sequence[CaseComparison], *, width: int) -> str:
+    tables = [render_table(*table, width=width) for table in _tables(cases)]
+    return "\n\n".join(filter(None, [*tables, "\n".join(remarks(_unranked(cases)))]))
+
+
+def ranking_markdown(cases: Sequence[CaseComparison]) -> str:
+    notes = "\n".join(f"- {markdown.escape(line)}" for line in remarks(_unranked(cases)))
+    return "\n\n".join(filter(None, [*(markdown.table(*t) for t in _tables(cases)), notes])) + "\n"
+
+
+def _unranked(cases: Sequence[CaseComparison]) -> list[CaseComparison]:
+    return [case for case in cases if not case.metrics]
+
+
+def _tables(cases: Sequence[CaseComparison]) -> Iterator[Table]:
+    """One for each pair of engines, which keeps a table narrow."""
+    pairs: dict[tuple[str, str], list[list[str]]] = defaultdict(list)
+    for case in cases:
+        if case.metrics and case.base and case.head:
+            sides = (case.base, case.head)
+            both = all("compute_buffer" in side.metrics for side in sides)
+            memory = "compute_buffer" if both else "peak_rss"
+            cells = [cell for side in sides for cell in _cells(side, memory)]
+            pairs[case.base.engine, case.engine].append([_job(case), *cells, _ratio(case)])
+    for (base, head), rows in pairs.items():
+        yield ["job", base, "memory", head, "memory", "ratio"], rows
+
+
+def _cells(result: CaseResult, memory: str) -> list[str]:
+    return [figure_text(result, "latency", "median"), figure_text(result, memory, "max")]
+
+
+def _job(case: CaseComparison) -> str:
+    def shown(value: object) -> str:
+        return "x".join(map(str, value)) if isinstance(value, list) else str(value)
+
+    named = (shown(v) if k == "shape" else f"{k}={shown(v)}" for k, v in case.params.items())
+    return " ".join([case.workload, *named])
+
+
+def _ratio(case: CaseComparison) -> str:
+    (change,) = case.metrics.values()
+    known = change.low is not None and change.low != change.high
+    return f"{change.ratio:.3g}" + (f" ({change.low:.3g}-{change.high:.3g})" if known else "")

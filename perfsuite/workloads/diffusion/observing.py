@@ -1,0 +1,103 @@
+"""Looks inside a pipeline during one call that is not timed."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from time import perf_counter
+from typing import Any
+
+import torch
+
+from perfsuite.tensors import Leaves, portable
+from perfsuite.workloads.diffusion.families import DECODER, DENOISER
+from perfsuite.workloads.diffusion.generation import Generation
+
+SCHEDULER = "scheduler"
+# Past the first step, a value carries the errors of the steps before it, magnified by guidance.
+_ACCUMULATED = 10
+
+# Takes a stage's name, its function and its arguments, and makes the call.
+Watch = Callable[..., Any]
+
+
+@contextmanager
+def watching(pipeline: Any, watch: Watch) -> Iterator[None]:
+    denoiser = getattr(pipeline, "transformer", None) or pipeline.unet
+    places = {
+        name: (getattr(pipeline, name, None), "forward")
+        for name in ("text_encoder", "text_encoder_2", "text_encoder_3", "safety_checker")
+    }
+    places |= {DENOISER: (denoiser, "forward"), DECODER: (pipeline.vae, "decode")}
+    places[SCHEDULER] = pipeline.scheduler, "step"
+    present = {name: place for name, place in places.items() if place[0] is not None}
+    for name, (owner, method) in present.items():
+        original = getattr(owner, method)
+        # Pipelines read the signature of `step`.
+        vars(owner)[method] = functools.wraps(original)(functools.partial(watch, name, original))
+    try:
+        yield
+    finally:
+        for owner, method in present.values():
+            del vars(owner)[method]
+
+
+def time_stages(
+    generation: Generation, synchronize: Callable[[], None]
+) -> tuple[dict[str, float], Any]:
+    """Seconds by stage, and the images."""
+    seconds: dict[str, float] = defaultdict(float)
+
+    def watch(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        synchronize()
+        start = perf_counter()
+        result = function(*args, **kwargs)
+        synchronize()
+        seconds[name] += perf_counter() - start
+        return result
+
+    with watching(generation.pipeline, watch):
+        start = perf_counter()
+        images = generation()["images"]
+        total = perf_counter() - start
+    return {**seconds, "other": total - sum(seconds.values())}, images
+
+
+def trace(generation: Generation) -> Leaves:
+    """Every component's output and every step's latents, in order."""
+    leaves: Leaves = {}
+    calls: Counter[str] = Counter()
+    decoded: list[Any] = []
+
+    def keep(name: str, tensor: Any, *, exact_inputs: bool) -> None:
+        # A copy, because some engines write their next result over this one.
+        leaves[name] = portable(tensor.clone()) | {"slack": 1 if exact_inputs else _ACCUMULATED}
+
+    def watch(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        number = calls[name]
+        calls[name] += 1
+        if name in (DENOISER, SCHEDULER):
+            label = f"{'latents' if name == SCHEDULER else name} at step {number}"
+            keep(label, result[0], exact_inputs=(name, number) == (DENOISER, 0))
+        elif name == DECODER:
+            decoded.append(args[0])
+            keep(name, result[0], exact_inputs=False)
+        elif name != "safety_checker":
+            label = f"{name} on the negative prompt" if number else name
+            keep(label, result[0], exact_inputs=True)
+            if kwargs.get("output_hidden_states"):
+                keep(f"{label}, hidden state", result.hidden_states[-2], exact_inputs=True)
+        return result
+
+    with watching(generation.pipeline, watch):
+        result = generation()
+    for step, values in result.get("log_probs", {}).items():
+        keep(f"log-probability at step {step}", values, exact_inputs=True)
+    fixed = torch.randn(decoded[0].shape, generator=torch.Generator().manual_seed(0))
+    alone = generation.pipeline.vae.decode(fixed.to(decoded[0]), return_dict=False)[0]
+    keep(f"{DECODER} on fixed latents", alone, exact_inputs=True)
+    leaves["images"] = portable(result["images"]) | {"image": True}
+    return leaves

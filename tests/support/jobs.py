@@ -1,0 +1,34 @@
+"""Workloads and engines in the test's own process, where a worker for each would be too slow."""
+
+import tempfile
+from pathlib import Path
+
+from perfsuite.job import Job
+from perfsuite.locations import cache_dir
+from perfsuite.matrix.kinds import define
+from perfsuite.tensors import to_numpy
+
+
+def load(workload, engine, root=None):
+    """Both are tables, as in a matrix."""
+    spec = {"root": str(root or tempfile.gettempdir()), "cache_dir": str(cache_dir())}
+    for role, table in (("workload", workload), ("engine", engine)):
+        part = define(f"{role}s", role, table).part([role], {})
+        spec[role] = {"target": part.target, "options": part.options}
+    job = Job(spec, lambda kind, text: None)
+    job.prepared = job.prepare()
+    job.call = job.load(job.prepared)
+    return job
+
+
+def diffusion(engine="torch", root=None, **options):
+    engine = {"kind": engine} if isinstance(engine, str) else engine
+    return load({"kind": "diffusion", **options}, engine, root)
+
+
+def outputs(job, **inputs):
+    return {name: to_numpy(leaf["array"]) for name, leaf in job.outputs(inputs).items()}
+
+
+def weights_of(job):
+    return Path(job.prepared["workload"]["folder"])
