@@ -2,8 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 EXTRAS := asv,diffusion,ggml,iree,onnxruntime,dev
+GPU_VENV ?= .venv-gpu
+GPU_EXTRAS := asv,diffusion,iree,tensorrt,dev
 
-.PHONY: install perf test test-slow correctness lint format targets
+.PHONY: install-gpu perf-gpu test-gpu install perf test test-slow correctness lint format targets
 
 install: $(VENV)/.installed
 
@@ -21,7 +23,7 @@ correctness: install
 	$(BIN)/pytest -m correctness $(ARGS)
 
 test: install
-	$(BIN)/pytest -m 'not perf and not correctness and not slow' -n auto --maxprocesses 4 $(ARGS)
+	$(BIN)/pytest -m 'not perf and not correctness and not slow and not gpu' -n auto --maxprocesses 4 $(ARGS)
 
 test-slow: install
 	$(BIN)/pytest -m slow -n auto --maxprocesses 2 $(ARGS)
@@ -31,11 +33,26 @@ lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/zizmor --offline --quiet .github action.yml
 
 format: install
 	$(BIN)/ruff check --fix
 	$(BIN)/ruff format
 	$(BIN)/perfsuite schema > docs/perfsuite.schema.json
+
+install-gpu: $(GPU_VENV)/.installed
+
+# Its own environment, because onnxruntime and onnxruntime-gpu overwrite each other.
+$(GPU_VENV)/.installed: pyproject.toml constraints-gpu.txt
+	test -x $(GPU_VENV)/bin/pip || $(PYTHON) -m venv $(GPU_VENV)
+	$(GPU_VENV)/bin/python -m pip install -c constraints-gpu.txt onnxruntime-gpu -e '.[$(GPU_EXTRAS)]'
+	touch $@
+
+perf-gpu: install-gpu
+	$(GPU_VENV)/bin/pytest -m perf -v --perf-matrix gpu/perfsuite.toml $(ARGS)
+
+test-gpu: install-gpu
+	$(GPU_VENV)/bin/pytest -m gpu $(ARGS)
 
 targets: install
 	$(BIN)/python -m pip install -c constraints.txt -e '.[rivals]'

@@ -63,6 +63,15 @@ class OnnxComponent:
 
 
 @dataclass(frozen=True)
+class PlanComponent:
+    """The form "plan": a saved TensorRT engine."""
+
+    path: Path
+    draw_inputs: Callable[[Mapping[str, TensorType]], Tensors]
+    shapes: Mapping[str, tuple[int, ...]]  # those that the matrix gives
+
+
+@dataclass(frozen=True)
 class PipelineComponent:
     """The form "pipeline": a whole diffusers folder, for an engine with a pipeline of its own."""
 
@@ -83,7 +92,7 @@ class ConvComponent:
     draw_input: Callable[[], Any]
 
 
-Component = PythonComponent | OnnxComponent | PipelineComponent | ConvComponent
+Component = PythonComponent | OnnxComponent | PlanComponent | PipelineComponent | ConvComponent
 
 
 def require_python(component: Component, engine: str) -> PythonComponent:

@@ -33,6 +33,12 @@ class EngineUnavailableError(CaseError):
     perfsuite_category = "unavailable"
 
 
+class NotMeasuredError(CaseError):
+    """The case was asked for something other than figures, such as a dry run. It skips."""
+
+    perfsuite_category = "skipped"
+
+
 class SetupError(CaseError):
     """A side is not what it was asked to be, so a comparison with it would mislead."""
 

@@ -64,6 +64,8 @@ class Engine(ABC, Generic[EngineOptionsT]):
 
     # Waits for the device. None where calls return only when they are done.
     synchronize: Callable[[], None] | None = None
+    # Seconds that a call takes by the device's own clock.
+    time_on_device: Callable[[Call], float] | None = None
 
     def __init__(self, options: EngineOptionsT, context: Context) -> None:
         self.options = options

@@ -19,6 +19,9 @@ from perfsuite.interface import Context, Engine, Prepared, Runner, Workload
 from perfsuite.options import revive
 from perfsuite.tensors import Leaves, coarsest, portable, portable_leaves
 
+_DEVICE_SAMPLES = 20
+_DEVICE_SECONDS = 0.5
+
 
 class Job:
     def __init__(self, spec: Mapping[str, Any], emit: Emit) -> None:
@@ -40,6 +43,8 @@ class Job:
     def prepare(self) -> Prepared:
         fetched = self._workload.prepare()
         components = self._workload.components(fetched)
+        if len(components) > 1 and not self._engine.options.traits().is_called:
+            raise CaseError("this engine times one model, not a pipeline. Set `component`.")
         built = {name: self._engine.prepare(component) for name, component in components.items()}
         return {"workload": fetched, "engine": built} if fetched or any(built.values()) else {}
 
@@ -63,7 +68,15 @@ class Job:
 
     def figures(self) -> dict[str, list[float]]:
         """The samples of the metrics that the engine measures itself."""
-        return {k: v for runner in self._runners.values() for k, v in runner.figures().items()}
+        figures = {k: v for runner in self._runners.values() for k, v in runner.figures().items()}
+        if "throughput" in figures:  # an engine counts calls
+            items = self._workload.items_per_call()
+            figures["throughput"] = [calls * items for calls in figures["throughput"]]
+        if timer := self._engine.time_on_device:
+            seconds = figures["device_time"] = [timer(self._workload.call)]
+            while len(seconds) < _DEVICE_SAMPLES and sum(seconds) < _DEVICE_SECONDS:
+                seconds.append(timer(self._workload.call))
+        return figures
 
     def stages(self, folder: Path) -> dict[str, float]:
         return self._workload.stages(folder)

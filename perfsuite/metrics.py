@@ -17,8 +17,19 @@ OF_A_CALL = {
     "peak_rss_load": BYTES,
     "peak_rss_first_call": BYTES,
 }
+OF_A_GPU = {
+    "gpu_memory": BYTES,
+    "gpu_memory_first_call": BYTES,
+    "gpu_memory_before": BYTES,
+    "device_time": SECONDS,
+    "energy": JOULES,
+}
+TRANSFER_TIMES = ("h2d_time", "d2h_time")
+_DISTRIBUTIONS = ("latency", "compute_time", *TRANSFER_TIMES)
 UNITS = {
     **OF_A_CALL,
+    **OF_A_GPU,
+    **dict.fromkeys(_DISTRIBUTIONS, SECONDS),
     "compute_buffer": BYTES,
     "allocator_buffer": BYTES,
     "work_buffer": BYTES,
@@ -26,13 +37,17 @@ UNITS = {
 STAGE_PREFIX = "stage_"
 _NEVER_GATED = {"gflops": "GFLOP/s", "max_abs_error": "", "psnr": "dB", "ssim": ""}
 
-GATED = ("latency", "throughput", "peak_rss", "compute_buffer")
+GATED = ("latency", "throughput", "peak_rss", "compute_buffer", "compute_time", "gpu_memory")
 GATED_ON_REQUEST = tuple(name for name in UNITS if name not in GATED)
 
 # figure -> (metric, statistic). A peak is over its budget if any launch is.
 FIGURES = {
     **{name: (name, "max" if unit == BYTES else "median") for name, unit in UNITS.items()},
-    **{f"latency_{name}": ("latency", name) for name in ("mean", "p90", "p99")},
+    **{
+        f"{metric}_{name}": (metric, name)
+        for metric in _DISTRIBUTIONS
+        for name in ("min", "max", "mean", "p90", "p95", "p99")
+    },
 }
 
 

@@ -12,10 +12,12 @@ import re
 import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Annotated, Any, ClassVar, TypeVar
 
 from perfsuite.errors import CaseError, suggest
-from perfsuite.metrics import OF_A_CALL
+from perfsuite.metrics import BYTES, OF_A_CALL, OF_A_GPU, SECONDS
+from perfsuite.units import PERCENT, parse_quantity
 
 T = TypeVar("T")
 
@@ -108,6 +110,13 @@ def _path_text(value: object) -> object:
     return value
 
 
+def _quantity(unit: str) -> Parse:
+    return Parse(partial(parse_quantity, unit=unit), lambda _: {"type": "string"})
+
+
+Duration = Annotated[float, _quantity(SECONDS)]
+Percentage = Annotated[float, _quantity(PERCENT)]
+Size = Annotated[float, _quantity(BYTES)]
 ONE_OR_MORE = Parse(
     lambda value: value if isinstance(value, list) else [value],
     lambda schema: {"anyOf": [schema, schema["items"]]},
@@ -150,6 +159,11 @@ class Traits:
     is_called: bool = True  # if not, all its figures are its own
     requires: tuple[str, ...] = ()  # what the engine itself needs laid over the interpreter
     variant: str = ""  # a word that its cases' ids must show
+    gpu: str | None = None  # "nvidia" or "amd"
+    gpu_index: int = 0  # among the visible ones, where the engine's options choose
+
+    def gives(self, metric: str) -> bool:
+        return metric in self.metrics or (metric in OF_A_GPU and self.gpu is not None)
 
 
 @dataclass(frozen=True, kw_only=True)

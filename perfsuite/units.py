@@ -6,7 +6,7 @@ import math
 import re
 import unicodedata
 
-from perfsuite.metrics import BYTES, RATE, SECONDS
+from perfsuite.metrics import BYTES, JOULES, RATE, SECONDS
 
 PERCENT = "%"
 
@@ -32,12 +32,14 @@ _SCALES = {
         **{f"{prefix}ib": 1024.0**power for power, prefix in enumerate("kmgt", 1)},
     },
     RATE: _spellings({"/s /sec items/s it/s qps fps hz": 1, "/min": 1 / 60}),
+    JOULES: _spellings({"j": 1, "mj": 1e-3, "kj": 1e3}),
     PERCENT: _spellings({"% percent": 0.01}),
 }
 _EXAMPLES = {
     SECONDS: '"80ms", "2s" or "10min"',
     BYTES: '"600MiB" or "0.6GB"',
     RATE: '"50/s"',
+    JOULES: '"20J"',
     PERCENT: '"2%"',
 }
 _QUANTITY = re.compile(r"([-+]?[\d.,_]{1,30}(?:e[-+]?\d{1,3})?)\s*(.*)")

@@ -15,7 +15,7 @@ from perfsuite.locations import MATRIX_NAME, find_matrix
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.matrix.load import load_matrix
 from perfsuite.matrix.select import select
-from perfsuite.metrics import BYTES, JOULES, RATE, UNITS
+from perfsuite.metrics import BYTES, JOULES, RATE, TRANSFER_TIMES, UNITS
 
 VERDICT = "verdict"
 # Set for asv's discovery process, under `asv continuous`.
@@ -46,8 +46,12 @@ def tracks_of(matrix: Matrix, *, comparing: bool) -> dict[str, Track]:
     return {
         f"{groups[case.id]}.track_{_series_name(metric)}": Track(case, metric)
         for case in cases
-        for metric in [*case.gated, *([VERDICT] if comparing else [])]
+        for metric in [*case.gated, *([VERDICT] if comparing else _only_tracked(case))]
     }
+
+
+def _only_tracked(case: Case) -> list[str]:
+    return [name for name in TRANSFER_TIMES if case.engine.traits.gives(name)]
 
 
 def benchmarks(file: str) -> dict[str, Callable[[], Any]]:

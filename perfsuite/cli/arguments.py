@@ -36,6 +36,11 @@ def build_parser() -> argparse.ArgumentParser:
     _add_selection(rank)
     _add_cache(rank)
     rank.add_argument("--markdown", type=Path, metavar="FILE", help="also write the table here")
+    trtexec = commands.add_parser("trtexec", help="read trtexec's logs")
+    parse = trtexec.add_subparsers(required=True).add_parser("parse", help="print a log as JSON")
+    parse.set_defaults(command="perfsuite.cli.trtexec:parse")
+    parse.add_argument("log", type=Path, metavar="LOG", help="a file, or - for standard input")
+    parse.add_argument("--json", type=Path, metavar="FILE", help="also write it to this file")
     command("init", "init:init", "write a matrix, the pytest and asv files and a workflow here")
     command("schema", "listing:print_schema", "print the matrix file's JSON Schema")
     return parser

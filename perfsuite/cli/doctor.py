@@ -10,6 +10,7 @@ from perfsuite.report.terminal import printable
 from perfsuite.results.store import write_json
 from perfsuite.runner.doctor import measure_noise, probe_cases
 from perfsuite.runner.environment import Side
+from perfsuite.runner.gpu.devices import all_gpus
 from perfsuite.runner.provenance import describe_machine, platform_caveat
 from perfsuite.runner.rig import Rig
 from perfsuite.units import format_quantity
@@ -24,6 +25,7 @@ def doctor(arguments: Namespace) -> ExitCode:
     machine = describe_machine()
     memory = format_quantity(machine["memory"], BYTES)
     print(f"Machine: {machine.get('cpu')}, {machine['cores']} cores, {memory}, {machine['system']}")
+    print(f"GPUs:    {', '.join(machine.get('gpus', [])) or all_gpus('nvidia') or 'none'}")
     print(f"Cache:   {rig.cache_dir}")
     noise = measure_noise(rig)
     print(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import platform
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,7 +15,7 @@ from perfsuite.engines.tracing import Traced, cached_export, seeded_inputs
 from perfsuite.errors import CaseError, EngineUnavailableError
 from perfsuite.files import digest_files
 from perfsuite.interface import Engine, Prepared, Runner, import_library
-from perfsuite.options import Doc, EngineOptions, FloatType, Names, one_of
+from perfsuite.options import Doc, EngineOptions, FloatType, Names, Traits, one_of
 from perfsuite.tensors import coarsest, to_numpy
 
 
@@ -47,6 +47,9 @@ class IreeOptions(EngineOptions):
     def __post_init__(self) -> None:
         if self.dtype not in (None, "float32", "float16"):
             raise ValueError("iree runs in float32 or float16.")
+
+    def traits(self) -> Traits:
+        return replace(super().traits(), gpu={"cuda": "nvidia", "hip": "amd"}.get(self.target))
 
 
 class IreeRunner(Runner):

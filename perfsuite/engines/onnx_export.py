@@ -22,6 +22,7 @@ def prepare(
     opset: int | None,
     optimize: bool = False,
     dtype: str | None = None,
+    dynamic_batch: bool = False,
 ) -> Prepared:
     if not isinstance(component, PythonComponent):
         return {}
@@ -49,7 +50,9 @@ def prepare(
         "code": digest_files([Path(__file__)]),
         "libraries": {name: library_stamp(name) for name in _EXPORTING_LIBRARIES},
     }
-    folder = cached_export(component, context, write, engine="ONNX", dtype=dtype, key=key)
+    folder = cached_export(
+        component, context, write, engine="ONNX", dtype=dtype, key=key, dynamic_batch=dynamic_batch
+    )
     return {"export": str(folder)}
 
 

@@ -2,23 +2,35 @@
 
 from __future__ import annotations
 
+import os
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from perfsuite.components import Component
+from perfsuite import onnx_files
+from perfsuite.components import Component, OnnxComponent
 from perfsuite.engines import onnx_export
 from perfsuite.engines.onnxruntime_runner import SessionRunner
 from perfsuite.errors import CaseError, EngineUnavailableError
+from perfsuite.files import digest_value
 from perfsuite.interface import Engine, Prepared, Runner, import_library
-from perfsuite.options import Count, Doc, EngineOptions, SettingText, Table, one_of
+from perfsuite.libraries import library_stamp
+from perfsuite.locations import GPU_NAME_VARIABLE
+from perfsuite.options import Count, Doc, EngineOptions, SettingText, Table, Traits, one_of
 
 _PROVIDERS = {
     "cpu": "CPUExecutionProvider",
     "cuda": "CUDAExecutionProvider",
+    "tensorrt": "TensorrtExecutionProvider",
+    "migraphx": "MIGraphXExecutionProvider",
+    "rocm": "ROCMExecutionProvider",
     "coreml": "CoreMLExecutionProvider",
     "openvino": "OpenVINOExecutionProvider",
 }
+_VENDORS = {"cuda": "nvidia", "tensorrt": "nvidia", "migraphx": "amd", "rocm": "amd"}
+_GRAPH_SWITCHES = {"cuda": "enable_cuda_graph", "tensorrt": "trt_cuda_graph_enable"}
 _OPTIMIZATION_LEVELS = {
     "none": "ORT_DISABLE_ALL",
     "basic": "ORT_ENABLE_BASIC",
@@ -61,6 +73,17 @@ class SessionEngineOptions(EngineOptions):
         bool | None, Doc("Keeps inputs and outputs on the device. The default on CUDA.")
     ] = None
     opset: Annotated[Count | None, Doc("The opset to which torch modules are exported.")] = None
+    tunable_op: Annotated[bool, Doc("For cuda and rocm: tunes kernels in the first call.")] = False
+
+    def __post_init__(self) -> None:
+        if self.tunable_op and self.provider not in ("cuda", "rocm"):
+            raise ValueError("tunable_op is for the cuda and rocm providers.")
+        if not self.provider_options.get("device_id", "0").isdecimal():
+            raise ValueError("provider_options.device_id needs a whole number.")
+
+    def traits(self) -> Traits:
+        index = int(self.provider_options.get("device_id", 0))
+        return replace(super().traits(), gpu=_VENDORS.get(self.provider), gpu_index=index)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +91,12 @@ class OnnxRuntimeOptions(SessionEngineOptions):
     optimize_export: Annotated[
         bool, Doc("Runs the exporter's optimizer, which turns some models into NaN.")
     ] = False
+    cuda_graph: Annotated[bool, Doc("For cuda and tensorrt.")] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.cuda_graph and (self.provider not in _GRAPH_SWITCHES or self.io_binding is False):
+            raise ValueError("cuda_graph needs the cuda or tensorrt provider, and I/O binding.")
 
 
 class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
@@ -82,42 +111,101 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
                 f"onnxruntime {ort.__version__} has no {self._provider}, and would fall back to "
                 f"the CPU. This build has: {', '.join(ort.get_available_providers())}."
             )
-        if self.options.provider == "cuda" and hasattr(ort, "preload_dlls"):
+        if self.options.traits().gpu == "nvidia" and hasattr(ort, "preload_dlls"):
             ort.preload_dlls()
+        if self.options.provider == "tensorrt":
+            _preload_tensorrt()
+        self._graph = getattr(self.options, "cuda_graph", False)
+        self._model_options: dict[str, str] = {}
+        self.details |= {"provider": self._provider, "cuda_graph": self._graph}
 
     def probe(self) -> None:
         self._open_session(_PROBE_MODEL)
 
     def prepare(self, component: Component) -> Prepared:
         options = self.options
-        return onnx_export.prepare(
+        prepared = onnx_export.prepare(
             component, self.context, opset=options.opset, optimize=options.optimize_export
         )
+        if options.provider != "tensorrt":
+            return prepared
+        model = onnx_export.as_onnx(component, prepared)
+        prepared = prepared | {"options": self._tensorrt_options(model)}
+        self.context.emit("progress", "filling the TensorRT provider's cache")
+        runner = self.load(component, prepared)
+        runner.bind(runner.inputs)()
+        return prepared
 
     def load(self, component: Component, prepared: Prepared) -> Runner:
-        component = onnx_export.as_onnx(component, prepared)
-        on_cuda = self.options.provider == "cuda"
-        device = (
-            "cuda" if on_cuda else "cpu",
-            int(self.options.provider_options.get("device_id", 0)),
+        model, options = onnx_export.as_onnx(component, prepared), self.options
+        self._model_options = prepared.get("options", {})
+        session = self._open_session(str(model.path))
+        self._count_nodes(session)
+        if cache := self._model_options.get("trt_engine_cache_path"):
+            self.details.setdefault("builds", []).append(Path(cache).name)
+        on_cuda = options.traits().gpu == "nvidia"
+        device = "cuda" if on_cuda else "cpu", options.traits().gpu_index
+        bound = on_cuda if options.io_binding is None else options.io_binding
+        return SessionRunner(
+            session,
+            model.draw_inputs,
+            bound_to=device if bound else None,
+            replays_graph=self._graph,
         )
-        bound = on_cuda if self.options.io_binding is None else self.options.io_binding
-        session = self._open_session(str(component.path))
-        return SessionRunner(session, component.draw_inputs, bound_to=device if bound else None)
+
+    def _count_nodes(self, session: Any) -> None:
+        if not hasattr(session, "get_provider_graph_assignment_info"):
+            return  # an older release
+        counts: Counter[str] = Counter()
+        for part in session.get_provider_graph_assignment_info():
+            counts[part.ep_name] += len(part.get_nodes())
+        if counts and not counts[self._provider]:
+            raise CaseError(f"{self._provider} took no node of the model: {dict(counts)}")
+        self.details["nodes"] = dict(counts + Counter(self.details.get("nodes", {})))
+
+    def _tensorrt_options(self, model: OnnxComponent) -> dict[str, str]:
+        """Static shapes, and a cache of its own: the provider would not notice new weights."""
+        import onnxruntime as ort
+
+        declared = onnx_files.signature(model.path)
+        shapes = ",".join(
+            f"{name}:{'x'.join(map(str, array.shape))}"
+            for name, array in model.draw_inputs(declared).items()
+            if not all(isinstance(axis, int) for axis in declared[name].shape)
+        )
+        platform = [ort.__version__, library_stamp("tensorrt"), os.environ.get(GPU_NAME_VARIABLE)]
+        key = [onnx_files.digest(model.path), shapes, self.options.provider_options, platform]
+        shared = self.context.cache.folder / "ort-tensorrt"
+        own = shared / digest_value(key)[:24]
+        own.mkdir(parents=True, exist_ok=True)
+        return {
+            "trt_engine_cache_enable": "True",
+            "trt_engine_cache_path": str(own),
+            "trt_timing_cache_enable": "True",
+            "trt_timing_cache_path": str(shared),
+            **{f"trt_profile_{end}_shapes": shapes for end in ("min", "opt", "max") if shapes},
+        }
 
     def _open_session(self, model: str | bytes) -> Any:
         import onnxruntime as ort
 
+        providers = [(self._provider, self._provider_options())]
+        if self.options.provider == "tensorrt":  # for the nodes that it leaves
+            providers.append(
+                (_PROVIDERS["cuda"], {"device_id": str(self.options.traits().gpu_index)})
+            )
         try:
             session = ort.InferenceSession(
                 model,
                 self._session_options(),
-                providers=[(self._provider, self._provider_options())],
+                providers=providers,
                 enable_fallback=False,
             )
         except Exception as error:  # onnxruntime's errors share no narrower base
             if model is _PROBE_MODEL:
-                raise EngineUnavailableError(f"{self._provider} cannot start: {error}") from error
+                raise EngineUnavailableError(
+                    f"{self._provider} cannot start: {' '.join(str(error).split())[-300:]}"
+                ) from error
             if self.options.provider != "cpu":
                 self.probe()  # tells a missing device from a bad model
             raise CaseError(f"onnxruntime cannot load {model!s}: {error}") from error
@@ -125,7 +213,12 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
         return session
 
     def _provider_options(self) -> dict[str, str]:
-        return self.options.provider_options
+        own = dict(self._model_options)
+        if self._graph:
+            own[_GRAPH_SWITCHES[self.options.provider]] = "True"
+        if self.options.tunable_op:
+            own |= {"tunable_op_enable": "1", "tunable_op_tuning_enable": "1"}
+        return own | self.options.provider_options
 
     def _require_provider(self, session: Any) -> None:
         # A provider whose libraries are missing is dropped with a mere warning.
@@ -149,6 +242,21 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
         options.execution_mode = getattr(ort.ExecutionMode, f"ORT_{wanted.execution_mode.upper()}")
         options.enable_cpu_mem_arena = wanted.memory_arena
         options.enable_mem_pattern = wanted.memory_pattern
-        for key, value in wanted.config.items():
+        for key, value in (
+            {"session.record_ep_graph_assignment_info": "1"} | wanted.config
+        ).items():
             options.add_session_config_entry(key, value)
         return options
+
+
+def _preload_tensorrt() -> None:
+    """The wheels' libraries are found only once they are loaded. The system's need nothing."""
+    try:
+        import tensorrt
+    except ImportError:
+        return
+    if not tensorrt.__version__.startswith("10."):
+        raise EngineUnavailableError(
+            f"onnxruntime's provider links TensorRT 10, and this is {tensorrt.__version__}. "
+            'Give the engine requires = ["tensorrt-cu13>=10,<11"].'
+        )

@@ -12,7 +12,7 @@ from perfsuite.components import Call, Component, Tensors, TorchModel, require_p
 from perfsuite.engines.casting import cast
 from perfsuite.errors import EngineUnavailableError
 from perfsuite.interface import Engine, Prepared, Runner, import_library
-from perfsuite.options import Doc, EngineOptions, FloatType, one_of
+from perfsuite.options import Doc, EngineOptions, FloatType, Traits, one_of
 from perfsuite.tensors import coarsest
 
 _COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
@@ -32,6 +32,11 @@ class TorchOptions(EngineOptions):
     def __post_init__(self) -> None:
         if not self.compile and (self.fullgraph or self.compile_mode != "default"):
             raise ValueError("compile_mode and fullgraph need compile = true.")
+
+    def traits(self) -> Traits:
+        return dataclasses.replace(
+            super().traits(), gpu="nvidia" if self.device == "cuda" else None
+        )
 
 
 class TorchRunner(Runner):
@@ -93,6 +98,8 @@ class TorchEngine(Engine[TorchOptions]):
                     f"torch {torch.__version__} sees no {options.device} device"
                 )
             self.synchronize = backend.synchronize
+            if options.device == "cuda":
+                self.time_on_device = _time_with_events
 
     def prepare(self, component: Component) -> Prepared:
         """Fill the compiler's cache, so that no launch pays for a cold one."""
@@ -141,6 +148,17 @@ class TorchEngine(Engine[TorchOptions]):
         if self.options.channels_last and tensor.dim() == 4:
             return tensor.to(memory_format=torch.channels_last)
         return tensor
+
+
+def _time_with_events(call: Call) -> float:
+    import torch
+
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    call()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1000
 
 
 def _is_channels_last(tensor: Any) -> bool:

@@ -37,6 +37,7 @@ def cached_export(
     engine: str,
     dtype: str | None,
     key: dict[str, Any],
+    dynamic_batch: bool = False,
 ) -> Path:
     """The cache folder that `write` filled. `key` covers whatever else `write` depends on."""
     traced = None
@@ -44,16 +45,22 @@ def cached_export(
         content = component.identity()
     else:
         # Only the graph itself tells whether a factory's code, files or variables changed it.
-        traced = _trace(component, engine, dtype)
+        traced = _trace(component, engine, dtype, dynamic_batch)
         content = _digest_program(traced)
     code = digest_files(map(Path, (__file__, tensors.__file__, casting.__file__)))
-    key = {**key, "content": content, "dtype": dtype, "tracer": [code, library_stamp("torch")]}
+    key = {
+        **key,
+        "content": content,
+        "dtype": dtype,
+        "dynamic_batch": dynamic_batch,
+        "tracer": [code, library_stamp("torch")],
+    }
 
     def build(folder: Path) -> None:
         import numpy as np
 
         context.emit("progress", f"exporting for {engine}")
-        model = traced or _trace(component, engine, dtype)
+        model = traced or _trace(component, engine, dtype, dynamic_batch)
         write(model, folder)
         np.savez(folder / _INPUTS_FILE, **model.inputs)
 
@@ -66,13 +73,21 @@ def seeded_inputs(component: PythonComponent, export: Path) -> Tensors:
     return component.arrays() if component.arrays else dict(np.load(export / _INPUTS_FILE))
 
 
-def _trace(component: PythonComponent, engine: str, dtype: str | None) -> Traced:
+def _trace(
+    component: PythonComponent, engine: str, dtype: str | None, dynamic_batch: bool
+) -> Traced:
     torch = import_library("torch", extra="torch", error=CaseError)
     model = casting.cast(component.build_model(engine), dtype)
     output_names: list[str] = []
+    values = tuple(model.inputs.values())
+    # torch keeps an axis fixed where the model needs that, and where its size is 1.
+    axes = tuple({0: torch.export.Dim.AUTO} if value.dim() else None for value in values)
     with torch.no_grad():
         program = torch.export.export(
-            _with_flat_tensors(model, output_names), tuple(model.inputs.values()), strict=False
+            _with_flat_tensors(model, output_names),
+            values,
+            dynamic_shapes=(axes,) if dynamic_batch else None,
+            strict=False,
         )
     if not output_names:
         raise CaseError("the module returns no tensor, so it cannot be exported")

@@ -68,7 +68,7 @@ class Case:
     @property
     def gated(self) -> list[str]:
         """The metrics that a comparison judges."""
-        return [name for name in self.settings.gate if name in self.engine.traits.metrics]
+        return [name for name in self.settings.gate if self.engine.traits.gives(name)]
 
     @property
     def judges_load_time(self) -> bool:

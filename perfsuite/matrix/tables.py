@@ -1,19 +1,26 @@
 """The tables of a matrix file, apart from those that engines and workloads define."""
 
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from perfsuite.errors import suggest
-from perfsuite.metrics import BYTES, FIGURES, GATED, SECONDS, UNITS
-from perfsuite.options import ONE_OR_MORE, Count, Doc, JsonValue, Names, Parse, Table, one_of
-from perfsuite.units import PERCENT, parse_quantity
-
-
-def _quantity(unit: str) -> Parse:
-    return Parse(partial(parse_quantity, unit=unit), lambda _: {"type": "string"})
+from perfsuite.metrics import FIGURES, GATED, UNITS
+from perfsuite.options import (
+    ONE_OR_MORE,
+    Count,
+    Doc,
+    Duration,
+    JsonValue,
+    Names,
+    Parse,
+    Percentage,
+    Size,
+    Table,
+    one_of,
+)
+from perfsuite.units import parse_quantity
 
 
 def _budget(written: object) -> object:
@@ -33,11 +40,6 @@ def _budget(written: object) -> object:
 def _budget_schema(_: dict[str, Any]) -> dict[str, Any]:
     properties = {figure: {"type": "string"} for figure in FIGURES}
     return {"type": "object", "properties": properties, "additionalProperties": False}
-
-
-Duration = Annotated[float, _quantity(SECONDS)]
-Percentage = Annotated[float, _quantity(PERCENT)]
-Size = Annotated[float, _quantity(BYTES)]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,6 +18,7 @@ _RUN_COLUMNS = {
     "error": ("max_abs_error", "max"),
     "PSNR": ("psnr", "min"),
     "SSIM": ("ssim", "min"),
+    "GPU": ("gpu_memory", "max"),
     "buffer": ("compute_buffer", "max"),
     "load": ("load_time", "median"),
     "first": ("first_call", "median"),

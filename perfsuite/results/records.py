@@ -42,8 +42,7 @@ def summarise(launches: Sequence[Sequence[float]]) -> dict[str, float]:
         "median": statistics.median(values),
         "mean": statistics.fmean(values),
         # By nearest rank, so that a percentile is a time that was really seen.
-        "p90": values[math.ceil(len(values) * 90 / 100) - 1],
-        "p99": values[math.ceil(len(values) * 99 / 100) - 1],
+        **{f"p{rank}": values[math.ceil(len(values) * rank / 100) - 1] for rank in (90, 95, 99)},
         "max": values[-1],
     }
 

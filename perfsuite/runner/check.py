@@ -112,7 +112,7 @@ class Checker:
 def _trace(subject: Subject, *, as_reference: bool = False) -> _Traced:
     if not subject.case.engine.traits.is_called:
         raise CaseError("it gives no outputs. Name another `reference`.")
-    with subject.rig.lock.shared(), Launch(subject) as launch:
+    with subject.lock.shared(), Launch(subject) as launch:
         launch.await_load()
         trace = launch.trace()
         oracle = launch.oracle() if as_reference else {}

@@ -32,7 +32,7 @@ def probe_cases(cases: Iterable[Case], side: Side, rig: Rig) -> Iterator[CaseRes
     for case in pairs.values():
         subject = Subject(case, side, rig)
         try:
-            with rig.lock.shared(), closing(subject.start_worker()) as worker:
+            with subject.lock.shared(), closing(subject.start_worker()) as worker:
                 versions = worker.request("probe", spec=subject.spec)["versions"]
         except CaseError as error:
             yield CaseResult(

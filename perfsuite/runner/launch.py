@@ -1,6 +1,7 @@
 """One case on one side, and the worker processes that are launched for it."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,10 @@ from perfsuite.errors import CaseError, SetupError
 from perfsuite.matrix.case import Case
 from perfsuite.metrics import STAGE_PREFIX
 from perfsuite.runner.environment import Side
+from perfsuite.runner.gpu.devices import all_gpus
+from perfsuite.runner.gpu.placement import place
+from perfsuite.runner.gpu.watch import GpuWatch
+from perfsuite.runner.polling import polling
 from perfsuite.runner.rig import Rig
 from perfsuite.runner.tree_memory import TreeMemory
 from perfsuite.runner.worker import Worker
@@ -30,6 +35,9 @@ class Subject:
         self.prepared: Message | None = None
         self.description: Message = {}
         self.artifacts: dict[str, bytes] = {}
+        self.placement = place(case.engine, dict(side.overrides.env))
+        self.lock = rig.locks(self.placement)
+        self.details: dict[str, Any] = {}  # what the parent adds to the worker's description
         self.spec = {
             "root": str(side.root),
             "cache_dir": str(rig.cache_dir),
@@ -39,6 +47,9 @@ class Subject:
 
     def start_worker(self) -> Worker:
         environment = self.rig.environment(self.side, self.case.engine, self._on_event)
+        if self.placement:
+            variables = {**environment.variables, **self.placement.variables}
+            environment = dataclasses.replace(environment, variables=variables)
         return Worker(environment, timeout=self.case.settings.timeout, emit=self._on_event)
 
     def note(self, text: str) -> None:
@@ -66,6 +77,8 @@ class Launch:
         self._start()
 
     def _start(self) -> None:
+        placement = self.subject.placement
+        self._gpu = GpuWatch(placement.gpu, self._pids) if placement else None
         self.worker = self.subject.start_worker()
         self._memory = TreeMemory(self.worker)
         self.worker.send("load", spec=self.subject.spec, prepared=self.subject.prepared)
@@ -95,20 +108,28 @@ class Launch:
         """Make the first two calls, once, noting their memory. Returns the time of the second."""
         if self._second_call is not None:
             return self._second_call
-        self.once["first_call"] = self.turn(1).wall
+        with self._gpu_peak("gpu_memory_first_call"):
+            self.once["first_call"] = self.turn(1).wall
         self.once["peak_rss_first_call"] = self._memory.peak()
-        with self._memory.watching():
+        with polling(self._memory.sample), self._gpu_peak("gpu_memory"):
             self._second_call = self.turn(1).wall
         self.once["peak_rss"] = self._memory.peak()
         return self._second_call
 
     def turn(self, calls: int) -> Turn:
         reply = self.worker.request("turn", calls=calls)
-        self.single_threaded = reply["alone"] and not self._memory.saw_descendants
+        on_cpu = not self.subject.case.engine.traits.gpu
+        self.single_threaded = on_cpu and reply["alone"] and not self._memory.saw_descendants
+        if self._gpu:
+            self._gpu.note_throttling()
         return Turn(reply["wall"], reply["cpu"] if self.single_threaded else None)
 
     def time(self, calls: int, samples: int) -> list[float]:
+        energy = self._gpu.gpu.energy() if self._gpu else None
         seconds: list[float] = self.worker.request("time", calls=calls, samples=samples)["seconds"]
+        if self._gpu:
+            self._gpu.add_energy(energy, calls=calls * samples, seconds=calls * sum(seconds))
+            self._gpu.note_throttling()
         return seconds
 
     def inputs(self) -> dict[str, Message]:
@@ -130,9 +151,42 @@ class Launch:
         self.once |= {STAGE_PREFIX + name: value for name, value in reply["seconds"].items()}
         self.subject.artifacts |= {Path(n).name: Path(n).read_bytes() for n in reply["files"]}
 
-    def finish(self) -> None:
-        self.series = self.worker.request("figures")
+    def finish(self, loaded_workers: int = 1) -> None:
+        is_called = self.subject.case.engine.traits.is_called
+        with contextlib.nullcontext() if is_called else self._gpu_peak("gpu_memory"):
+            figures = self.worker.request("figures")
+        self.series |= figures
+        if self._gpu:
+            self._finish_gpu(self._gpu, loaded_workers)
+        elif vendor := self.subject.case.engine.traits.gpu:
+            reason = all_gpus(vendor)
+            why = reason if isinstance(reason, str) else "the visible device is not a whole GPU"
+            self.subject.note(f"GPU memory was not measured: {why}")
         self.describe()
+
+    def _finish_gpu(self, watch: GpuWatch, loaded_workers: int) -> None:
+        watch.note_strangers(loaded_workers)
+        figures = {"gpu_memory_before": watch.before, "energy": watch.energy_per_call()}
+        self.series |= {name: [value] for name, value in figures.items() if value is not None}
+        gpu, details = watch.gpu, self.subject.details
+        details |= {"gpu": gpu.name, "gpu_uuid": gpu.uuid, "gpu_driver": gpu.driver}
+        marks = details.setdefault("gpu_disturbances", [])
+        marks.append(sorted(watch.disturbances))
+        for text in marks[-1]:
+            self.subject.note(f"in launch {len(marks)}, the GPU {text}")
+
+    @contextmanager
+    def _gpu_peak(self, metric: str) -> Iterator[None]:
+        if self._gpu is None:
+            yield
+            return
+        with polling(self._gpu.sample):
+            yield
+        if peak := self._gpu.take_peak():
+            self.subject.details["gpu_memory_method"], self.series[metric] = peak[0], [peak[1]]
+
+    def _pids(self) -> set[int]:
+        return {self.worker.process.pid, *(each.pid for each in self.worker.process.descendants())}
 
     def describe(self) -> None:
         """Record what was loaded. Raises SetupError if that was not the side's own code."""

@@ -84,3 +84,32 @@ def _open_for_all_users(path: Path) -> int:
             os.fchmod(created, 0o644)
             return created
     return os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
+
+
+class Locks:
+    """What one or two cases need: their GPUs, and the CPU."""
+
+    def __init__(self, gpus: list[DeviceLock], cpu: DeviceLock, *, times_cpu: bool) -> None:
+        self._gpus = gpus
+        self._cpu = cpu
+        self._times_cpu = times_cpu
+
+    @property
+    def seconds_waited(self) -> float:
+        return sum(lock.seconds_waited for lock in (*self._gpus, self._cpu))
+
+    def shared(self) -> AbstractContextManager[None]:
+        return _all_of([lock.shared() for lock in (*self._gpus, self._cpu)])
+
+    def exclusive(self) -> AbstractContextManager[None]:
+        """A GPU case shares the CPU, so that several GPUs can work at once."""
+        cpu = self._cpu.exclusive() if self._times_cpu else self._cpu.shared()
+        return _all_of([*(lock.exclusive() for lock in self._gpus), cpu])
+
+
+@contextmanager
+def _all_of(holds: list[AbstractContextManager[None]]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for hold in holds:
+            stack.enter_context(hold)
+        yield

@@ -6,12 +6,13 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from statistics import fmean, median
 
-from perfsuite.errors import CaseError, EngineUnavailableError
+from perfsuite.errors import CaseError, EngineUnavailableError, NotMeasuredError
 from perfsuite.matrix.case import Case
 from perfsuite.metrics import unit_of
 from perfsuite.results.records import CaseResult, Metric, Status
 from perfsuite.runner.environment import Side
 from perfsuite.runner.launch import Launch, Subject
+from perfsuite.runner.locks import Locks
 from perfsuite.runner.rig import Rig
 from perfsuite.runner.sampling import Warm, sample, warm_up
 from perfsuite.verdict.budgets import broken_budgets
@@ -74,7 +75,7 @@ def result_of(
         metrics=metrics,
         notes=subject.notes,
         versions=subject.description.get("versions", {}),
-        details=subject.description.get("details", {}) | (details or {}),
+        details=subject.description.get("details", {}) | subject.details | (details or {}),
         artifacts=subject.artifacts,
         duration=duration,
         threshold=subject.case.settings.threshold,
@@ -99,12 +100,13 @@ def measure(case: Case, side: Side, rig: Rig) -> CaseResult:
 
 def failure_status(case: Case, error: CaseError) -> Status:
     optional = case.engine.options.get("optional", False)
-    return "skipped" if optional and isinstance(error, EngineUnavailableError) else "error"
+    missing = optional and isinstance(error, EngineUnavailableError)
+    return "skipped" if missing or isinstance(error, NotMeasuredError) else "error"
 
 
-def load_lock(case: Case, rig: Rig) -> AbstractContextManager[None]:
+def load_lock(case: Case, lock: Locks) -> AbstractContextManager[None]:
     """A load that is judged must not share the machine."""
-    return rig.lock.exclusive() if case.judges_load_time else rig.lock.shared()
+    return lock.exclusive() if case.judges_load_time else lock.shared()
 
 
 def measure_launch(
@@ -115,10 +117,10 @@ def measure_launch(
     latency: list[float] = []
     warm = None
     with ExitStack() as stack:
-        with load_lock(subject.case, subject.rig):
+        with load_lock(subject.case, subject.lock):
             launch = stack.enter_context(Launch(subject))
             launch.await_load()
-        with subject.rig.lock.exclusive(), stack.pop_all():
+        with subject.lock.exclusive(), stack.pop_all():
             if subject.case.engine.traits.is_called:
                 latency, warm = _sample_calls(launch, inspect)
                 if after:

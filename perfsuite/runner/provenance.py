@@ -11,6 +11,7 @@ import psutil
 import perfsuite
 from perfsuite.results.records import Provenance
 from perfsuite.runner.git import ask_git
+from perfsuite.runner.gpu.devices import all_gpus
 
 
 def collect_provenance(root: Path) -> Provenance:
@@ -28,7 +29,9 @@ def collect_provenance(root: Path) -> Provenance:
 def describe_machine() -> dict[str, Any]:
     model = re.search(r"^model name\s*:\s*(.+)", _read("/proc/cpuinfo"), re.MULTILINE)
     process = psutil.Process()
+    gpus = all_gpus("nvidia")
     facts = {
+        "gpus": [] if isinstance(gpus, str) else [gpu.name for gpu in gpus],
         "host": platform.node(),
         "system": f"{platform.system()} {platform.release()}",
         "architecture": platform.machine(),

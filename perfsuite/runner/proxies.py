@@ -47,14 +47,14 @@ class LoadedModel:
             return _plain(launch.outputs(inputs or {}))
 
     def close(self) -> None:
-        with self._subject.rig.lock.shared():
+        with self._subject.lock.shared():
             self._launch.close()
 
     @contextmanager
     def _awake(self) -> Iterator[Launch]:
         if not self._launch.worker.alive:
             self._launch = self._start()  # a crash costs one call, so Hypothesis can shrink it
-        with self._subject.rig.lock.shared(), self._launch.awake():
+        with self._subject.lock.shared(), self._launch.awake():
             try:
                 yield self._launch
             except CaseError:
@@ -64,7 +64,7 @@ class LoadedModel:
                 raise
 
     def _start(self) -> Launch:
-        with self._subject.rig.lock.shared(), ExitStack() as stack:
+        with self._subject.lock.shared(), ExitStack() as stack:
             launch = stack.enter_context(Launch(self._subject))
             launch.await_load()
             stack.pop_all()

@@ -8,7 +8,8 @@ from perfsuite.errors import CaseError
 from perfsuite.files import digest_value
 from perfsuite.matrix.case import Part
 from perfsuite.runner.environment import Environment, Side, build_environment
-from perfsuite.runner.locks import DeviceLock
+from perfsuite.runner.gpu.placement import Placement
+from perfsuite.runner.locks import DeviceLock, Locks
 
 
 class Rig:
@@ -16,7 +17,14 @@ class Rig:
         self.cache_dir = cache_dir
         self.progress = progress
         self.lock = DeviceLock("cpu", progress)
+        self._gpu_locks: dict[str, DeviceLock] = {}
         self._environments: dict[str, Environment | CaseError] = {}
+
+    def locks(self, *placements: Placement | None) -> Locks:
+        """None stands for the CPU."""
+        uuids = sorted({each.gpu.uuid for each in placements if each})  # one order: no deadlock
+        gpus = [self._gpu_locks.setdefault(uuid, DeviceLock(uuid, self.progress)) for uuid in uuids]
+        return Locks(gpus, self.lock, times_cpu=None in placements)
 
     def environment(self, side: Side, engine: Part, emit: Emit) -> Environment:
         """Built once. A failed install is not tried again for each case."""

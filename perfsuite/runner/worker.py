@@ -12,7 +12,7 @@ from typing import Any
 
 import perfsuite.worker
 from perfsuite.cache import Emit
-from perfsuite.errors import CaseError, EngineUnavailableError
+from perfsuite.errors import CaseError, EngineUnavailableError, NotMeasuredError
 from perfsuite.metrics import SECONDS
 from perfsuite.runner.environment import Environment
 from perfsuite.runner.process import FLOOD_BYTES, GuardedProcess, describe_exit
@@ -23,6 +23,7 @@ from perfsuite.worker.protocol import Message
 _BOOT = Path(perfsuite.worker.__file__).with_name("boot.py")
 # A forked child can keep the pipe open after the worker has died, so look at the worker itself.
 _LIVENESS_SECONDS = 1.0
+_ERRORS = {kind.perfsuite_category: kind for kind in (EngineUnavailableError, NotMeasuredError)}
 _ACTIVITY = {"load": "loading"} | dict.fromkeys(["time", "turn", "outputs", "trace"], "a call")
 
 
@@ -130,8 +131,7 @@ class Worker:
             return reply
         if message["category"] == "exception":
             raise self._failure(message["error"])
-        error = EngineUnavailableError if message["category"] == "unavailable" else CaseError
-        raise error(message["error"])
+        raise _ERRORS.get(message["category"], CaseError)(message["error"])
 
     def _died(self) -> CaseError:
         status = self.process.wait(_LIVENESS_SECONDS * 5)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 import site
 import sys
+from pathlib import Path
 
 
 def arrange_path(*, overlay: str | None, project: list[str]) -> None:
@@ -29,3 +31,13 @@ def library_versions() -> dict[str, str]:
         if isinstance(version, str):
             versions[name] = str(version)
     return {"python": sys.version.split()[0], **dict(sorted(versions.items()))}
+
+
+def gpu_libraries() -> list[str]:
+    """The CUDA and ROCm libraries that were really loaded, which pip's list does not tell."""
+    try:
+        maps = Path("/proc/self/maps").read_text(errors="replace")
+    except OSError:
+        return []
+    names = "cuda|cudart|cudnn|cublas|cublasLt|nvinfer|nvrtc|amdhip64|migraphx|MIOpen"
+    return sorted(set(re.findall(rf"(/.*/lib(?:{names})\.so[.\d]*)$", maps, re.MULTILINE)))

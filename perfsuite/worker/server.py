@@ -81,7 +81,10 @@ class Server:
 
     def describe(self) -> Message:
         proof = self._own_code.proof() if self._own_code else {}
-        return {"versions": self._versions(), "details": self._job.details() | proof}
+        details = self._job.details() | proof
+        if libraries := imports.gpu_libraries():
+            details["gpu_libraries"] = libraries
+        return {"versions": self._versions(), "details": details}
 
     def close(self) -> Message:
         self._job.close()

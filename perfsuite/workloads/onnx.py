@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,14 +10,11 @@ from typing import Annotated
 from perfsuite.components import Component, OnnxComponent, Tensors, TensorType
 from perfsuite.errors import CaseError, suggest
 from perfsuite.interface import Prepared, Workload
+from perfsuite.onnx_files import with_external_data
 from perfsuite.options import Count, Doc, PathText, WorkloadOptions
 from perfsuite.tensors import leading_size
 from perfsuite.workloads import paths
 from perfsuite.workloads.inputs import InputSpec, draw_inputs
-
-# How protobuf stores the entry {"location": NAME} of a tensor with external data, up to NAME's
-# length. Finding it needs no onnx package.
-_EXTERNAL_LOCATION = re.compile(rb"\n\x08location\x12([\x01-\x7f]|[\x80-\xff][\x01-\x7f])")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,14 +41,7 @@ class OnnxWorkload(Workload[OnnxOptions]):
         return self.options.items or leading_size(self.inputs())
 
     def model_files(self) -> list[Path]:
-        model = self._model_path()
-        names = set()
-        with model.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
-            for start, size in [(m.end(), m[1]) for m in _EXTERNAL_LOCATION.finditer(data)]:
-                length = size[0] if len(size) == 1 else size[0] - 0x80 + (size[1] << 7)
-                names.add(data[start : start + length].decode(errors="replace"))
-        external = (model.parent / name for name in sorted(names))
-        return [model, *filter(Path.is_file, external)]
+        return with_external_data(self._model_path())
 
     def _model_path(self) -> Path:
         path = paths.require(self.context.root, self.options.path)

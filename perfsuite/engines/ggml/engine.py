@@ -34,7 +34,9 @@ class GgmlOptions(EngineOptions):
     def traits(self) -> Traits:
         called = super().traits()
         metrics = _BUFFERS if self.plan_only else called.metrics + _BUFFERS
-        return replace(called, metrics=metrics, is_called=not self.plan_only, variant=self.path)
+        gpu = "nvidia" if self.backend == "cuda" and not self.plan_only else None
+        is_called = not self.plan_only
+        return replace(called, metrics=metrics, is_called=is_called, variant=self.path, gpu=gpu)
 
 
 class GgmlEngine(Engine[GgmlOptions]):

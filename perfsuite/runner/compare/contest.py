@@ -66,7 +66,7 @@ class Contest:
 
     def advance(self) -> None:
         """Add one launch of each side that still runs."""
-        start, waited = time.monotonic(), self._head.subject.rig.lock.seconds_waited
+        start, waited = time.monotonic(), self._head.subject.lock.seconds_waited
         try:
             if self._base is None or self._base.error:
                 with blaming(self._head):
@@ -78,7 +78,7 @@ class Contest:
         finally:
             self._outputs.clear()
         if self.launches > 1:  # the first may have exported or installed
-            waited = self._head.subject.rig.lock.seconds_waited - waited
+            waited = self._head.subject.lock.seconds_waited - waited
             self._seconds += time.monotonic() - start - waited
 
     def outcome(self) -> CaseComparison:
@@ -106,6 +106,11 @@ class Contest:
             verdict = case_verdict(changes.values())
             reason = cases.explain(changes, self.launches, ended=ended)
         notes = [*self.notes, *head.notes]
+        builds = [side.details.get("builds") for side in (base, head) if side]
+        if changes and all(builds) and builds[0] != builds[1]:
+            notes.append("the sides run different TensorRT builds, so build variance is included")
+        if base and changes:
+            notes += [f"on the base: {note}" for note in base.notes if "the GPU" in note]
         if changes and self._why_apart:
             notes.append(f"launches alternated instead of calls, {self._why_apart}")
         if verdict in ("regressed", "improved") and self.launches < self._plan.launches_to_confirm:

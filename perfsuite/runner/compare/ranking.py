@@ -16,7 +16,7 @@ def rank(cases: Sequence[Case], side: Side, rig: Rig) -> Iterator[CaseComparison
     """The reference is each comparison's base. Only its first metric decides when it ends."""
     plan = Plan(len(cases))
     for case in cases:
-        shared = [name for name in case.gated if name in case.reference.traits.metrics]
+        shared = [name for name in case.gated if case.reference.traits.gives(name)]
         judged = replace(case, settings=replace(case.settings, gate=shared[:1]), budget={})
         base, head = (Subject(each, side, rig) for each in (judged.on(case.reference), judged))
         contest = Contest(base, head, plan)

@@ -42,7 +42,7 @@ class SideBySide:
         self._sides = (base, head)
         self._chance = chance
         self._case = head.subject.case
-        self._rig = head.subject.rig
+        self._lock = head.subject.rig.locks(base.subject.placement, head.subject.placement)
         self._launches: dict[Readings, Launch] = {}
         self._pinned = False
 
@@ -55,11 +55,14 @@ class SideBySide:
         with ExitStack() as stack:
             if not head.launches:
                 self._check_room(stack)
-            with load_lock(self._case, self._rig):
-                start = time.monotonic()
+            start, waited = time.monotonic(), self._lock.seconds_waited
+            # On a GPU, one at a time, so that the rise in its memory is one side's.
+            for side in self._shuffled([s for s in self._sides if s.subject.placement]):
+                self._load_alone(stack, side)
+            with load_lock(self._case, self._lock):
                 self._load(stack)
-                cost = time.monotonic() - start
-            with self._rig.lock.exclusive(), stack.pop_all():
+            cost = time.monotonic() - start - (self._lock.seconds_waited - waited)
+            with self._lock.exclusive(), stack.pop_all():
                 self._on_each(Launch.first_calls)
                 self._on_each(inspect)
                 self._pin()
@@ -71,7 +74,7 @@ class SideBySide:
                     Goal(precision, max(settings.min_time, _LONGEST_SAMPLING * cost)),
                 )
                 self._on_each(inspect)
-                self._on_each(Launch.finish)
+                self._on_each(partial(Launch.finish, loaded_workers=2))
         for index, side in enumerate(self._sides):
             side.add(self._launches[side], [pair[index].wall for pair in pairs], warm)
         return launch_ratio(pairs)
@@ -79,13 +82,16 @@ class SideBySide:
     def _check_room(self, stack: ExitStack) -> None:
         """The first time, HEAD goes alone, to show how much a copy needs."""
         head = self._sides[1]
-        with load_lock(self._case, self._rig):
-            self._load(stack, [head])
-        with self._rig.lock.exclusive():
-            self._on_each(Launch.first_calls)
+        self._load_alone(stack, head)
         # Only one side runs at a time, so what HEAD frees between calls serves both.
         if available_memory() < _MEMORY_MARGIN * self._launches[head].once["peak_rss"]:
             raise DoesNotFitError
+
+    def _load_alone(self, stack: ExitStack, side: Readings) -> None:
+        with load_lock(self._case, self._lock):
+            self._load(stack, [side])
+        with self._lock.exclusive():
+            self._on_each(Launch.first_calls)
 
     def _load(self, stack: ExitStack, sides: Sequence[Readings] | None = None) -> None:
         waiting = self._shuffled([s for s in sides or self._sides if s not in self._launches])

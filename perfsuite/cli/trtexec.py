@@ -1,0 +1,28 @@
+"""`perfsuite trtexec parse`."""
+
+import dataclasses
+import json
+import sys
+from argparse import Namespace
+
+from perfsuite import trtexec_log
+from perfsuite.errors import UsageError
+from perfsuite.files import decode_text
+from perfsuite.results.store import write_json
+from perfsuite.verdict.exit_codes import ExitCode
+
+MAX_BYTES = 256 * 2**20
+
+
+def parse(arguments: Namespace) -> ExitCode:
+    try:
+        with sys.stdin.buffer if str(arguments.log) == "-" else arguments.log.open("rb") as stream:
+            data = stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read {arguments.log}: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"a log may hold {MAX_BYTES // 2**20} MiB at most")
+    log = trtexec_log.parse(decode_text(data))
+    write_json(arguments.json, dataclasses.asdict(log))
+    print(json.dumps(dataclasses.asdict(log), indent=1))
+    return ExitCode.PASSED if log.metrics and log.status != "failed" else ExitCode.NOT_MEASURED

@@ -1,0 +1,46 @@
+"""Builds a serialized engine from an ONNX file."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from perfsuite.engines.build_source import BuildSource
+from perfsuite.engines.tensorrt.cuda import require
+from perfsuite.errors import CaseError
+
+
+def build(
+    trt: Any, logger: Any, source: BuildSource, *, workspace: float | None, timing_cache: Path
+) -> bytes:
+    builder = trt.Builder(logger)
+    flags = 0  # from 11 on, every network is strongly typed
+    if trt.__version__.startswith("10.") and not source.needs_fp16_flag:
+        flags = 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
+    network = require(builder.create_network(flags), "create a network")
+    parser = trt.OnnxParser(network, logger)
+    if not parser.parse_from_file(str(source.path)):
+        errors = "; ".join(str(parser.get_error(n)) for n in range(parser.num_errors))
+        raise CaseError(f"TensorRT cannot read {source.path}: {errors[:1500]}")
+    config = require(builder.create_builder_config(), "configure the builder")
+    if source.needs_fp16_flag:
+        config.set_flag(trt.BuilderFlag.FP16)
+    if workspace:
+        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, int(workspace))
+    if source.profile:
+        profile = builder.create_optimization_profile()
+        for name, shapes in source.profile.items():
+            profile.set_shape(name, *shapes)
+        require(config.add_optimization_profile(profile) >= 0, "use the shape profile")
+    saved = timing_cache.read_bytes() if timing_cache.exists() else b""
+    timings = config.create_timing_cache(saved)
+    if timings is None or not config.set_timing_cache(timings, False):  # damaged, or another GPU's
+        timings = require(config.create_timing_cache(b""), "create a timing cache")
+        require(config.set_timing_cache(timings, False), "use a timing cache")
+    plan = bytes(require(builder.build_serialized_network(network, config), "build the engine"))
+    timing_cache.parent.mkdir(parents=True, exist_ok=True)
+    partial = timing_cache.with_suffix(f".{os.getpid()}")
+    partial.write_bytes(bytes(config.get_timing_cache().serialize()))
+    partial.replace(timing_cache)
+    return plan

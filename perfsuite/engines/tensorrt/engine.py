@@ -1,0 +1,120 @@
+"""Builds, caches and loads each component's engine."""
+
+from __future__ import annotations
+
+import ctypes
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from perfsuite import onnx_files
+from perfsuite.components import Component, PlanComponent, Tensors
+from perfsuite.engines import onnx_export
+from perfsuite.engines.build_source import ENGINE_FILE, BuildOptions, build_source
+from perfsuite.engines.tensorrt import builder
+from perfsuite.engines.tensorrt.cuda import Cuda, require
+from perfsuite.engines.tensorrt.runner import EngineRunner
+from perfsuite.errors import CaseError, EngineUnavailableError
+from perfsuite.files import digest_files, digest_value
+from perfsuite.interface import Engine, Prepared, Runner, import_library
+from perfsuite.options import Doc
+from perfsuite.workloads import paths
+
+
+@dataclass(frozen=True, kw_only=True)
+class TensorRtOptions(BuildOptions):
+    cuda_graph: bool = False
+    nvtx: Annotated[bool, Doc("Marks each component's calls for Nsight.")] = False
+
+
+class TensorRtEngine(Engine[TensorRtOptions]):
+    options_type = TensorRtOptions
+    accepts = frozenset({"onnx", "plan", "python"})
+
+    def start(self) -> None:
+        self._cuda = Cuda()
+        trt = self._trt = import_library("tensorrt", extra="tensorrt")
+        self._major = int(trt.__version__.partition(".")[0])
+        if self._major not in (10, 11):
+            raise EngineUnavailableError(f"this is TensorRT {trt.__version__}, not 10 or 11")
+        if self.options.nvtx:
+            import_library("nvtx", extra="tensorrt")
+        self._plugins = [paths.require(self.context.root, p) for p in self.options.plugins or ()]
+        for plugin in self._plugins:
+            try:
+                ctypes.CDLL(str(plugin), ctypes.RTLD_GLOBAL)  # it registers itself
+            except OSError as error:
+                raise CaseError(f"cannot load the plugin {plugin}: {error}") from error
+        self._logger = trt.Logger(trt.Logger.WARNING)
+        require(trt.init_libnvinfer_plugins(self._logger, ""), "register its plugins")
+        self._runtime = trt.Runtime(self._logger)
+        self._runners: list[EngineRunner] = []
+        self._scratch = (0, 0)  # address and size
+        self.synchronize = self._cuda.synchronize
+        self.time_on_device = self._cuda.time
+        self.details["cuda_graph"] = self.options.cuda_graph
+
+    def prepare(self, component: Component) -> Prepared:
+        if isinstance(component, PlanComponent):
+            return {}
+        source = build_source(component, self.options, self.context, major=self._major)
+        platform = [self._cuda.device_name(), self._trt.__version__]
+        timing_cache = (
+            self.context.cache.folder / "timings" / f"{digest_value(platform)[:16]}.cache"
+        )
+
+        def build(folder: Path) -> None:
+            self.context.emit("progress", "building a TensorRT engine")
+            workspace = self.options.workspace
+            plan = builder.build(
+                self._trt, self._logger, source, workspace=workspace, timing_cache=timing_cache
+            )
+            (folder / ENGINE_FILE).write_bytes(plan)
+
+        code = digest_files([Path(builder.__file__), *self._plugins])
+        key = [source.key(), platform, self.options.workspace, code]
+        return {**source.prepared, "built": str(self.context.cache.fetch("engines", key, build))}
+
+    def load(self, component: Component, prepared: Prepared) -> Runner:
+        if isinstance(component, PlanComponent):
+            path, draw_inputs = component.path, component.draw_inputs
+        else:
+            path, model = (
+                Path(prepared["built"], ENGINE_FILE),
+                onnx_export.as_onnx(component, prepared),
+            )
+            self.details.setdefault("builds", []).append(path.parents[1].name)
+
+            def draw_inputs(_: object) -> Tensors:  # an engine has lost the names of its axes
+                return model.draw_inputs(onnx_files.signature(model.path))
+
+        engine = self._runtime.deserialize_cuda_engine(path.read_bytes())
+        require(engine, f"load {path}. An engine needs the GPU and the version that built it")
+        label = f"component {len(self._runners)}" if self.options.nvtx else None
+        graph = self.options.cuda_graph
+        runner = EngineRunner(
+            self._trt, self._cuda, engine, draw_inputs, cuda_graph=graph, nvtx_label=label
+        )
+        if self.options.fp16:
+            runner.precision = "float16"
+        self._runners.append(runner)
+        self._share_scratch()
+        return runner
+
+    def close(self) -> None:
+        self._cuda.synchronize()
+        while self._runners:
+            self._runners.pop().release()
+        self._runtime = None
+        self._cuda.close()
+
+    def _share_scratch(self) -> None:
+        """Components run one after another, so one allocation serves them all."""
+        address, size = self._scratch
+        needed = max(runner.engine.device_memory_size_v2 for runner in self._runners)
+        if not address or needed > size:
+            if address:
+                self._cuda.free(address)
+            self._scratch = self._cuda.allocate(needed), needed
+        for runner in self._runners:
+            runner.context.set_device_memory(*self._scratch)

@@ -1,0 +1,1 @@
+"""NVIDIA's trtexec, which builds and times a model itself."""

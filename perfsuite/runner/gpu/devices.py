@@ -1,0 +1,121 @@
+"""NVML and amdsmi behind one interface. A reading that a device lacks is None."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, Protocol
+
+# Idle and application clocks are reasons too, but not throttling.
+_THROTTLING = {0x4: "power cap", 0x8: "slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
+
+
+class Gpu(Protocol):
+    uuid: str
+    name: str
+    driver: str
+    selector: str  # how the vendor's visibility variable names it
+
+    def used_memory(self) -> int | None: ...
+    def processes(self) -> dict[int, int | None]: ...
+    def energy(self) -> float | None: ...
+    def throttling(self) -> set[str]: ...
+
+
+class NvidiaGpu:
+    def __init__(self, nvml: Any, index: int) -> None:
+        self._nvml = nvml
+        self._handle = nvml.nvmlDeviceGetHandleByIndex(index)
+        self.uuid = self.selector = nvml.nvmlDeviceGetUUID(self._handle)
+        self.name = nvml.nvmlDeviceGetName(self._handle)
+        self.driver = nvml.nvmlSystemGetDriverVersion()
+
+    def used_memory(self) -> int | None:
+        memory = self._read(self._nvml.nvmlDeviceGetMemoryInfo)
+        return None if memory is None else int(memory.used)
+
+    def processes(self) -> dict[int, int | None]:
+        running = self._read(self._nvml.nvmlDeviceGetComputeRunningProcesses) or []
+        return {process.pid: process.usedGpuMemory for process in running}
+
+    def energy(self) -> float | None:
+        millijoules = self._read(self._nvml.nvmlDeviceGetTotalEnergyConsumption)
+        return None if millijoules is None else millijoules / 1000
+
+    def throttling(self) -> set[str]:
+        bits = self._read(self._nvml.nvmlDeviceGetCurrentClocksEventReasons) or 0
+        return {reason for bit, reason in _THROTTLING.items() if bits & bit}
+
+    def _read(self, query: Callable[[Any], Any]) -> Any:
+        try:
+            return query(self._handle)
+        except self._nvml.NVMLError:
+            return None
+
+
+class AmdGpu:
+    def __init__(self, smi: Any, handle: Any, index: int) -> None:
+        self._smi = smi
+        self._handle = handle
+        self.selector = str(index)
+        self.uuid = smi.amdsmi_get_gpu_device_uuid(handle)
+        self.name = smi.amdsmi_get_gpu_asic_info(handle)["market_name"]
+        self.driver = smi.amdsmi_get_gpu_driver_info(handle)["driver_version"]
+
+    def used_memory(self) -> int | None:
+        try:
+            kind = self._smi.AmdSmiMemoryType.VRAM
+            return int(self._smi.amdsmi_get_gpu_memory_usage(self._handle, kind))
+        except self._smi.AmdSmiException:
+            return None
+
+    def processes(self) -> dict[int, int | None]:
+        try:
+            running = self._smi.amdsmi_get_gpu_process_list(self._handle)
+        except self._smi.AmdSmiException:
+            return {}
+        return {process["pid"]: process["memory_usage"]["vram_mem"] for process in running}
+
+    def energy(self) -> float | None:
+        return None
+
+    def throttling(self) -> set[str]:
+        return set()
+
+
+VISIBILITY = {"nvidia": "CUDA_VISIBLE_DEVICES", "amd": "HIP_VISIBLE_DEVICES"}
+
+
+@cache
+def all_gpus(vendor: str) -> list[Gpu] | str:
+    """In the order of nvidia-smi or amd-smi, or else a line on why they cannot be seen."""
+    try:
+        if vendor == "nvidia":
+            import pynvml
+
+            pynvml.nvmlInit()
+            return [NvidiaGpu(pynvml, index) for index in range(pynvml.nvmlDeviceGetCount())]
+        import amdsmi
+
+        amdsmi.amdsmi_init()
+        handles = amdsmi.amdsmi_get_processor_handles()
+        return [AmdGpu(amdsmi, handle, index) for index, handle in enumerate(handles)]
+    except Exception as error:  # without ROCm, even importing amdsmi raises KeyError
+        monitor = "NVML" if vendor == "nvidia" else "amdsmi"
+        return f"{monitor} sees no GPU: {' '.join(str(error).split())}"
+
+
+def visible_gpus(vendor: str, variables: Mapping[str, str]) -> list[Gpu]:
+    """Empty if they cannot be monitored, or if the variable names what we do not know, as MIG."""
+    gpus = all_gpus(vendor)
+    if isinstance(gpus, str):
+        return []
+    if (listed := variables.get(VISIBILITY[vendor])) is None:
+        return gpus
+    chosen = [
+        next((g for n, g in enumerate(gpus) if word == str(n) or _abbreviates(word, g)), None)
+        for word in map(str.strip, listed.split(","))
+    ]
+    return [] if None in chosen else list(filter(None, chosen))
+
+
+def _abbreviates(word: str, gpu: Gpu) -> bool:
+    return word.startswith("GPU-") and gpu.uuid.startswith(word)

@@ -1,0 +1,49 @@
+"""A saved TensorRT engine."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+from perfsuite.components import Component, PlanComponent, Tensors, TensorType
+from perfsuite.interface import Prepared, Workload
+from perfsuite.options import Count, Doc, PathText, WorkloadOptions
+from perfsuite.tensors import leading_size
+from perfsuite.workloads import paths
+from perfsuite.workloads.inputs import InputSpec, draw_inputs
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanOptions(WorkloadOptions):
+    path: Annotated[PathText, Doc("The engine file, relative to the matrix file.")]
+    inputs: dict[str, InputSpec] = field(default_factory=dict)
+    items: Annotated[Count | None, Doc("Items per call. The default is the batch size.")] = None
+
+    def __post_init__(self) -> None:
+        if any(isinstance(axis, str) for spec in self.inputs.values() for axis in spec.shape or ()):
+            raise ValueError("a saved engine's axes have no names. Give each shape as numbers.")
+
+
+class PlanWorkload(Workload[PlanOptions]):
+    options_type = PlanOptions
+    provides = ("plan",)
+
+    def probe(self) -> None:
+        self.model_files()
+
+    def components(self, prepared: Prepared) -> Mapping[str, Component]:
+        specs = self.options.inputs
+        shapes = {name: tuple(map(int, spec.shape)) for name, spec in specs.items() if spec.shape}
+        return {"model": PlanComponent(self.model_files()[0], self._draw_inputs, shapes)}
+
+    def items_per_call(self) -> int:
+        return self.options.items or leading_size(self.inputs())
+
+    def model_files(self) -> list[Path]:
+        return [paths.require(self.context.root, self.options.path)]
+
+    def _draw_inputs(self, signature: Mapping[str, TensorType]) -> Tensors:
+        options = self.options
+        return draw_inputs(signature, options.inputs, {}, seed=options.seed, context=self.context)
