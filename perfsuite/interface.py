@@ -18,6 +18,7 @@ from perfsuite.cache import Cache, Emit
 from perfsuite.components import Call, Component, Tensors
 from perfsuite.errors import CaseError, EngineUnavailableError, suggest
 from perfsuite.options import EngineOptions, WorkloadOptions
+from perfsuite.profilers.base import Profiler
 from perfsuite.tensors import Leaves, portable_leaves
 
 # JSON that a preparing worker hands to the measuring ones. Empty when nothing had to be done.
@@ -32,6 +33,7 @@ class Context:
     root: Path  # the matrix file's folder in this side's checkout
     cache: Cache
     emit: Emit
+    profiling: bool = False  # for libraries that must be told before the load
 
 
 class Runner(ABC):
@@ -85,6 +87,9 @@ class Engine(ABC, Generic[EngineOptionsT]):
 
     @abstractmethod
     def load(self, component: Component, prepared: Prepared) -> Runner: ...
+
+    def profiler(self, runners: Mapping[str, Any]) -> Profiler:
+        return Profiler()
 
     def close(self) -> None:
         """Release what the end of the process would not."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import pkgutil
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from perfsuite.errors import CaseError
 from perfsuite.files import digest_files
 from perfsuite.interface import Context, Engine, Prepared, Runner, Workload
 from perfsuite.options import revive
+from perfsuite.profilers.base import Profiler
 from perfsuite.tensors import Leaves, coarsest, portable, portable_leaves
 
 _DEVICE_SAMPLES = 20
@@ -25,7 +27,12 @@ _DEVICE_SECONDS = 0.5
 
 class Job:
     def __init__(self, spec: Mapping[str, Any], emit: Emit) -> None:
-        context = Context(Path(spec["root"]), Cache(Path(spec["cache_dir"]), emit), emit)
+        context = Context(
+            Path(spec["root"]),
+            Cache(Path(spec["cache_dir"]), emit),
+            emit,
+            spec.get("profiling", False),
+        )
         self._engine: Engine[Any] = _create(spec["engine"], context)
         self._workload: Workload[Any] = _create(spec["workload"], context)
         self._workload.form = next(f for f in self._workload.provides if f in self._engine.accepts)
@@ -80,6 +87,17 @@ class Job:
 
     def stages(self, folder: Path) -> dict[str, float]:
         return self._workload.stages(folder)
+
+    @cached_property
+    def _profiler(self) -> Profiler:
+        return self._engine.profiler(self._runners)
+
+    def profile(self) -> None:
+        self._profiler.record(self._workload.call)
+        self._wait()
+
+    def end_profile(self, folder: Path) -> list[dict[str, Any]]:
+        return self._profiler.finish(folder)
 
     def inputs(self) -> Leaves:
         return {name: portable(tensor) for name, tensor in self._workload.inputs().items()}

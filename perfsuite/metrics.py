@@ -57,3 +57,9 @@ def unit_of(metric: str) -> str:
 
 def more_is_better(unit: str) -> bool:
     return unit == RATE
+
+
+def is_gated_when_stored(metric: str, unit: str) -> bool:
+    """A results file may come from another tool, so any metric with a known unit counts."""
+    on_request = metric in GATED_ON_REQUEST or metric.startswith(STAGE_PREFIX)
+    return unit in (SECONDS, BYTES, JOULES, RATE) and not on_request

@@ -1,6 +1,7 @@
 """The command line's grammar."""
 
 import argparse
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,70 +9,126 @@ import perfsuite
 from perfsuite.metrics import GATED_ON_REQUEST, SECONDS
 from perfsuite.units import PERCENT, parse_quantity
 
+Parser = argparse.ArgumentParser
+Command = Callable[[str, str, str], Parser]
 
-def build_parser() -> argparse.ArgumentParser:
+
+def build_parser() -> Parser:
     parser = argparse.ArgumentParser(prog="perfsuite", description=perfsuite.__doc__)
     parser.add_argument("--version", action="version", version=f"perfsuite {perfsuite.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(name: str, target: str, summary: str) -> argparse.ArgumentParser:
+    def command(name: str, target: str, summary: str) -> Parser:
         # Without abbreviations, a new flag cannot break a script.
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         sub.set_defaults(command=f"perfsuite.cli.{target}")
         return sub
 
+    command("init", "init:init", "write a matrix, the pytest and asv files and a workflow here")
     _add_selection(command("list", "listing:list_cases", "show the matrix's cases"))
-    for sub in (
-        command("doctor", "doctor:doctor", "show what can run here, and how noisy the machine is"),
-        command("run", "run:run", "measure the cases, check their budgets and store the results"),
-        command("check", "run:check", "compare each case's outputs with its reference engine's"),
-    ):
-        _add_selection(sub)
-        _add_cache(sub)
-    compare = command("compare", "compare:compare", "say whether HEAD is slower, bigger or wrong")
-    _add_selection(compare)
-    _add_cache(compare)
-    _add_comparison(compare)
-    rank = command("rank", "rank:rank", "time each engine in turns with its reference engine")
-    _add_selection(rank)
-    _add_cache(rank)
-    rank.add_argument("--markdown", type=Path, metavar="FILE", help="also write the table here")
+    _add_measuring_commands(command)
+    _add_reading_commands(command)
     trtexec = commands.add_parser("trtexec", help="read trtexec's logs")
     parse = trtexec.add_subparsers(required=True).add_parser("parse", help="print a log as JSON")
     parse.set_defaults(command="perfsuite.cli.trtexec:parse")
     parse.add_argument("log", type=Path, metavar="LOG", help="a file, or - for standard input")
-    parse.add_argument("--json", type=Path, metavar="FILE", help="also write it to this file")
-    command("init", "init:init", "write a matrix, the pytest and asv files and a workflow here")
+    _add_json(parse)
     command("schema", "listing:print_schema", "print the matrix file's JSON Schema")
     return parser
 
 
-def _add_selection(parser: argparse.ArgumentParser) -> None:
+def _add_measuring_commands(command: Command) -> None:
+    _, run, check, compare, rank, bisect = subs = (
+        command("doctor", "doctor:doctor", "show what can run here, and how noisy the machine is"),
+        command("run", "run:run", "measure the cases, check their budgets and store the results"),
+        command("check", "run:check", "compare each case's outputs with its reference engine's"),
+        command("compare", "compare:compare", "say whether HEAD is slower, bigger or wrong"),
+        command("rank", "rank:rank", "time each engine in turns with its reference engine"),
+        command("bisect", "bisect:bisect", "find the commit that made a case worse"),
+    )
+    for sub in subs:
+        _add_selection(sub)
+        _add_cache(sub)
+    for add in (run.add_argument, check.add_argument, compare.add_argument):
+        add("--shard", type=_shard, metavar="I/N", help="only this part of the cases")
+        add("--durations", type=Path, metavar="FILE", help="earlier results, to balance shards")
+    for sub in (run, compare):
+        sub.add_argument("--resume", action="store_true", help="continue an interrupted run")
+    check.set_defaults(resume=False)
+    _add_comparison(compare)
+    _add_documents(compare)
+    rank.add_argument("--markdown", type=Path, metavar="FILE", help="also write the table here")
+    bisect.add_argument("good", metavar="GOOD", help="a commit from before the change")
+    bisect.add_argument("bad", metavar="BAD", help="a later commit")
+    _add_judging(bisect)
+
+
+def _add_reading_commands(command: Command) -> None:
+    history = command("history", "history:history", "find lasting changes over stored runs")
+    report = command("report", "report:report", "show results as text, HTML, Markdown or CSV")
+    merge = command("merge", "merge:merge", "join the shards of a run or of a comparison")
+    for sub, default in ((history, "the stored runs, oldest first"), (report, "the latest run")):
+        sub.add_argument("files", type=Path, nargs="*", metavar="FILE", help=f"default: {default}")
+        _add_expression(sub)
+    history.add_argument("--threshold", type=_quantity(PERCENT), metavar="PERCENT")
+    add = report.add_argument
+    add("--csv", type=Path, metavar="FILE", help="append rows to this file")
+    add("--columns", choices=("general", "diffusion"), default="general", help="of the CSV")
+    add("--annotate", action="store_true", help="also print GitHub's workflow commands")
+    merge.add_argument("files", type=Path, nargs="+", metavar="FILE")
+    merge.add_argument("--strict", action="store_true", help="exit 4 if a case is inconclusive")
+    for sub in (history, merge):
+        _add_json(sub)
+    for sub in (history, report, merge):
+        _add_documents(sub)
+
+
+def _add_documents(parser: Parser) -> None:
+    parser.add_argument("--html", type=Path, metavar="FILE", help="write a self-contained page")
+    parser.add_argument("--markdown", type=Path, metavar="FILE", help="write a comment")
+
+
+def _add_json(parser: Parser) -> None:
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the outcome here")
+
+
+def _add_expression(parser: Parser) -> None:
     add = parser.add_argument
     add("--matrix", type=Path, metavar="FILE", help="default: the nearest perfsuite.toml")
     add("-k", dest="expression", default="", metavar="EXPR", help="cases to select, as in pytest")
+
+
+def _add_judging(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--threshold", type=_quantity(PERCENT), metavar="PERCENT", help="replaces the matrix's")
+    add("--gate", action="append", default=[], choices=GATED_ON_REQUEST, help="also judge this")
+    add("--build", metavar="COMMAND", help="builds each side in place; replaces the matrix's")
+
+
+def _add_selection(parser: Parser) -> None:
+    add = parser.add_argument
     add("--tag", dest="tags", action="append", default=[], help="only cases with this tag")
     add("--all", action="store_true", help="also cases with an opt-in tag, such as slow")
-    add("--json", type=Path, metavar="FILE", help="also write the outcome to this file")
+    _add_expression(parser)
+    _add_json(parser)
 
 
-def _add_cache(parser: argparse.ArgumentParser) -> None:
+def _add_cache(parser: Parser) -> None:
     parser.add_argument(
         "--cache-dir", type=Path, metavar="DIR", help="where exports and installs are kept"
     )
 
 
-def _add_comparison(parser: argparse.ArgumentParser) -> None:
+def _add_comparison(parser: Parser) -> None:
     add = parser.add_argument
     add("base", metavar="BASE", help="a git ref, . for the working tree, or a results file")
     add("head", metavar="HEAD", nargs="?", default=".", help="the same; default: the working tree")
     add("--strict", action="store_true", help="exit 4 if a case is inconclusive")
-    add("--threshold", type=_quantity(PERCENT), metavar="PERCENT", help="replaces the matrix's")
-    add("--gate", action="append", default=[], choices=GATED_ON_REQUEST, help="also judge this")
+    add("--explain", action="store_true", help="profile regressed cases, and say what grew")
+    _add_judging(parser)
     add("--time-budget", type=_quantity(SECONDS), metavar="TIME", help="for the run, as in 20min")
     add("--false-alarm-rate", type=_quantity(PERCENT), metavar="PERCENT", help="default: 1%%")
     add("--alternate", choices=("calls", "launches"), help="launches: one side loaded at a time")
-    add("--build", metavar="COMMAND", help="builds each side in place; replaces the matrix's")
     for side in ("base", "head"):
         add = parser.add_argument_group(f"the {side} side").add_argument
         add(f"--{side}-with", action="append", default=[], metavar="REQ", help="a pip requirement")
@@ -96,3 +153,10 @@ def _variable(text: str) -> tuple[str, str]:
     if not (name and equals):
         raise argparse.ArgumentTypeError(f"{text!r} should be NAME=VALUE")
     return name, value
+
+
+def _shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"\s*([0-9]{1,4})\s*/\s*([0-9]{1,4})\s*", text)
+    if found is None or not 1 <= int(found[1]) <= int(found[2]):
+        raise argparse.ArgumentTypeError(f"{text!r} should be I/N with I from 1 to N, as in 2/4")
+    return int(found[1]), int(found[2])

@@ -6,10 +6,11 @@ from argparse import Namespace
 from pathlib import Path
 
 from perfsuite.errors import CaseError, UsageError
-from perfsuite.locations import MATRIX_NAME, find_matrix
+from perfsuite.locations import MATRIX_NAME, find_matrix, results_dir
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.matrix.load import load_matrix
 from perfsuite.matrix.select import select
+from perfsuite.report.terminal import printable
 
 
 def matrix_path(arguments: Namespace) -> Path:
@@ -43,7 +44,7 @@ def empty_selection(matrix: Matrix) -> CaseError:
 
 def say(text: str) -> None:
     """Progress goes to standard error, and leaves standard output to the report."""
-    print(text, file=sys.stderr, flush=True)
+    print(printable(text), file=sys.stderr, flush=True)
 
 
 def warn(text: str) -> None:
@@ -52,3 +53,16 @@ def warn(text: str) -> None:
 
 def terminal_width() -> int:
     return shutil.get_terminal_size().columns
+
+
+def stored_runs(arguments: Namespace) -> list[Path]:
+    """Oldest first."""
+    matrix = arguments.matrix or find_matrix(Path.cwd())
+    folder = results_dir(matrix.parent if matrix else Path.cwd())
+    # Names start with the second at which a run began.
+    paths = sorted(
+        folder.glob("*.json"), key=lambda p: (p.name.partition("-")[0], p.stat().st_mtime_ns)
+    )
+    if not paths:
+        raise UsageError(f"there is no stored run in {folder}. Use `perfsuite run`, or name files.")
+    return paths

@@ -5,11 +5,13 @@ from argparse import Namespace
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from perfsuite.cli.common import empty_selection, matrix_path, say, terminal_width
+from perfsuite.cli.common import empty_selection, matrix_path, say, warn
+from perfsuite.cli.report import present
 from perfsuite.errors import CaseError, UsageError
 from perfsuite.locations import GGML_LIBRARY_VARIABLE, cache_dir
-from perfsuite.report.comparison import comparison_report
+from perfsuite.report.content import Content
 from perfsuite.results.comparison import Comparison
+from perfsuite.results.read import read_any
 from perfsuite.results.store import claim_output, write_json
 from perfsuite.runner.compare.checkouts import Checkouts
 from perfsuite.runner.compare.live import LiveComparison
@@ -17,6 +19,7 @@ from perfsuite.runner.compare.request import Request, SideRequest
 from perfsuite.runner.compare.stored import compare_with_files
 from perfsuite.runner.environment import Overrides, find_interpreter
 from perfsuite.runner.rig import Rig
+from perfsuite.runner.shards import take_shard
 from perfsuite.verdict.exit_codes import ExitCode, compare_exit_code
 from perfsuite.verdict.judge import DEFAULT_FALSE_ALARM_RATE
 
@@ -27,33 +30,51 @@ _WORK_PER_SAVE = 50
 def compare(arguments: Namespace) -> ExitCode:
     request = _request(arguments)
     rig = Rig(cache_dir(arguments.cache_dir), say)
+    earlier = _interrupted(arguments.json) if arguments.resume else None
     if arguments.json:
         if arguments.json.resolve() in (
             Path(arguments.base).resolve(),
             Path(arguments.head).resolve(),
         ):
             raise UsageError(f"--json would overwrite {arguments.json}, which is being compared")
-        claim_output(arguments.json)
+        if earlier is None:
+            claim_output(arguments.json)
     with ExitStack() as stack:
 
         def checkouts() -> Checkouts:
             return stack.enter_context(closing(Checkouts(matrix_path(arguments), rig)))
 
         if request.base.is_file or request.head.is_file:
+            if arguments.shard or arguments.resume or arguments.explain:
+                raise UsageError("--shard, --resume and --explain need two sides that can be run")
             comparison = compare_with_files(request, checkouts, rig)
-            _present(comparison, arguments.json)
+            _present(comparison, arguments)
         else:
-            comparison = _compare_live(LiveComparison(request, checkouts(), rig), arguments.json)
+            live = LiveComparison(request, checkouts(), rig)
+            if earlier:
+                live.resume(earlier, warn)
+            comparison = _compare_live(live, arguments)
+    if comparison.shard and all(case.verdict == "removed" for case in comparison.cases):
+        return ExitCode.PASSED  # there are more shards than cases
     return compare_exit_code(comparison.cases, strict=arguments.strict)
 
 
-def _compare_live(live: LiveComparison, output: Path | None) -> Comparison:
+def _interrupted(path: Path | None) -> Comparison | None:
+    if path is None:
+        raise UsageError("--resume continues the file that --json names")
+    earlier = read_any(path, warn) if path.is_file() else None
+    return earlier if isinstance(earlier, Comparison) and not earlier.complete else None
+
+
+def _compare_live(live: LiveComparison, arguments: Namespace) -> Comparison:
+    output: Path | None = arguments.json
     if not live.cases:
-        _present(live.record(complete=True), output)
+        _present(live.record(complete=True), arguments)
         raise empty_selection(live.matrix)
+    cases, live.shard = take_shard(live.cases, arguments.shard, arguments.durations, warn)
     complete, next_save = False, 0.0
     try:
-        for outcome in live.run(live.cases, live.plan(live.cases)):
+        for outcome in live.run(cases, live.plan(live.cases)):  # the plan covers every shard
             say(f"  {outcome.id}: {outcome.verdict}")
             if output and output.is_file() and (start := time.monotonic()) >= next_save:
                 write_json(output, live.record(complete=False).model_dump())
@@ -61,13 +82,13 @@ def _compare_live(live: LiveComparison, output: Path | None) -> Comparison:
         complete = True
     finally:
         comparison = live.record(complete=complete)
-        _present(comparison, output)
+        _present(comparison, arguments)
     return comparison
 
 
-def _present(comparison: Comparison, output: Path | None) -> None:
-    write_json(output, comparison.model_dump())
-    print(comparison_report(comparison, width=terminal_width()))
+def _present(comparison: Comparison, arguments: Namespace) -> None:
+    write_json(arguments.json, comparison.model_dump())
+    present(Content(comparison), arguments)
 
 
 def _request(arguments: Namespace) -> Request:
@@ -85,6 +106,7 @@ def _request(arguments: Namespace) -> Request:
         alternate=arguments.alternate,
         false_alarm_rate=rate,
         time_budget=arguments.time_budget,
+        explain=arguments.explain,
     )
 
 

@@ -21,7 +21,9 @@ from perfsuite.runner.environment import Side
 from perfsuite.runner.measure import measure
 from perfsuite.runner.provenance import collect_provenance
 from perfsuite.runner.recording import open_run
+from perfsuite.runner.resume import finished_results
 from perfsuite.runner.rig import Rig
+from perfsuite.runner.shards import take_shard
 from perfsuite.verdict.exit_codes import ExitCode, run_exit_code
 
 
@@ -44,15 +46,20 @@ def _each_case(
     rig = Rig(cache_dir(arguments.cache_dir), lambda text: say(f"  {text}"))
     with rig.lock.shared():
         provenance = collect_provenance(matrix.root)
+    cases, shard = take_shard(cases, arguments.shard, arguments.durations, warn)
+    provenance = provenance.model_copy(update={"shard": shard})
+    finished = finished_results(matrix.root, provenance, cases, warn) if arguments.resume else {}
     writer = open_run(matrix.root, provenance, copy_to=arguments.json, warn=warn)
     results: list[CaseResult] = []
     outcome_of = start(Side.of(matrix), rig)
     try:
         for number, case in enumerate(cases, 1):
             say(f"[{number}/{len(cases)}] {case.id}")
-            results.append(writer.add(outcome_of(case)))
+            results.append(writer.add(finished.get(case.id) or outcome_of(case)))
             say(f"  {progress_line(results[-1])}")
     finally:
         writer.finish(complete=len(results) == len(cases))
         print(f"\n{run_report(results, width=terminal_width())}\nResults: {writer.path}")
+    if shard and not cases:
+        return ExitCode.PASSED  # there are more shards than cases
     return run_exit_code({result.status for result in results})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,8 @@ from perfsuite.interface import Engine, Prepared, Runner, import_library
 from perfsuite.libraries import library_stamp
 from perfsuite.locations import GPU_NAME_VARIABLE
 from perfsuite.options import Count, Doc, EngineOptions, SettingText, Table, Traits, one_of
+from perfsuite.profilers.base import Profiler
+from perfsuite.profilers.onnxruntime import SessionProfiler
 
 _PROVIDERS = {
     "cpu": "CPUExecutionProvider",
@@ -153,6 +156,9 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
             replays_graph=self._graph,
         )
 
+    def profiler(self, runners: Mapping[str, Any]) -> Profiler:
+        return SessionProfiler({name: runner.session for name, runner in runners.items()})
+
     def _count_nodes(self, session: Any) -> None:
         if not hasattr(session, "get_provider_graph_assignment_info"):
             return  # an older release
@@ -241,6 +247,10 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
         )
         options.execution_mode = getattr(ort.ExecutionMode, f"ORT_{wanted.execution_mode.upper()}")
         options.enable_cpu_mem_arena = wanted.memory_arena
+        if self.context.profiling:
+            options.enable_profiling = True
+            # Files are named by the second, so each session needs a prefix of its own.
+            options.profile_file_prefix = f"{tempfile.gettempdir()}/perfsuite-{os.urandom(6).hex()}"
         options.enable_mem_pattern = wanted.memory_pattern
         for key, value in (
             {"session.record_ep_graph_assignment_info": "1"} | wanted.config

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,6 +13,7 @@ from perfsuite.errors import CaseError, EngineUnavailableError
 from perfsuite.interface import Prepared, Runner
 from perfsuite.libraries import library_stamp
 from perfsuite.options import Doc, Traits
+from perfsuite.profilers.base import Profiler
 
 # optimum-onnx imports under nothing newer, and unpinned, pip backtracks for minutes.
 REQUIREMENTS = (
@@ -21,6 +23,7 @@ REQUIREMENTS = (
     "huggingface-hub==0.36.2",
     "diffusers==0.39.0",
 )
+_PARTS = ("text_encoder", "text_encoder_2", "text_encoder_3", "vae_decoder", "vae_encoder")
 _SHORT_NAMES = {"float32": "fp32", "float16": "fp16"}
 
 
@@ -103,3 +106,10 @@ class OptimumEngine(OnnxRuntimeEngine):
         )
         self._require_provider((pipeline.unet or pipeline.transformer).session)
         return PipelineRunner(pipeline, component.dtype)
+
+    def profiler(self, runners: Mapping[str, Any]) -> Profiler:
+        (runner,) = runners.values()
+        pipeline = runner.pipeline
+        parts = {name: getattr(pipeline, name) for name in _PARTS}
+        parts["denoiser"] = pipeline.unet or pipeline.transformer
+        return super().profiler({name: part for name, part in parts.items() if part is not None})

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 from perfsuite.components import (
     Call,
     Component,
@@ -12,6 +15,9 @@ from perfsuite.components import (
 from perfsuite.engines.torch import TorchRunner
 from perfsuite.interface import Engine, Prepared, Runner
 from perfsuite.options import EngineOptions
+from perfsuite.profilers.base import Profiler
+from perfsuite.profilers.python import PythonProfiler
+from perfsuite.profilers.torch import TorchProfiler
 
 
 class CallableRunner(Runner):
@@ -36,3 +42,9 @@ class PythonEngine(Engine[EngineOptions]):
         if any(tensor.is_cuda for tensor in built.inputs.values()):
             self.synchronize = torch.cuda.synchronize
         return TorchRunner(built)
+
+    def profiler(self, runners: Mapping[str, Any]) -> Profiler:
+        modules = {k: v.model.module for k, v in runners.items() if isinstance(v, TorchRunner)}
+        if not modules:
+            return PythonProfiler()
+        return TorchProfiler(modules, on_gpu=self.synchronize is not None, compiled=False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any
@@ -13,6 +14,8 @@ from perfsuite.engines.casting import cast
 from perfsuite.errors import EngineUnavailableError
 from perfsuite.interface import Engine, Prepared, Runner, import_library
 from perfsuite.options import Doc, EngineOptions, FloatType, Traits, one_of
+from perfsuite.profilers.base import Profiler
+from perfsuite.profilers.torch import TorchProfiler
 from perfsuite.tensors import coarsest
 
 _COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
@@ -131,6 +134,11 @@ class TorchEngine(Engine[TorchOptions]):
             dataclasses.replace(model, module=module, inputs=inputs),
             reuses_outputs=options.compile_mode in ("reduce-overhead", "max-autotune"),
         )
+
+    def profiler(self, runners: Mapping[str, Any]) -> Profiler:
+        modules = {name: runner.model.module for name, runner in runners.items()}
+        on_gpu = self.options.device == "cuda"
+        return TorchProfiler(modules, on_gpu=on_gpu, compiled=self.options.compile)
 
     def _use_xformers(self, module: Any) -> None:
         switch = "enable_xformers_memory_efficient_attention"

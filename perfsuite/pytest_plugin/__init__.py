@@ -21,6 +21,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--perf-json", type=Path, metavar="FILE", help="also write the results to this file")
     add("--perf-compare", metavar="REF", help="fail the cases that have regressed since this ref")
     add("--perf-strict", action="store_true", help="with --perf-compare, also inconclusive ones")
+    add("--perf-explain", action="store_true", help="with --perf-compare, say what grew")
+    add("--perf-resume", action="store_true", help="keep what an interrupted run has measured")
     add("--perf-cache-dir", type=Path, metavar="DIR", help="where exports and installs are kept")
 
 

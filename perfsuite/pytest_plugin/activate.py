@@ -30,6 +30,10 @@ def activate(config: pytest.Config, path: Path) -> None:
 
             suite_type, recorder = ComparingSuite, ComparisonRecorder(copy_to)
         suite = suite_type(config, matrix, cases, cache_dir(option("perf_cache_dir")))
+        if option("perf_resume"):
+            if option("perf_compare") is not None:
+                raise UsageError("--perf-resume is for runs. Use `perfsuite compare --resume`.")
+            suite.resume(recorder.warnings.append)
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
     config.stash[SUITE] = suite

@@ -12,6 +12,7 @@ import pytest
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.pytest_plugin.recorder import Recorder
 from perfsuite.pytest_plugin.suite import Suite, case_of, junit_properties
+from perfsuite.report.causes import cause_lines
 from perfsuite.report.comparison import comparison_report
 from perfsuite.results.comparison import CaseComparison, Comparison
 from perfsuite.results.records import CaseResult
@@ -33,6 +34,7 @@ class ComparingSuite(Suite):
             head=SideRequest(WORKING_TREE),
             tags=config.getoption("perf_tag"),
             everything=config.getoption("perf_all"),
+            explain=config.getoption("perf_explain"),
         )
         self._checkouts = Checkouts(matrix.path, self.rig)
         self._checkouts.resolve(self._request.base.ref)
@@ -60,7 +62,9 @@ class ComparingSuite(Suite):
         summary = f"{case.id}: {outcome.verdict}: {outcome.reason}"
         failed = compare_exit_code([outcome], strict=strict) != ExitCode.PASSED
         if failed and outcome.verdict in ("regressed", "wrong", "error", "inconclusive"):
-            pytest.fail("; ".join([summary, *outcome.broken_budgets]), pytrace=False)
+            pytest.fail(
+                "\n".join([summary, *outcome.broken_budgets, *cause_lines(outcome)]), pytrace=False
+            )
         if outcome.verdict == "inconclusive":
             warnings.warn(pytest.PytestWarning(summary), stacklevel=3)
         return outcome.head

@@ -20,6 +20,7 @@ class Recorder(ABC):
         self.warnings: list[str] = []
         self._skipped_ours = False
         self._ran_any = False
+        self._lost_a_worker = False
 
     @abstractmethod
     def store(self, record: dict[str, Any]) -> None: ...
@@ -41,9 +42,18 @@ class Recorder(ABC):
             except ResultsError as error:
                 pytest.exit(str(error), returncode=pytest.ExitCode.USAGE_ERROR)
 
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any, error: object) -> None:
+        if error:
+            self._lost_a_worker = True
+            self.warnings.append(
+                f"the xdist worker {node.gateway.id} was lost, so the run is not whole"
+            )
+
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         ended = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
-        self.finish(complete=ended and not (session.shouldstop or session.shouldfail))
+        cut_short = session.shouldstop or session.shouldfail or self._lost_a_worker
+        self.finish(complete=ended and not cut_short)
         if exitstatus == pytest.ExitCode.OK and self._skipped_ours and not self._ran_any:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
             self.warnings.append("every test was skipped, and measuring nothing is not a pass")
@@ -67,13 +77,17 @@ class RunRecorder(Recorder):
         self._results: dict[str, CaseResult] = {}
 
     def store(self, record: dict[str, Any]) -> None:
-        self._writer = self._writer or open_run(
-            self._root,
-            Provenance(**record["provenance"]),
-            copy_to=self._copy_to,
-            warn=self.warnings.append,
-        )
-        result = CaseResult.model_validate(record["case"])
+        origin = Provenance(**record["provenance"])
+        if self._writer is None:
+            self._writer = open_run(
+                self._root, origin, copy_to=self._copy_to, warn=self.warnings.append
+            )
+        result, run = CaseResult.model_validate(record["case"]), self._writer.provenance
+        if origin.machine != run.machine:
+            result = result.model_copy(update={"machine": result.machine or origin.machine})
+        if origin.commit != run.commit:
+            note = f"its worker had another commit than the run's: {origin.commit}"
+            result = result.model_copy(update={"notes": [*result.notes, note]})
         if earlier := self._results.get(result.id):
             result = earlier.joined_with(result)
         self._results[result.id] = self._writer.add(result)

@@ -10,17 +10,20 @@ import pytest
 
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.metrics import FIGURES
+from perfsuite.results.read import Warn
 from perfsuite.results.records import CaseResult, Provenance
 from perfsuite.runner.check import Checker
 from perfsuite.runner.environment import Side
 from perfsuite.runner.measure import measure
 from perfsuite.runner.provenance import collect_provenance
+from perfsuite.runner.resume import finished_results
 from perfsuite.runner.rig import Rig
 
 # The attribute of a test report that carries results. xdist sends it to the controller.
 REPORT_ATTRIBUTE = "perfsuite_records"
 # All three fixtures hang on this one. So a project's own `engine` or `case` is left alone.
 PARAMETER = "_perfsuite_case"
+_RESUMED = "perfsuite_resumed"
 
 
 class Suite:
@@ -41,6 +44,20 @@ class Suite:
         if case.id not in self._results:
             self._results[case.id] = measure(case, self.side, self.rig)
         return self._report(self._results[case.id])
+
+    def resume(self, warn: Warn) -> None:
+        """The controller reads the store, which a remote worker cannot see."""
+        if received := getattr(self._config, "workerinput", None):
+            finished = {name: CaseResult(**each) for name, each in received[_RESUMED].items()}
+        else:
+            finished = finished_results(self.side.root, self._provenance, self.cases, warn)
+        self._results |= finished
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput[_RESUMED] = {
+            name: each.model_dump() for name, each in self._results.items()
+        }
 
     def check(self, case: Case) -> CaseResult:
         return self._report(self._checker.check(case))

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from perfsuite.metrics import more_is_better
+from perfsuite.report.causes import cause_lines
 from perfsuite.report.terminal import printable, remarks, render_table, tally
-from perfsuite.results.comparison import CaseComparison, Change, Comparison
+from perfsuite.results.comparison import CaseComparison, Change, Comparison, PackageChange
 
 _WORST_FIRST = (
     "wrong",
@@ -22,38 +24,57 @@ _WORST_FIRST = (
 _MOST_PACKAGES = 20
 
 
+HEADER = ["case", "verdict", "metric", "change", "interval"]
+
+
+def worst_first(comparison: Comparison) -> list[CaseComparison]:
+    return sorted(comparison.cases, key=_severity)
+
+
+def heading(comparison: Comparison) -> str:
+    return f"{_side(comparison.head)} against {_side(comparison.base)}"
+
+
+def package_text(change: PackageChange) -> str:
+    return f"{change.name} {change.base or 'absent'} -> {change.head or 'absent'}"
+
+
+def comparison_remarks(cases: list[CaseComparison]) -> list[str]:
+    budgets = (f"{case.id}: {text}" for case in cases for text in case.broken_budgets)
+    return [*map(printable, budgets), *remarks(cases)]
+
+
 def comparison_report(comparison: Comparison, *, width: int) -> str:
-    cases = sorted(comparison.cases, key=_severity)
-    heading = f"{_side(comparison.head)} against {_side(comparison.base)}"
-    table = render_table(
-        ["case", "verdict", "metric", "change", "interval"], map(_row, cases), width=width
-    )
-    details = remarks(cases) + [
-        printable(f"{case.id}: {text}") for case in cases for text in case.broken_budgets
-    ]
-    packages = [
-        f"{p.name} {p.base or 'absent'} -> {p.head or 'absent'}" for p in comparison.packages
-    ]
+    cases = worst_first(comparison)
+    table = render_table(HEADER, map(comparison_row, cases), width=width)
+    packages = list(map(package_text, comparison.packages))
     if len(packages) > _MOST_PACKAGES:
         packages[_MOST_PACKAGES:] = [f"and {len(packages) - _MOST_PACKAGES} more"]
     parts = [
-        printable(heading),
+        printable(heading(comparison)),
         table if cases else "",
-        "\n".join(details),
+        "\n".join(comparison_remarks(cases)),
+        *(_explained(case) for case in cases if case.causes or case.explanation),
         printable(f"Packages: {', '.join(packages)}") if packages else "",
-        "\n".join(printable(f"warning: {text}") for text in _warnings(comparison)),
+        "\n".join(printable(f"warning: {text}") for text in warnings(comparison)),
         tally(case.verdict for case in cases) or "Nothing was measured.",
     ]
     return "\n\n".join(filter(None, parts))
 
 
-def _warnings(comparison: Comparison) -> list[str]:
-    warnings = list(comparison.warnings)
+def _explained(case: CaseComparison) -> str:
+    traces = (case.explanation or {}).get("traces")
+    lines = [*cause_lines(case), *([f"traces in {Path(traces[0]).parent}"] if traces else [])]
+    return printable("\n  ".join([f"Where the time of {case.id} went:", *lines]))
+
+
+def warnings(comparison: Comparison) -> list[str]:
+    found = list(comparison.warnings)
     if undecided := [case.id for case in comparison.cases if case.verdict == "inconclusive"]:
-        warnings.append(f"inconclusive, so a regression is not ruled out: {', '.join(undecided)}")
+        found.append(f"inconclusive, so a regression is not ruled out: {', '.join(undecided)}")
     if comparison.cases and not any(case.metrics for case in comparison.cases):
-        warnings.append("no case was compared on both sides")
-    return warnings
+        found.append("no case was compared on both sides")
+    return found
 
 
 def _side(label: Mapping[str, Any]) -> str:
@@ -64,7 +85,7 @@ def _side(label: Mapping[str, Any]) -> str:
     return f"{name} with {', '.join(label['with'])}" if label.get("with") else name
 
 
-def _leading_metric(case: CaseComparison) -> tuple[str, Change] | None:
+def leading_metric(case: CaseComparison) -> tuple[str, Change] | None:
     """The first metric that shares the case's verdict."""
     metrics = list(case.metrics.items())
     return next(
@@ -74,28 +95,28 @@ def _leading_metric(case: CaseComparison) -> tuple[str, Change] | None:
 
 
 def _severity(case: CaseComparison) -> tuple[int, float]:
-    leading = _leading_metric(case)
+    leading = leading_metric(case)
     size = abs(math.log(leading[1].ratio)) if leading else 0
     return 0 if case.broken_budgets else _WORST_FIRST.index(case.verdict), -size
 
 
-def _row(case: CaseComparison) -> list[str]:
-    leading = _leading_metric(case)
+def comparison_row(case: CaseComparison) -> list[str]:
+    leading = leading_metric(case)
     if leading is None:
         return [case.id, case.verdict, "-", "-", "-"]
     name, change = leading
-    return [case.id, case.verdict, name, _change(change.ratio), _interval(change)]
+    return [case.id, case.verdict, name, change_text(change.ratio), _interval(change)]
 
 
 def _interval(change: Change) -> str:
-    if change.low is None or change.high is None or change.bound is None:
+    if change.low is None or change.high is None:
         return "-"
-    if change.verdict in ("regressed", "improved"):
-        return f"{_change(change.low)} to {_change(change.high)}"
-    return f"{'above' if more_is_better(change.unit) else 'below'} {_change(change.bound)}"
+    if change.verdict in ("regressed", "improved") or change.bound is None:
+        return f"{change_text(change.low)} to {change_text(change.high)}"
+    return f"{'above' if more_is_better(change.unit) else 'below'} {change_text(change.bound)}"
 
 
-def _change(ratio: float) -> str:
+def change_text(ratio: float) -> str:
     if 0.5 < ratio < 2:
         return f"{ratio - 1:+.1%}"
     return f"x{ratio:.3g}"

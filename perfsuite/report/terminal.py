@@ -31,7 +31,8 @@ _COLUMN_WIDTH = 10
 
 
 def printable(text: str) -> str:
-    """Users' names and messages must not steer the terminal."""
+    """Users' names and messages must not steer the terminal, nor GitHub's runner."""
+    text = re.sub(r"(?m)^[^\S\n]*:(?=:)|##(?=\[)", r"\g<0> ", text)
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
 
 
@@ -66,22 +67,29 @@ def tally(outcomes: Iterable[str]) -> str:
     return ", ".join(f"{count} {outcome}" for outcome, count in Counter(outcomes).items())
 
 
+def run_table(
+    results: Sequence[CaseResult], *, most_columns: int
+) -> tuple[list[str], list[list[str]]]:
+    measured = {name for result in results for name in result.metrics}
+    columns = [title for title, (name, _) in _RUN_COLUMNS.items() if name in measured][
+        :most_columns
+    ]
+    rows = [
+        [result.id, result.status, *(figure_text(result, *_RUN_COLUMNS[name]) for name in columns)]
+        for result in results
+    ]
+    return ["case", "status", *columns], rows
+
+
 def run_report(results: Iterable[CaseResult], *, width: int) -> str:
     ordered = sorted(results, key=lambda result: WORST_FIRST.index(result.status))
     if not ordered:
         return "Nothing was measured."
     room = (width - max(len(result.id) for result in ordered)) // _COLUMN_WIDTH - 1
-    measured = {name for result in ordered for name in result.metrics}
-    columns = [title for title, (name, _) in _RUN_COLUMNS.items() if name in measured]
-    del columns[max(_ALWAYS_SHOWN, room) :]
-    rows = [
-        [result.id, result.status, *(figure_text(result, *_RUN_COLUMNS[name]) for name in columns)]
-        for result in ordered
-    ]
     total = tally(result.status for result in ordered)
     if not any(result.metrics for result in ordered):
         total += ". Nothing was measured."
-    table = render_table(["case", "status", *columns], rows, width=width)
+    table = render_table(*run_table(ordered, most_columns=max(_ALWAYS_SHOWN, room)), width=width)
     details = remarks(ordered) + [line for result in ordered for line in _breakdown(result)]
     return "\n\n".join(filter(None, [table, "\n".join(details), total]))
 

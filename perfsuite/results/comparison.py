@@ -1,10 +1,10 @@
 """The outcome of comparing two sides. docs/compare.md describes its JSON."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import SerializerFunctionWrapHandler, model_serializer
+from pydantic import Field, FiniteFloat, SerializerFunctionWrapHandler, model_serializer
 
-from perfsuite.results.records import FORMAT, CaseRecord, CaseResult, Record
+from perfsuite.results.records import FORMAT, CaseRecord, CaseResult, Record, Shard
 
 MetricVerdict = Literal["regressed", "improved", "unchanged", "inconclusive"]
 Verdict = Literal[MetricVerdict, "wrong", "added", "removed", "skipped", "error"]
@@ -14,12 +14,12 @@ class Change(Record):
     """One metric. Every ratio is head over base."""
 
     verdict: MetricVerdict
-    ratio: float
+    ratio: Annotated[FiniteFloat, Field(gt=0)]
     low: float | None = None  # with `high`, the interval that holds for the whole run
     high: float | None = None
     bound: float | None = None  # a worse ratio is ruled out at 99%, for this case alone
-    threshold: float
-    unit: str
+    threshold: float | None = None
+    unit: str = ""
 
     @model_serializer(mode="wrap")
     def _without_absent_figures(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -30,6 +30,8 @@ class CaseComparison(CaseRecord):
     verdict: Verdict
     metrics: dict[str, Change] = {}
     causes: list[dict[str, Any]] = []
+    explanation: dict[str, Any] | None = None
+    open: bool = False  # the run ended while it still wanted launches
     broken_budgets: list[str] = []
     launches: int = 0
     base: CaseResult | None = None
@@ -45,6 +47,7 @@ class PackageChange(Record):
 class Comparison(Record):
     format: int = FORMAT
     complete: bool = True
+    shard: Shard | None = None
     base: dict[str, Any] = {}
     head: dict[str, Any] = {}
     false_alarm_rate: float | None = None

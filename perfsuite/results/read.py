@@ -4,15 +4,19 @@ import json
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from perfsuite.errors import ResultsError
 from perfsuite.files import decode_text
-from perfsuite.results.records import FORMAT, CaseResult, Run
+from perfsuite.results.comparison import Comparison
+from perfsuite.results.history import History
+from perfsuite.results.records import FORMAT, CaseResult, Record, Run
 
 MAX_BYTES = 2**30
 
+Document = TypeVar("Document", bound=Record)
 Warn = Callable[[str], None]
 
 
@@ -23,7 +27,21 @@ def journal_of(path: Path) -> Path:
 
 def read_run(path: Path, warn: Warn) -> Run:
     """A results file, with the cases that a killed run saved only in its journal."""
-    run = _read_file(path)
+    return _with_journal(path, _validate(path, Run, _read_document(path)), warn)
+
+
+def read_any(path: Path, warn: Warn) -> Run | Comparison | History:
+    document = _read_document(path)
+    if isinstance(document.get("changes"), list):
+        return _validate(path, History, document)
+    cases = document.get("cases")
+    first = cases[0] if isinstance(cases, list) and cases else None
+    if "verdict" in first if isinstance(first, dict) else "head" in document:
+        return _validate(path, Comparison, document)
+    return _with_journal(path, _validate(path, Run, document), warn)
+
+
+def _with_journal(path: Path, run: Run, warn: Warn) -> Run:
     if run.complete:
         return run
     cases = {case.id: case for case in run.cases}
@@ -37,7 +55,7 @@ def read_run(path: Path, warn: Warn) -> Run:
     return run.model_copy(update={"cases": list(cases.values())})
 
 
-def _read_file(path: Path) -> Run:
+def _read_document(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ResultsError(f"{path}: a results file may hold {MAX_BYTES // 2**30} GiB at most")
@@ -53,13 +71,17 @@ def _read_file(path: Path) -> Run:
         raise ResultsError(
             f"{path} has format {version}, newer than this release reads. Upgrade perfsuite."
         )
+    return dict(document)
+
+
+def _validate(path: Path, kind: type[Document], document: dict[str, Any]) -> Document:
     try:
-        run = Run.model_validate(document)
+        record = kind.model_validate(document)
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"]))
         raise ResultsError(f"{path} is not a results file: {key}: {first['msg']}") from None
-    for case_id, count in Counter(case.id for case in run.cases).most_common(1):
+    for case_id, count in Counter(case.id for case in getattr(record, "cases", ())).most_common(1):
         if count > 1:
             raise ResultsError(f"{path} holds {count} cases with the id {case_id!r}")
-    return run
+    return record

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
 FORMAT = 1
+MOST_SHARDS = 10_000
 
 Status = Literal["ok", "failed", "skipped", "error"]
 WORST_FIRST = ("failed", "error", "skipped", "ok")
@@ -55,6 +56,7 @@ class CaseRecord(Record):
     reason: str | None = None
     fingerprint: str | None = None
     notes: list[str] = []
+    duration: float | None = None
 
 
 class CaseResult(CaseRecord):
@@ -64,7 +66,7 @@ class CaseResult(CaseRecord):
     details: dict[str, Any] = {}
     # Files by name, as bytes until the store has written them, and then as their paths.
     artifacts: dict[str, str | bytes] = {}
-    duration: float | None = None
+    machine: dict[str, Any] | None = None  # only where it is not the run's
     threshold: Annotated[FiniteFloat, Field(gt=0)] | None = None
 
     def figure(self, metric: str, statistic: str = "median") -> float | None:
@@ -80,6 +82,12 @@ class CaseResult(CaseRecord):
         return worse.model_copy(update={**joined, "notes": notes})
 
 
+class Shard(Record):
+    index: int  # from 1
+    count: Annotated[int, Field(ge=1, le=MOST_SHARDS)]
+    of: list[str]  # the ids of all the shards' cases
+
+
 class Provenance(Record):
     """Where and from what a run was made."""
 
@@ -87,6 +95,8 @@ class Provenance(Record):
     started: str | None = None
     commit: str | None = None
     dirty: bool | None = None
+    changes: str | None = None  # a digest of the tree, by which a resumed run knows its code
+    shard: Shard | None = None
     machine: dict[str, Any] = {}
 
 

@@ -30,14 +30,14 @@ class RunWriter:
             "-".join(filter(None, [started, commit, os.urandom(3).hex()])) + ".json"
         )
         self._copy_to = copy_to
-        self._provenance = provenance
+        self.provenance = provenance
         self._cases: dict[str, str] = {}
         self._added = 0
         self._bytes_added = 0
         self._bytes_written = 0
         self._journal = journal_of(self.path)
         with _writing(folder):
-            _make_ignored_folder(folder)
+            make_ignored_folder(folder)
             self._journal.mkdir()
             # Held while this process lives, which tells `recover` to keep away.
             self._claim = os.open(self._journal, os.O_RDONLY)
@@ -73,7 +73,7 @@ class RunWriter:
         return case.model_copy(update={"artifacts": paths})
 
     def _rewrite(self, *, complete: bool, last: bool = False) -> None:
-        header = {"format": FORMAT, **self._provenance.model_dump(), "complete": complete}
+        header = {"format": FORMAT, **self.provenance.model_dump(), "complete": complete}
         cases = ",\n".join(self._cases.values())
         text = f'{json.dumps(header)[:-1]}, "cases": [\n{cases}\n]}}\n'
         for path in filter(None, (self.path, self._copy_to)):
@@ -129,7 +129,7 @@ def _can_be_rewritten(path: Path) -> bool:
     return path.is_file() or not path.exists()
 
 
-def _make_ignored_folder(folder: Path) -> None:
+def make_ignored_folder(folder: Path) -> None:
     """Results in the default place must not make the user's tree dirty."""
     folder.mkdir(parents=True, exist_ok=True)
     if folder.parent.name == ".perfsuite":

@@ -37,13 +37,18 @@ class Subject:
         self.artifacts: dict[str, bytes] = {}
         self.placement = place(case.engine, dict(side.overrides.env))
         self.lock = rig.locks(self.placement)
-        self.details: dict[str, Any] = {}  # what the parent adds to the worker's description
-        self.spec = {
+        self.details: Message = {"engine_kind": case.engine.kind}  # besides the worker's own
+        self.spec: Message = {
             "root": str(side.root),
             "cache_dir": str(rig.cache_dir),
             "engine": {"target": case.engine.target, "options": case.engine.options},
             "workload": {"target": case.workload.target, "options": case.workload.options},
         }
+
+    def for_profiling(self) -> "Subject":
+        twin = Subject(self.case, self.side, self.rig)
+        twin.prepared, twin.spec = self.prepared, {**self.spec, "profiling": True}
+        return twin
 
     def start_worker(self) -> Worker:
         environment = self.rig.environment(self.side, self.case.engine, self._on_event)

@@ -9,6 +9,7 @@ from typing import Any
 import psutil
 
 import perfsuite
+from perfsuite.files import digest_value
 from perfsuite.results.records import Provenance
 from perfsuite.runner.git import ask_git
 from perfsuite.runner.gpu.devices import all_gpus
@@ -22,8 +23,15 @@ def collect_provenance(root: Path) -> Provenance:
         started=datetime.now(UTC).isoformat(timespec="seconds"),
         commit=commit,
         dirty=None if changes is None else bool(changes),
+        changes=describe_tree(root) if commit else None,
         machine=describe_machine(),
     )
+
+
+def describe_tree(root: Path) -> str:
+    """A digest that changes with the commit and with any edit to a tracked file."""
+    questions = (("rev-parse", "HEAD"), ("diff", "--no-ext-diff", "--full-index", "HEAD"))
+    return digest_value([ask_git(root, *question) for question in questions])[:16]
 
 
 def describe_machine() -> dict[str, Any]:

@@ -4,7 +4,9 @@ from collections.abc import Collection, Mapping
 from statistics import median
 from typing import Any
 
-from perfsuite.metrics import BYTES, GATED_ON_REQUEST, JOULES, RATE, SECONDS, STAGE_PREFIX
+from perfsuite.metrics import (
+    is_gated_when_stored,
+)
 from perfsuite.results.comparison import CaseComparison, Change, Verdict
 from perfsuite.results.records import CaseResult, Metric
 from perfsuite.verdict.intervals import FEWEST_LAUNCHES, unpaired
@@ -68,9 +70,7 @@ def gated_metrics(base: CaseResult, requested: Collection[str]) -> list[str]:
     return [
         name
         for name, metric in base.metrics.items()
-        if metric.unit in (SECONDS, BYTES, JOULES, RATE)
-        and (name in requested or name not in GATED_ON_REQUEST)
-        and not name.startswith(STAGE_PREFIX)
+        if (name in requested or is_gated_when_stored(name, metric.unit))
         and _launch_figures(metric)
     ]
 

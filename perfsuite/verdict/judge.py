@@ -90,7 +90,7 @@ def is_decided(changes: Collection[Change], launches: int, plan: Plan) -> bool:
     if verdict != "unchanged":
         return confirmed
     # A gain rules out a regression well before it is proven, so give it time to be.
-    promising = any(abs(math.log(c.ratio)) > math.log1p(c.threshold) for c in changes)
+    promising = any(abs(math.log(c.ratio)) > math.log1p(c.threshold or 0) for c in changes)
     return not promising or launches >= 2 * plan.launches_to_confirm
 
 

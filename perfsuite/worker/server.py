@@ -79,6 +79,15 @@ class Server:
         folder.mkdir(exist_ok=True)
         return {"seconds": self._job.stages(folder), "files": sorted(map(str, folder.iterdir()))}
 
+    def profile(self) -> Message:
+        self._job.profile()
+        return {}
+
+    def end_profile(self) -> Message:
+        folder = self._scratch / "traces"
+        folder.mkdir()
+        return {"nodes": self._job.end_profile(folder), "files": sorted(map(str, folder.iterdir()))}
+
     def describe(self) -> Message:
         proof = self._own_code.proof() if self._own_code else {}
         details = self._job.details() | proof

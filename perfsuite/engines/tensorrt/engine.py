@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from perfsuite import onnx_files
 from perfsuite.components import Component, PlanComponent, Tensors
@@ -18,6 +19,8 @@ from perfsuite.errors import CaseError, EngineUnavailableError
 from perfsuite.files import digest_files, digest_value
 from perfsuite.interface import Engine, Prepared, Runner, import_library
 from perfsuite.options import Doc
+from perfsuite.profilers.base import Profiler
+from perfsuite.profilers.tensorrt import LayerProfiler
 from perfsuite.workloads import paths
 
 
@@ -100,6 +103,9 @@ class TensorRtEngine(Engine[TensorRtOptions]):
         self._runners.append(runner)
         self._share_scratch()
         return runner
+
+    def profiler(self, runners: Mapping[str, Any]) -> Profiler:
+        return LayerProfiler(self._trt, runners)
 
     def close(self) -> None:
         self._cuda.synchronize()

@@ -29,6 +29,8 @@ from perfsuite.errors import CaseError, EngineUnavailableError, NotMeasuredError
 from perfsuite.files import decode_text, digest_files
 from perfsuite.interface import Engine, Prepared, Runner
 from perfsuite.locations import GPU_NAME_VARIABLE
+from perfsuite.profilers.base import Profiler
+from perfsuite.profilers.tensorrt import TrtexecProfiler
 from perfsuite.workloads import paths
 
 _USUAL_FOLDERS = ("/usr/src/tensorrt/bin", "/opt/tensorrt/bin")
@@ -104,6 +106,10 @@ class TrtexecEngine(Engine[TrtexecOptions]):
             inputs = model.draw_inputs(onnx_files.signature(model.path))
             self.details["builds"] = [path.parents[1].name]
         return TrtexecRunner(self._timing_command(path, shapes), inputs, self._time)
+
+    def profiler(self, runners: Mapping[str, Any]) -> Profiler:
+        (runner,) = runners.values()
+        return TrtexecProfiler(self.run, runner.command)
 
     def run(self, command: list[str]) -> trtexec_log.Log:
         """It has failed if its exit status or its log says so."""

@@ -44,6 +44,7 @@ class Checkouts:
 
     def __init__(self, matrix_path: Path, rig: Rig) -> None:
         self._matrix_path = matrix_path.parent.resolve() / matrix_path.name
+        self.matrix_folder = self._matrix_path.parent
         self._rig = rig
         self.warnings: list[str] = []
         self._folders: list[Watchdog] = []

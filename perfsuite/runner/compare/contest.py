@@ -5,11 +5,13 @@ import math
 import random
 import time
 from collections import defaultdict
+from pathlib import Path
 from statistics import fmean, median
 
 from perfsuite.errors import CaseError, SetupError
 from perfsuite.metrics import UNITS
 from perfsuite.results.comparison import CaseComparison, Change, Verdict
+from perfsuite.runner.compare.explain import explain
 from perfsuite.runner.compare.side_by_side import DoesNotFitError, SideBySide, blaming
 from perfsuite.runner.launch import Launch, Subject
 from perfsuite.runner.measure import Readings, failure_status, measure_launch
@@ -118,8 +120,23 @@ class Contest:
                 "time ran out before enough launches to rule out a streak of slow processes"
             )
         return cases.conclude(
-            base, head, verdict, reason, metrics=changes, launches=self.launches, notes=notes
+            base,
+            head,
+            verdict,
+            reason,
+            metrics=changes,
+            launches=self.launches,
+            duration=self._seconds or None,
+            open=not self.finished,
+            notes=notes,
         )
+
+    def explained(self, traces: Path) -> CaseComparison:
+        outcome = self.outcome()
+        if self._base is None or outcome.verdict != "regressed":
+            return outcome
+        sides = self._base.subject, self._head.subject
+        return explain(outcome, *sides, together=not self._why_apart, traces=traces)
 
     def _launch_both(self, base: Readings) -> None:
         same_engine = base.subject.case.engine == self.case.engine

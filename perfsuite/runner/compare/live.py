@@ -7,14 +7,20 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 from perfsuite.errors import CaseError, MatrixError, UsageError
+from perfsuite.locations import results_dir
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.matrix.loosened import loosened
 from perfsuite.results.comparison import CaseComparison, Comparison, PackageChange
+from perfsuite.results.read import Warn
+from perfsuite.results.records import Shard
+from perfsuite.results.store import make_ignored_folder
 from perfsuite.runner.compare.checkouts import Checkouts
 from perfsuite.runner.compare.contest import Contest
 from perfsuite.runner.compare.packages import package_changes
 from perfsuite.runner.compare.request import Request
 from perfsuite.runner.launch import Subject
+from perfsuite.runner.provenance import describe_tree
+from perfsuite.runner.resume import decided_cases
 from perfsuite.runner.rig import Rig
 from perfsuite.verdict.judge import Plan
 
@@ -32,7 +38,7 @@ class LiveComparison:
         )
         self.matrix = matrix or self._head_tree.read_matrix()
         self.cases = request.select(self.matrix)
-        self._base_matrix = self._read_base_matrix()
+        self._base_matrix = None if request.base_has_every_case else self._read_base_matrix()
         self._base_cases = (
             {case.id: case for case in self._base_matrix.cases} if self._base_matrix else None
         )
@@ -43,6 +49,15 @@ class LiveComparison:
             for tree, side in ((self._base_tree, request.base), (self._head_tree, request.head))
         )
         self._contests: list[Contest] = []
+        self._decided: dict[str, CaseComparison] = {}
+        self._traces = (
+            results_dir(checkouts.matrix_folder) / "traces" / time.strftime("%Y%m%dT%H%M%S")
+        )
+        self._labels = [
+            side.label(tree.commit, None if tree.commit else describe_tree(tree.top))
+            for side, tree in ((request.base, self._base_tree), (request.head, self._head_tree))
+        ]
+        self.shard: Shard | None = None
         self._packages: dict[str, list[PackageChange]] = {}
 
     def plan(self, cases: Sequence[Case]) -> Plan:
@@ -58,7 +73,7 @@ class LiveComparison:
         case's launches over the machine's moods. Every case gets at least one.
         """
         deadline = clock() + (self._request.time_budget or float("inf"))
-        waiting = [self._enter(case, plan) for case in cases]
+        waiting = [self._enter(case, plan) for case in cases if case.id not in self._decided]
         self._contests += waiting
         for round_number in itertools.count(1):
             if not waiting:
@@ -74,24 +89,46 @@ class LiveComparison:
                     self._note_packages(contest.case)
                 if out_of_time or contest.finished:
                     waiting.remove(contest)
-                    yield contest.outcome()
+                    yield self._conclude(contest)
+
+    def resume(self, earlier: Comparison, warn: Warn) -> None:
+        """Take over what an interrupted comparison had decided."""
+        cases = map(self._request.adjust, self.cases)
+        decided = decided_cases(earlier, self.record(complete=False), cases, warn)
+        self._decided = {case.id: case for case in decided}
+
+    def _conclude(self, contest: Contest) -> CaseComparison:
+        outcome = contest.outcome()
+        if self._request.explain and outcome.verdict == "regressed":
+            make_ignored_folder(self._traces.parents[1])
+            outcome = contest.explained(self._traces)
+        self._decided[outcome.id] = outcome
+        return outcome
 
     def record(self, *, complete: bool, outcomes: Sequence[CaseComparison] = ()) -> Comparison:
         """`outcomes`, or else everything so far, with open cases as inconclusive."""
-        cases = [*(outcomes or (contest.outcome() for contest in self._contests)), *self._removed]
+        cases = list(outcomes) or self._outcomes()
+        if self.shard is None or self.shard.index == 1:
+            cases += self._removed
         warnings = list(dict.fromkeys(self._warnings))
         if cases and self._base.failure:
             warnings.append("the base does not build, so nothing was compared with it")
         packages = {repr(change): change for found in self._packages.values() for change in found}
         return Comparison(
             complete=complete,
-            base=self._request.base.label(self._base_tree.commit),
-            head=self._request.head.label(self._head_tree.commit),
+            shard=self.shard,
+            base=self._labels[0],
+            head=self._labels[1],
             false_alarm_rate=self._request.false_alarm_rate,
             packages=list(packages.values()),
             warnings=warnings,
             cases=cases,
         )
+
+    def _outcomes(self) -> list[CaseComparison]:
+        undecided = (each for each in self._contests if each.case.id not in self._decided)
+        known = self._decided | {each.case.id: each.outcome() for each in undecided}
+        return [known[case.id] for case in self.matrix.cases if case.id in known]
 
     def _read_base_matrix(self) -> Matrix | None:
         try:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from perfsuite.files import digest_value
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.matrix.select import select
 from perfsuite.runner.environment import Overrides
@@ -21,10 +22,16 @@ class SideRequest:
     def is_file(self) -> bool:
         return Path(self.ref).is_file() or self.ref.endswith(".json")
 
-    def label(self, commit: str | None) -> dict[str, object]:
+    def label(self, commit: str | None, digest: str | None = None) -> dict[str, object]:
         """Variables go by name alone, as their values may be secret."""
         changes = [self.overrides.python, *self.overrides.requires, *self.overrides.env]
-        return {"ref": self.ref, "commit": commit, "with": list(filter(None, changes))}
+        state = digest_value([digest, self.build, dataclasses.asdict(self.overrides)])[:16]
+        return {
+            "ref": self.ref,
+            "commit": commit,
+            "with": list(filter(None, changes)),
+            "state": state,
+        }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +46,8 @@ class Request:
     alternate: str | None = None
     false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE
     time_budget: float | None = None
+    explain: bool = False
+    base_has_every_case: bool = False  # whatever its own matrix says
 
     def select(self, matrix: Matrix) -> list[Case]:
         return select(

@@ -26,4 +26,4 @@ jobs:
         env:
           SOURCE: $source
       # HEAD is the pull request merged into its base, so HEAD^ is that base.
-      - run: perfsuite compare HEAD^ HEAD --time-budget 45min
+      - run: perfsuite compare HEAD^ HEAD --explain --time-budget 45min --markdown "$$GITHUB_STEP_SUMMARY"

@@ -1,0 +1,29 @@
+"""GitHub's workflow commands, for what failed."""
+
+from collections.abc import Iterator
+
+from perfsuite.report.comparison import worst_first
+from perfsuite.report.content import Content
+from perfsuite.report.terminal import printable
+
+_LEVELS = dict.fromkeys(["regressed", "wrong", "error", "failed"], "error") | {
+    "inconclusive": "warning"
+}
+_MOST = 20  # GitHub shows no more
+
+
+def annotations(content: Content) -> Iterator[str]:
+    compared = worst_first(content.comparison) if content.comparison else []
+    outcomes = [("failed" if c.broken_budgets else c.verdict, c) for c in compared]
+    for outcome, case in [
+        each
+        for each in [*outcomes, *((r.status, r) for r in content.results())]
+        if each[0] in _LEVELS
+    ][:_MOST]:
+        title = _data(f"{case.id} {outcome}").replace(":", "%3A").replace(",", "%2C")
+        reasons = [case.reason, *getattr(case, "broken_budgets", [])]
+        yield f"::{_LEVELS[outcome]} title={title}::{_data('; '.join(filter(None, reasons)))}"
+
+
+def _data(text: str) -> str:
+    return printable(text[:2000]).replace("%", "%25").replace("\n", "%0A")

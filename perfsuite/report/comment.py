@@ -1,0 +1,65 @@
+"""Markdown that fits a pull request comment, however many cases there are."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from perfsuite.report import comparison, history, terminal
+from perfsuite.report.causes import cause_lines
+from perfsuite.report.content import Content
+from perfsuite.report.markdown import escape, table
+
+MARKER = "<!-- perfsuite -->"  # by which a workflow finds its own comment
+
+# GitHub takes 65,536 characters, and there are at most nine parts.
+_BYTES_PER_PART = 6500
+_LONGEST_TEXT = 400
+
+
+def comment(content: Content) -> str:
+    parts = [MARKER]
+    if found := content.comparison:
+        cases = comparison.worst_first(found)
+        tally = terminal.tally(case.verdict for case in cases) or "nothing was measured"
+        explained = (f"{case.id}: {line}" for case in cases for line in cause_lines(case, most=3))
+        parts += [
+            f"### perfsuite: {tally}",
+            escape(comparison.heading(found)[:_LONGEST_TEXT]),
+            _table(comparison.HEADER, map(comparison.comparison_row, cases)),
+            _bullets(explained),
+            _bullets(comparison.comparison_remarks(cases)),
+            _bullets([*comparison.warnings(found), *map(comparison.package_text, found.packages)]),
+        ]
+    if content.runs:
+        results = content.results()
+        parts += [
+            f"### Run: {terminal.tally(each.status for each in results) or 'nothing was measured'}",
+            _table(*terminal.run_table(results, most_columns=6)),
+            _bullets(terminal.remarks(results)),
+        ]
+    if past := content.history:
+        parts += [
+            f"### {history.history_tally(past)}",
+            _table(history.HEADER, map(history.history_row, past.changes)),
+            _bullets(history.history_remarks(past)),
+        ]
+    return "\n\n".join(filter(None, [*parts, _bullets(content.unfinished())])) + "\n"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    top, rule, *lines = table(header, ([c[:_LONGEST_TEXT] for c in row] for row in rows)).split(
+        "\n"
+    )
+    return "\n".join([top, rule, *_fitting(lines)]) if lines else ""
+
+
+def _bullets(texts: Iterable[str]) -> str:
+    return "\n".join(_fitting([f"- {escape(text[:_LONGEST_TEXT])}" for text in texts]))
+
+
+def _fitting(lines: list[str]) -> Iterator[str]:
+    size = 0
+    for count, line in enumerate(lines):
+        size += len(line.encode()) + 1
+        if size > _BYTES_PER_PART:
+            yield f"\nand {len(lines) - count} more"
+            return
+        yield line

@@ -1,0 +1,127 @@
+"""Rows that are appended to a CSV file, under one header."""
+
+import csv
+import fcntl
+import io
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from perfsuite.errors import ResultsError
+from perfsuite.files import decode_text
+from perfsuite.report.content import Content
+from perfsuite.results.records import CaseResult
+
+Row = dict[str, Any]
+
+# Those of onnxruntime's Stable Diffusion benchmark.
+_DIFFUSION = """model_name directory engine version provider disable_safety_checker height width
+steps batch_size batch_count num_prompts average_latency median_latency first_run_memory_MB
+second_run_memory_MB enable_cuda_graph"""
+_GENERAL = """started commit id workload engine params outcome reason metric unit median mean p90
+p99 min max ratio low high"""
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_DELIMITERS = ",;\t"
+
+
+def append_csv(path: Path, content: Content, *, columns: str) -> None:
+    header = (_DIFFUSION if columns == "diffusion" else _GENERAL).split()
+    rows = list(_diffusion_rows(content) if columns == "diffusion" else _general_rows(content))
+    if columns == "diffusion" and not rows:
+        raise ResultsError("there is no measured diffusion case for these columns")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.seek(0)
+            file.write(_continuation(path, file.read(), header, rows))
+    except OSError as error:
+        raise ResultsError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _continuation(path: Path, saved: bytes, header: list[str], rows: list[Row]) -> bytes:
+    """In the layout that the file has now, as a spreadsheet may have saved it since."""
+    text, buffer = decode_text(saved), io.StringIO()
+    first = text.lstrip().partition("\n")[0]
+    delimiter = max(_DELIMITERS, key=first.count)
+    order = [name.strip().lower() for name in next(csv.reader([first], delimiter=delimiter), [])]
+    if first and not {name.lower() for name in header} <= set(order):
+        raise ResultsError(f"{path} has other columns than these rows. Name a new file.")
+    writer = csv.writer(buffer, delimiter=delimiter)
+    if text.strip() and not text.endswith("\n"):
+        writer.writerow([])
+    if not first:
+        writer.writerow(header)
+    for row in rows:
+        cells = {name.lower(): _as_text(value) for name, value in row.items()}
+        writer.writerow(cells.get(name) for name in order or map(str.lower, header))
+    return buffer.getvalue().encode(_encoding(saved), errors="backslashreplace")
+
+
+def _encoding(saved: bytes) -> str:
+    if saved[:2] in (b"\xff\xfe", b"\xfe\xff"):
+        return "utf-16-le" if saved[0] == 0xFF else "utf-16-be"
+    return "utf-8" if saved.decode(errors="ignore").encode() == saved else "cp1252"
+
+
+def _as_text(value: object) -> object:
+    """A spreadsheet runs what looks like a formula."""
+    looks_active = isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS)
+    return f"'{value}" if looks_active else value
+
+
+def _general_rows(content: Content) -> Iterator[Row]:
+    """One for each case and metric."""
+    for run in content.runs:
+        for result in run.cases:
+            case = {"started": run.started, "commit": run.commit, "outcome": result.status}
+            case |= _identity(result)
+            yield from (case | figures for figures in _figures(result) or [{}])
+    for outcome in content.comparison.cases if content.comparison else ():
+        assert content.comparison is not None
+        case = {"commit": content.comparison.head.get("commit"), **_identity(outcome)}
+        measured = {each["metric"]: each for each in _figures(outcome.head)}
+        for name, change in outcome.metrics.items():
+            ratios = {"ratio": change.ratio, "low": change.low, "high": change.high}
+            verdict = outcome.verdict if outcome.verdict in ("wrong", "error") else change.verdict
+            yield case | measured.get(name, {"metric": name}) | ratios | {"outcome": verdict}
+        if not outcome.metrics:
+            yield case | {"outcome": outcome.verdict}
+
+
+def _identity(case: Any) -> Row:
+    named = {key: getattr(case, key) for key in ("id", "workload", "engine", "reason")}
+    return named | {"params": json.dumps(case.params, ensure_ascii=False)}
+
+
+def _figures(result: CaseResult | None) -> list[Row]:
+    from perfsuite.results.records import summarise
+
+    metrics = result.metrics.items() if result else ()
+    return [{"metric": k, "unit": m.unit, **summarise(m.samples)} for k, m in metrics]
+
+
+def _diffusion_rows(content: Content) -> Iterator[Row]:
+    compared = [case.head for case in content.comparison.cases] if content.comparison else []
+    for result in filter(None, [*(case for run in content.runs for case in run.cases), *compared]):
+        details = result.details
+        if "diffusion" not in details or "latency" not in result.metrics:
+            continue
+        job, kind = details["diffusion"], details.get("engine_kind", result.engine)
+        memory = "gpu_memory" if "gpu_memory" in result.metrics else "peak_rss"
+        first, second = (result.figure(name, "max") for name in (f"{memory}_first_call", memory))
+        yield job | {
+            "model_name": job["family"],
+            "directory": details["weights"],
+            "engine": kind,
+            "version": result.versions.get(kind),
+            "provider": details.get("provider", "").removesuffix("ExecutionProvider")
+            or result.engine,
+            "disable_safety_checker": not job["safety_checker"],
+            "average_latency": result.figure("latency", "mean"),
+            "median_latency": result.figure("latency"),
+            "first_run_memory_MB": first and first / 2**20,
+            "second_run_memory_MB": second and second / 2**20,
+            "enable_cuda_graph": details.get("cuda_graph", False),
+        }

@@ -1,0 +1,145 @@
+"""One HTML file that needs nothing else. A case's charts are drawn only when it is opened."""
+
+import base64
+import json
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from perfsuite.metrics import STAGE_PREFIX
+from perfsuite.report import comparison, history, terminal
+from perfsuite.report.causes import cause_lines
+from perfsuite.report.content import Content
+from perfsuite.results.comparison import CaseComparison
+from perfsuite.results.records import CaseResult
+
+_MOST_SAMPLES = 60  # of each side: evenly spaced ranks, which keep the distribution's shape
+_MOST_IN_OVERVIEW = 25
+_LARGEST_IMAGE = 8 * 2**20
+_PNG = b"\x89PNG\r\n\x1a\n"
+
+
+def page(content: Content) -> str:
+    import jinja2
+    from plotly.offline import get_plotlyjs
+
+    found, past = content.comparison, content.history
+    compared = comparison.worst_first(found) if found else []
+    results = content.results()
+    run_header, run_rows = terminal.run_table(results, most_columns=6)
+    measured = results or [case.head for case in compared if case.head]
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("perfsuite.report"), autoescape=True, trim_blocks=True
+    )
+    return environment.get_template("page.html").render(
+        plotly=get_plotlyjs(),
+        heading=comparison.heading(found) if found else "",
+        tallies=[
+            terminal.tally(case.verdict for case in compared),
+            terminal.tally(result.status for result in results),
+            history.history_tally(past) if past else "",
+        ],
+        warnings=[*(comparison.warnings(found) if found else ()), *content.unfinished()],
+        packages=list(map(comparison.package_text, found.packages if found else ())),
+        overview=_overview(compared),
+        compared=(comparison.HEADER, list(map(_compared_case, compared))),
+        results=(run_header, list(map(_result, results, run_rows))),
+        engines=_engines(measured),
+        history=(history.HEADER, _history(content)),
+    )
+
+
+def _overview(cases: list[CaseComparison]) -> list[dict[str, Any]]:
+    leading = ((case, comparison.leading_metric(case)) for case in cases)
+    return [
+        {"label": f"{case.id} ({metric[0]})", **metric[1].model_dump()}
+        for case, metric in leading
+        if metric
+    ][:_MOST_IN_OVERVIEW]
+
+
+def _compared_case(case: CaseComparison) -> dict[str, Any]:
+    sides = {name: side for name, side in (("base", case.base), ("head", case.head)) if side}
+    metrics = [
+        f"{name}: {change.verdict}, {comparison.change_text(change.ratio)}"
+        for name, change in case.metrics.items()
+    ]
+    return {
+        "cells": comparison.comparison_row(case),
+        "outcome": case.verdict,
+        "lines": [*filter(None, [case.reason]), *case.broken_budgets, *case.notes, *metrics],
+        "causes": cause_lines(case, most=10),
+        "chart": _distributions(sides),
+    }
+
+
+def _result(result: CaseResult, cells: list[str]) -> dict[str, Any]:
+    return {
+        "cells": cells,
+        "outcome": result.status,
+        "lines": [*filter(None, [result.reason]), *result.notes],
+        "chart": _distributions({result.engine: result}),
+        "images": {name: data for name, path in result.artifacts.items() if (data := _image(path))},
+    }
+
+
+def _distributions(sides: dict[str, CaseResult]) -> dict[str, Any]:
+    samples, stages = {}, {}
+    for name, result in sides.items():
+        if "latency" in result.metrics:
+            values = sorted(each for launch in result.metrics["latency"].samples for each in launch)
+            count = min(len(values), _MOST_SAMPLES)
+            ranks = (n * (len(values) - 1) // max(1, count - 1) for n in range(count))
+            samples[name] = [float(f"{values[rank]:.4g}") for rank in ranks]
+        if staged := [metric for metric in result.metrics if metric.startswith(STAGE_PREFIX)]:
+            stages[name] = [[key.removeprefix(STAGE_PREFIX), result.figure(key)] for key in staged]
+    return {"samples": samples, "stages": stages}
+
+
+def _engines(results: list[CaseResult]) -> list[dict[str, Any]]:
+    jobs = defaultdict(list)
+    for result in results:
+        if "latency" in result.metrics:
+            params = json.dumps(result.params, ensure_ascii=False) if result.params else ""
+            jobs[f"{result.workload} {params}"].append((result.figure("latency"), result.engine))
+    return [{"job": job, "times": sorted(times)} for job, times in jobs.items() if len(times) > 1]
+
+
+def _history(content: Content) -> list[dict[str, Any]]:
+    if content.history is None:
+        return []
+    changes = defaultdict(list)
+    for change in content.history.changes:
+        changes[change.id, change.metric, change.machine].append(change)
+    curves = {(each.id, each.metric, each.machine): each for each in content.history.curves}
+    rows = []
+    for key in {**changes, **curves}:
+        found = changes.get(key, [])
+        marks = [[each.index, comparison.change_text(each.ratio)] for each in found]
+        part = content.history.model_copy(update={"changes": found, "curves": []})
+        rows.append(
+            {
+                "cells": history.history_row(found[0]) if found else [*key[:2], "none", "", ""],
+                "outcome": found[0].verdict if found else "unchanged",
+                "lines": [*filter(None, key[2:]), *history.history_remarks(part)],
+                "chart": {"curve": curves[key].model_dump(), "marks": marks}
+                if key in curves
+                else {},
+            }
+        )
+    return rows
+
+
+def _image(source: str | bytes) -> str | None:
+    """Only a PNG, as a results file could name any file on this machine."""
+    try:
+        if not isinstance(source, bytes):
+            path = Path(source)
+            source = (
+                path.read_bytes()
+                if path.is_file() and path.stat().st_size < _LARGEST_IMAGE
+                else b""
+            )
+    except (OSError, ValueError):
+        return None
+    return base64.b64encode(source).decode() if source.startswith(_PNG) else None

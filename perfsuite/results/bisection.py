@@ -1,0 +1,19 @@
+"""The outcome of `perfsuite bisect`."""
+
+from perfsuite.results.records import FORMAT, Record
+
+
+class Step(Record):
+    base: str
+    head: str
+    verdict: str
+    reason: str | None
+
+
+class Bisection(Record):
+    format: int = FORMAT
+    commit: str | None
+    id: str | None  # of the case that was followed
+    reason: str
+    candidates: list[str]  # where commits that do not run hide the culprit
+    steps: list[Step]

@@ -1,0 +1,37 @@
+"""The outcome of `perfsuite history`."""
+
+from typing import Literal
+
+from perfsuite.results.comparison import PackageChange
+from perfsuite.results.records import FORMAT, Record
+
+
+class HistoryChange(Record):
+    id: str
+    metric: str
+    index: int  # the position of the first run after the change
+    ratio: float
+    verdict: Literal["regressed", "improved"] | None = None
+    kind: Literal["step", "creep"] = "step"
+    machine: str = ""
+    since: int | None = None  # the position of the last run before it began
+    commits: list[str | None] = []  # those two runs'
+    packages: list[PackageChange] = []
+
+
+class Curve(Record):
+    """For charts. A long series is thinned."""
+
+    id: str
+    metric: str
+    unit: str
+    machine: str
+    runs: list[int]
+    values: list[float]
+
+
+class History(Record):
+    format: int = FORMAT
+    runs: int = 0
+    changes: list[HistoryChange]
+    curves: list[Curve] = []

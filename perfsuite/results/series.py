@@ -1,0 +1,154 @@
+"""One figure for each run, case and metric, read from many results files.
+
+It decodes only what it needs, as samples are most of a file and validating them all is slow.
+"""
+
+from array import array
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import msgspec
+
+from perfsuite.errors import ResultsError
+from perfsuite.metrics import is_gated_when_stored
+from perfsuite.results.read import MAX_BYTES, Warn, read_run
+from perfsuite.results.records import FORMAT
+
+# Hosted runners get a new name each time. A host with fewer runs is pooled with its like.
+_FEWEST_RUNS_OF_A_HOST = 3
+_HARDWARE = ("cpu", "cores", "architecture", "gpus")
+_NOTHING = msgspec.Raw(b"{}")
+
+
+class _Summary(msgspec.Struct, gc=False):
+    median: float | None = None
+
+
+class _Metric(msgspec.Struct, gc=False):
+    unit: str
+    samples: msgspec.Raw
+    summary: _Summary | None = None
+
+
+class _Case(msgspec.Struct, gc=False):
+    id: str
+    status: str
+    metrics: dict[str, _Metric] = {}
+    fingerprint: str | None = None
+    threshold: float | None = None
+    versions: msgspec.Raw = _NOTHING
+    machine: dict[str, Any] | None = None
+
+
+class _Run(msgspec.Struct, gc=False):
+    format: int
+    cases: list[_Case]
+    commit: str | None = None
+    machine: dict[str, Any] = {}
+
+
+@dataclass
+class Series:
+    id: str
+    metric: str
+    unit: str
+    machine: str
+    threshold: float | None = None
+    runs: "array[int]" = field(default_factory=lambda: array("i"))  # positions among the files
+    values: "array[float]" = field(default_factory=lambda: array("d"))
+    versions: list[bytes] = field(default_factory=list)  # JSON; equal ones are one object
+
+
+_decode_run = msgspec.json.Decoder(_Run).decode
+_decode_samples = msgspec.json.Decoder(list[list[float]]).decode
+
+
+def read_series(
+    paths: Sequence[Path], wanted: Callable[[str], bool], warn: Warn
+) -> tuple[list[Series], list[str | None]]:
+    """The series, and each file's commit. An edited case starts a new series."""
+    found: dict[tuple[Any, ...], Series] = {}
+    commits: list[str | None] = []
+    hosts: Counter[tuple[str, str]] = Counter()
+    interned: dict[bytes, bytes] = {}
+    for position, path in enumerate(paths):
+        run = _read(path, warn)
+        commits.append(run.commit if run else None)
+        if run is None:
+            continue
+        here, seen = _describe(run.machine), set()
+        for case in run.cases:
+            if case.status not in ("ok", "failed") or not wanted(case.id):
+                continue
+            machine = _describe(case.machine) if case.machine else here
+            versions = interned.setdefault(text := bytes(case.versions), text)
+            seen.add(machine)
+            for name, unit, value in _figures(case):
+                key = (case.id, case.fingerprint, name, unit, *machine)
+                series = found.get(key) or found.setdefault(key, Series(case.id, name, unit, ""))
+                series.threshold = case.threshold
+                series.runs.append(position)
+                series.values.append(value)
+                series.versions.append(versions)
+        hosts.update(seen)
+    return _pool_passing_hosts(found, hosts), commits
+
+
+def _read(path: Path, warn: Warn) -> _Run | None:
+    try:
+        if (
+            path.stat().st_size <= MAX_BYTES
+            and (run := _decode_run(path.read_bytes())).format == FORMAT
+        ):
+            return run
+    except (OSError, ValueError, msgspec.DecodeError):
+        pass  # the full reader takes other encodings, and words the error
+    try:
+        return _decode_run(read_run(path, warn).model_dump_json())
+    except ResultsError as error:
+        warn(f"{error}; it was passed over")
+        return None
+
+
+def _figures(case: _Case) -> Iterator[tuple[str, str, float]]:
+    for name, metric in case.metrics.items():
+        if not is_gated_when_stored(name, metric.unit):
+            continue
+        value = metric.summary.median if metric.summary else None
+        if value is None:
+            try:
+                samples = [each for launch in _decode_samples(metric.samples) for each in launch]
+            except msgspec.DecodeError:
+                continue
+            value = median(samples) if samples else 0
+        if value > 0:
+            yield name, metric.unit, value
+
+
+def _describe(machine: dict[str, Any]) -> tuple[str, str]:
+    hardware = ", ".join(f"{key} {machine[key]}" for key in _HARDWARE if key in machine)
+    return str(machine.get("host", "")), hardware
+
+
+def _pool_passing_hosts(
+    found: dict[tuple[Any, ...], Series], hosts: Counter[tuple[str, str]]
+) -> list[Series]:
+    groups: dict[tuple[Any, ...], list[Series]] = {}
+    for (*job, host, hardware), series in found.items():
+        lasting = hosts[host, hardware] >= _FEWEST_RUNS_OF_A_HOST
+        series.machine = host if lasting and host else hardware
+        groups.setdefault((*job, series.machine, hardware), []).append(series)
+    for first, *others in groups.values():
+        if others:
+            parts = [first, *others]
+            points = sorted(
+                p for s in parts for p in zip(s.runs, s.values, s.versions, strict=True)
+            )
+            runs, values, versions = zip(*points, strict=True)
+            first.runs, first.values = array("i", runs), array("d", values)
+            first.versions = list(versions)
+    return [group[0] for group in groups.values()]

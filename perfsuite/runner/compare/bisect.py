@@ -1,0 +1,136 @@
+"""Finds the commit that made a case worse, with the paired verdict at each step."""
+
+import dataclasses
+import math
+from contextlib import closing
+from pathlib import Path
+
+from perfsuite.errors import CaseError, UsageError
+from perfsuite.matrix.case import Case, Matrix
+from perfsuite.metrics import more_is_better
+from perfsuite.results.bisection import Bisection, Step
+from perfsuite.results.comparison import CaseComparison
+from perfsuite.runner import git
+from perfsuite.runner.compare.checkouts import Checkouts
+from perfsuite.runner.compare.live import LiveComparison
+from perfsuite.runner.compare.request import Request, SideRequest
+from perfsuite.runner.rig import Rig
+
+_WORSE = ("regressed", "wrong")
+_MEASURED = (*_WORSE, "unchanged", "improved", "inconclusive")
+
+
+class Bisector:
+    def __init__(self, matrix: Matrix, request: Request, rig: Rig) -> None:
+        """`request` names the good commit as its base, and the bad one as HEAD."""
+        self._matrix = matrix
+        self._request = request
+        self._rig = rig
+        self._steps: list[Step] = []
+
+    def run(self, cases: list[Case]) -> Bisection:
+        commits = self._commits()
+        outcomes = self._compare(commits[0], commits[-1], cases)
+        worse = [outcome for outcome in outcomes if outcome.verdict in _WORSE]
+        if not worse:
+            if not any(outcome.verdict in _MEASURED for outcome in outcomes):
+                raise CaseError(
+                    f"no case runs at both ends. {outcomes[0].id}: {outcomes[0].reason}"
+                )
+            return self._answer(None, "no case has regressed between the two ends")
+        target = max(worse, key=_severity)
+        case = next(case for case in cases if case.id == target.id)
+        good, bad = self._narrow(commits, case, target)
+        if bad - good > 1:
+            reason = "the step is among commits that cannot be told apart, as they do not run"
+            return self._answer(None, reason, case, candidates=commits[good + 1 : bad + 1])
+        if len(commits) > 2:
+            (target,) = self._compare(commits[good], commits[bad], [case])
+        if target.verdict not in _WORSE:
+            reason = (
+                f"no single commit did it: the likeliest, {commits[bad][:8]}, is {target.verdict}"
+            )
+            return self._answer(None, f"{reason} against its parent", case)
+        return self._answer(commits[bad], f"{target.verdict}: {target.reason}", case)
+
+    def _narrow(self, commits: list[str], case: Case, target: CaseComparison) -> tuple[int, int]:
+        """The positions of the last good commit and the first bad one."""
+        metric = None
+        if target.verdict == "regressed":
+            metric = next(name for name, each in target.metrics.items() if each.verdict in _WORSE)
+            # Half the step tells its two levels apart soonest.
+            half = math.expm1(_worsening(target, metric) / 2)
+            settings = dataclasses.replace(case.settings, gate=[metric], threshold=half)
+            case = dataclasses.replace(case, settings=settings)
+        good, bad, broken = 0, len(commits) - 1, set()
+        while untried := [index for index in range(good + 1, bad) if index not in broken]:
+            index = min(untried, key=lambda each: abs(2 * each - good - bad))
+            (outcome,) = self._compare(commits[0], commits[index], [case], adjusted=True)
+            if outcome.verdict not in _MEASURED or (metric and outcome.verdict == "wrong"):
+                broken.add(index)
+            elif (
+                _worsening(outcome, metric) > math.log1p(case.settings.threshold)
+                if metric
+                else outcome.verdict == "wrong"
+            ):
+                bad = index
+            else:
+                good = index
+        return good, bad
+
+    def _compare(
+        self, base: str, head: str, cases: list[Case], *, adjusted: bool = False
+    ) -> list[CaseComparison]:
+        request = dataclasses.replace(
+            self._request,
+            base=SideRequest(base, build=self._request.base.build),
+            head=SideRequest(head, build=self._request.head.build),
+            base_has_every_case=True,
+            **({"threshold": None, "also_gate": ()} if adjusted else {}),  # type: ignore[arg-type]
+        )
+        with closing(Checkouts(self._matrix.path, self._rig)) as checkouts:
+            live = LiveComparison(request, checkouts, self._rig, self._matrix)
+            outcomes = list(live.run(cases, live.plan(cases)))
+        worst = max(outcomes, key=_severity)
+        self._steps.append(Step(base=base, head=head, verdict=worst.verdict, reason=worst.reason))
+        self._rig.progress(f"{head[:8]} against {base[:8]}: {worst.verdict}")
+        return outcomes
+
+    def _commits(self) -> list[str]:
+        """Oldest first, along first parents, so a merged branch counts as one commit."""
+        folder: Path = self._matrix.root
+        good, bad = (
+            git.resolve_commit(folder, s.ref) for s in (self._request.base, self._request.head)
+        )
+        if git.ask_git(folder, "merge-base", "--is-ancestor", good, bad) is None or good == bad:
+            raise UsageError(
+                f"{self._request.base.ref} is not an ancestor of {self._request.head.ref}. "
+                "Name the older commit first, and fetch the history between them."
+            )
+        listed = git.run_git(folder, "rev-list", "--first-parent", "--reverse", f"{good}..{bad}")
+        return [good, *listed.split()]
+
+    def _answer(
+        self,
+        commit: str | None,
+        reason: str,
+        case: Case | None = None,
+        candidates: list[str] | None = None,
+    ) -> Bisection:
+        return Bisection(
+            commit=commit,
+            id=case.id if case else None,
+            reason=reason,
+            candidates=candidates or [],
+            steps=self._steps,
+        )
+
+
+def _worsening(outcome: CaseComparison, metric: str) -> float:
+    change = outcome.metrics[metric]
+    return math.log(change.ratio) * (-1 if more_is_better(change.unit) else 1)
+
+
+def _severity(outcome: CaseComparison) -> tuple[bool, float]:
+    regressed = (name for name, change in outcome.metrics.items() if change.verdict == "regressed")
+    return outcome.verdict == "wrong", max((_worsening(outcome, n) for n in regressed), default=0)
