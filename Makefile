@@ -63,3 +63,5 @@ targets: install
 	$(BIN)/python benchmarks/targets/diffusion.py
 	$(BIN)/perfsuite run --matrix benchmarks/targets/sd15-full.toml
 	$(BIN)/python benchmarks/targets/ggml_paths.py
+	$(BIN)/python benchmarks/targets/explain.py
+	$(BIN)/python benchmarks/targets/scale.py

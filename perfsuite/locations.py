@@ -6,8 +6,6 @@ import os
 from pathlib import Path
 
 MATRIX_NAME = "perfsuite.toml"
-GPU_NAME_VARIABLE = "PERFSUITE_GPU"  # tells a worker the model of its GPU, for cache keys
-GGML_LIBRARY_VARIABLE = "PERFSUITE_GGML_LIBRARY"  # replaces every ggml engine's `library`
 
 
 def find_matrix(start: Path) -> Path | None:

@@ -39,17 +39,24 @@ def build_repository(root: Path, layers: dict[str, tuple[int, int]], side: int) 
         f'[[matrix]]\nworkload = {json.dumps(list(layers))}\nengine = "ort"\n'
     )
 
-    def git(*arguments: str) -> None:
-        identity = ["-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.invalid"]
-        subprocess.run(["git", *identity, *arguments], cwd=root, check=True, capture_output=True)
-
-    git("init")
+    git(root, "init")
     for index, branch in enumerate(("main", "change")):
-        git("checkout", "-b", branch)
+        git(root, "checkout", "-b", branch)
         for name, depths in layers.items():
             save_convolutions(root / f"{name}.onnx", layers=depths[index], side=side)
-        git("add", "-A")
-        git("commit", "-m", branch)
+        commit(root)
+
+
+def git(root: Path, *arguments: str) -> str:
+    identity = ["-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.invalid"]
+    command = ["git", *identity, *arguments]
+    return subprocess.run(command, cwd=root, check=True, capture_output=True, text=True).stdout
+
+
+def commit(root: Path) -> str:
+    git(root, "add", "-A")
+    git(root, "commit", "--allow-empty", "-m", "change")
+    return git(root, "rev-parse", "HEAD").strip()
 
 
 def calibrate(folder: Path, layers: int) -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 from perfsuite.cli.common import empty_selection, matrix_path, say, warn
 from perfsuite.cli.report import present
 from perfsuite.errors import CaseError, UsageError
-from perfsuite.locations import GGML_LIBRARY_VARIABLE, cache_dir
+from perfsuite.locations import cache_dir
 from perfsuite.report.content import Content
 from perfsuite.results.comparison import Comparison
 from perfsuite.results.read import read_any
@@ -20,6 +20,7 @@ from perfsuite.runner.compare.stored import compare_with_files
 from perfsuite.runner.environment import Overrides, find_interpreter
 from perfsuite.runner.rig import Rig
 from perfsuite.runner.shards import take_shard
+from perfsuite.variables import GGML_LIBRARY_VARIABLE
 from perfsuite.verdict.exit_codes import ExitCode, compare_exit_code
 from perfsuite.verdict.judge import DEFAULT_FALSE_ALARM_RATE
 

@@ -42,6 +42,7 @@ class BuildOptions(EngineOptions):
 class BuildSource:
     prepared: Prepared  # of the export, if there was one
     path: Path
+    shapes: Mapping[str, Shape]  # of all the inputs
     profile: Profile  # of the inputs that have dynamic axes
     needs_fp16_flag: bool  # and so a network that is not strongly typed
 
@@ -71,6 +72,7 @@ def build_source(
     if dynamic and all(low == high for low, _, high in profile.values()):
         context.emit("note", "a model has no dynamic batch axis, so its profile is static")
     still_float32 = options.fp16 and not isinstance(component, PythonComponent)
-    if still_float32 and major >= 11:
-        return BuildSource(prepared, onnx_files.in_float16(model.path, context), profile, False)
-    return BuildSource(prepared, model.path, profile, still_float32)
+    shapes = {name: tuple(array.shape) for name, array in inputs.items()}
+    converts = still_float32 and major >= 11
+    path = onnx_files.in_float16(model.path, context) if converts else model.path
+    return BuildSource(prepared, path, shapes, profile, still_float32 and not converts)

@@ -18,10 +18,10 @@ from perfsuite.errors import CaseError, EngineUnavailableError
 from perfsuite.files import digest_value
 from perfsuite.interface import Engine, Prepared, Runner, import_library
 from perfsuite.libraries import library_stamp
-from perfsuite.locations import GPU_NAME_VARIABLE
 from perfsuite.options import Count, Doc, EngineOptions, SettingText, Table, Traits, one_of
 from perfsuite.profilers.base import Profiler
 from perfsuite.profilers.onnxruntime import SessionProfiler
+from perfsuite.variables import GPU_NAME_VARIABLE
 
 _PROVIDERS = {
     "cpu": "CPUExecutionProvider",

@@ -34,7 +34,7 @@ class Subject:
         self.notes: list[str] = []
         self.prepared: Message | None = None
         self.description: Message = {}
-        self.artifacts: dict[str, bytes] = {}
+        self.artifacts: dict[str, str | bytes] = {}
         self.placement = place(case.engine, dict(side.overrides.env))
         self.lock = rig.locks(self.placement)
         self.details: Message = {"engine_kind": case.engine.kind}  # besides the worker's own

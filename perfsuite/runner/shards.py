@@ -20,7 +20,7 @@ Document = TypeVar("Document", Run, Comparison)
 def take_shard(
     cases: Sequence[Case], chosen: tuple[int, int] | None, durations: Path | None, warn: Warn
 ) -> tuple[list[Case], Shard | None]:
-    """Every machine must reach the same split, so durations come only from a file that they share."""
+    """Every machine must reach the same split, so durations come only from a shared file."""
     if chosen is None:
         if durations:
             raise UsageError("durations only balance shards. Name a shard too.")

@@ -6,15 +6,20 @@ was later undone. It costs n log n, where PELT is quadratic on the flat series t
 
 import itertools
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-SHORTEST_LEVEL = 3  # runs; anything shorter is an outlier
+SHORTEST_LEVEL = 3  # runs, at either end of a series; anything shorter is an outlier
 
 _FALSE_ALARM_RATE = 0.01  # for all the series together
 _MAD_TO_DEVIATION = 1.4826
-_OUTLIER_DEVIATIONS = 3
+_SHORTEST_PASSING_LEVEL = 5  # elsewhere
+_NEARBY = 6
+_ALIKE_DEVIATIONS = 4
+_WILDEST = 12  # deviations
+_SHORTEST_SLOPE = 10
 _NOISELESS = 1e-9
 
 
@@ -37,19 +42,29 @@ def find_changes(
 
     if len(values) < 2 * SHORTEST_LEVEL:
         return []
-    logs, noise = _without_outliers(np.log(np.asarray(values, float)))
+    raw = np.log(np.asarray(values, float))
+    logs, noise = _without_outliers(raw)
+    # Where outliers are common, so are clusters of milder ones. They raise the bar, within limits.
+    wildness = float(np.mean(np.minimum(np.abs(raw - logs), _WILDEST * noise) ** 2))
     tail = _FALSE_ALARM_RATE / series / len(logs)
     cuts = _candidates(logs, noise * math.sqrt(2 * math.log(len(logs))))
-    return _past_threshold(logs, _significant(logs, cuts, tail), math.log1p(threshold))
+    return _past_threshold(logs, _significant(logs, cuts, tail, wildness), math.log1p(threshold))
 
 
 def _without_outliers(logs: Any) -> tuple[Any, float]:
+    """A run with too few like it nearby takes its neighbours' median."""
     import numpy as np
-    from scipy.ndimage import median_filter
 
     noise = _MAD_TO_DEVIATION * float(np.median(np.abs(np.diff(logs)))) / math.sqrt(2) + _NOISELESS
-    typical = median_filter(logs, 2 * SHORTEST_LEVEL - 1, mode="mirror")
-    return np.where(np.abs(logs - typical) > _OUTLIER_DEVIATIONS * noise, typical, logs), noise
+    padded = np.pad(logs, _NEARBY, constant_values=np.nan)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, 2 * _NEARBY + 1)
+    alike = (np.abs(windows - logs[:, None]) < _ALIKE_DEVIATIONS * noise).sum(axis=1)
+    to_an_end = np.minimum(np.arange(len(logs)), np.arange(len(logs))[::-1]) + 1
+    lonely = alike < np.clip(to_an_end, SHORTEST_LEVEL, _SHORTEST_PASSING_LEVEL)
+    cleaned = logs.copy()
+    for index in np.flatnonzero(lonely):
+        cleaned[index] = statistics.median(logs[max(0, index - _NEARBY) : index + _NEARBY + 1])
+    return cleaned, noise
 
 
 def _candidates(logs: Any, bar: float) -> list[int]:
@@ -74,7 +89,7 @@ def _candidates(logs: Any, bar: float) -> list[int]:
     return [int(cut) for cut in np.flatnonzero(taken)]
 
 
-def _significant(logs: Any, cuts: list[int], tail: float) -> list[int]:
+def _significant(logs: Any, cuts: list[int], tail: float, wildness: float) -> list[int]:
     """Drops the weakest cut until each one parts levels that noise cannot explain."""
     import numpy as np
     from scipy.special import stdtrit
@@ -84,10 +99,16 @@ def _significant(logs: Any, cuts: list[int], tail: float) -> list[int]:
         sizes = np.diff(edges)
         means = np.add.reduceat(logs, edges[:-1]) / sizes
         rest = logs - np.repeat(means, sizes)
-        freedom, squares = len(logs) - len(sizes), float(rest @ rest) + _NOISELESS**2
+        # A creep's slope within a level is not noise.
+        place = np.arange(len(logs)) - np.repeat((edges[1:] + edges[:-1] - 1) / 2, sizes)
+        sloped = sizes >= _SHORTEST_SLOPE
+        spans = np.maximum(np.add.reduceat(place**2, edges[:-1]), 1)
+        rest -= place * np.repeat(sloped * np.add.reduceat(place * rest, edges[:-1]) / spans, sizes)
+        freedom = len(logs) - len(sizes) - sloped.sum()
+        squares = float(rest @ rest) + _NOISELESS**2
         # A machine's mood lasts for some runs, which makes them count for fewer.
         memory = min(0.9, max(0.0, float(rest[1:] @ rest[:-1]) / squares))
-        variance = squares / freedom * (1 + memory) / (1 - memory)
+        variance = squares / freedom * (1 + memory) / (1 - memory) + wildness
         scores = np.abs(np.diff(means)) / np.sqrt(variance * (1 / sizes[1:] + 1 / sizes[:-1]))
         if scores.min() > -stdtrit(freedom, tail / 2):
             break

@@ -190,7 +190,7 @@ def convolve(x: Any, kernel: Any, geometry: Geometry) -> Any:
     """By the definition, one kernel position at a time."""
     import numpy as np
 
-    padded = np.pad(x, [(0, 0), (0, 0), *((pad, pad) for pad in geometry.padding[::-1])])
+    padded: Any = np.pad(x, [(0, 0), (0, 0), *((pad, pad) for pad in geometry.padding[::-1])])
     total = np.zeros(geometry.output_shape)
     steps = list(zip(geometry.dilation, geometry.stride, geometry.output_size, strict=True))[::-1]
     for position in itertools.product(*map(range, kernel.shape[2:])):

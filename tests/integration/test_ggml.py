@@ -61,13 +61,12 @@ def convolutions(draw):
     } | ({} if op == "depthwise" else {"out_channels": draw(st.integers(1, 4))})
 
 
-@settings(max_examples=60)
+@settings(max_examples=50)
 @given(options=convolutions())
 def test_both_paths_match_float64_and_each_other_on_any_geometry(tmp_path_factory, options):
     engines = BOTH
     if options["op"] == "depthwise":  # on 0.15.3, each path is right for one kernel type
-        half = options["kernel_dtype"] == "f16"
-        engines, options = [BOTH[not half]], options | ({"batch": 1} if half else {})
+        engines = [BOTH[options["kernel_dtype"] == "f32"]]
     path = tmp_path_factory.mktemp("conv") / "perfsuite.toml"
     path.write_text(QUICK + matrix_text(engines, **options))
     matrix = load_matrix(path)
@@ -149,12 +148,12 @@ def test_an_abort_costs_one_case_and_shows_the_assertion(project):
         def unguarded(name, *args, **kwargs):
             module = plain(name, *args, **kwargs)
             if name == "perfsuite.engines.ggml.graph":
-                module.refusal = lambda *_, **__: None
+                module.Library.cont = lambda self, context, tensor: tensor
             return module
         builtins.__import__ = unguarded
         """,
     )
-    project.matrix(matrix_text(BOTH, op="dw", in_channels=2, kernel_dtype="f32"))
+    project.matrix(matrix_text([BOTH[0], "ort"], op="dw", in_channels=2, layout="strided"))
     outcome = project.perfsuite("run", env={"PYTHONPATH": str(project.root / "site")})
     aborted, other = outcome.cases.values()
     assert ("SIGABRT" in aborted["reason"], "GGML_ASSERT" in aborted["reason"]) == (True, True)

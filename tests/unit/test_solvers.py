@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import numpy as np
@@ -36,7 +37,7 @@ def test_as_the_noise_vanishes_every_first_order_solver_is_euler(sigmas, data, s
 
 @given(schedules, st.floats(0.1, 1))
 def test_ddim_keeps_the_marginal_of_the_next_level(sigmas, noise_level):
-    for index, (now, then) in enumerate(zip(sigmas, sigmas[1:], strict=False)):
+    for index, (now, then) in enumerate(itertools.pairwise(sigmas)):
         # Clean data of 0 and noise of 1, so the mean is what remains of the noise.
         mean, deviation = step("ddim", sigmas, index, now, 1.0, noise_level)
         assert math.hypot(mean, deviation) == pytest.approx(then, abs=1e-9)

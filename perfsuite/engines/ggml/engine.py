@@ -13,8 +13,8 @@ from perfsuite.engines.ggml.graph import ConvGraph, refusal
 from perfsuite.engines.ggml.library import Library, default_folder
 from perfsuite.errors import CaseError, EngineUnavailableError
 from perfsuite.interface import Engine, Prepared, Runner
-from perfsuite.locations import GGML_LIBRARY_VARIABLE
 from perfsuite.options import Doc, EngineOptions, PathText, Traits, one_of
+from perfsuite.variables import GGML_LIBRARY_VARIABLE
 from perfsuite.workloads import paths
 
 _REGISTRY_NAMES = {"cpu": ("CPU",), "cuda": ("CUDA",), "metal": ("Metal", "MTL")}
@@ -44,6 +44,7 @@ class GgmlEngine(Engine[GgmlOptions]):
     accepts = frozenset({"conv"})
 
     def start(self) -> None:
+        os.environ.setdefault("GGML_NO_BACKTRACE", "1")  # gdb's output would bury the assertion
         folder = None
         if written := os.environ.get(GGML_LIBRARY_VARIABLE) or self.options.library:
             folder = paths.find(self.context.root, written) or self.context.root / written

@@ -23,11 +23,8 @@ _DIRECT_BUFFER = 16 * 2**20
 def refusal(conv: ConvComponent, path: str, *, on_cpu: bool) -> str | None:
     """Why ggml would abort on this job, or silently miscompute it."""
     shape = conv.geometry
-    if shape.depthwise and path == "im2col":
-        if conv.kernel_dtype != "float16":
-            return "conv_2d_dw aborts on an f32 kernel. Use f16, or the direct path."
-        if shape.batch > 1:
-            return "conv_2d_dw aborts on a batch of 2 or more. Use the direct path."
+    if shape.depthwise and path == "im2col" and conv.kernel_dtype != "float16":
+        return "conv_2d_dw aborts on an f32 kernel. Use f16, or the direct path."
     element = 2 if conv.kernel_dtype == "float16" else _FLOAT_BYTES
     patch = shape.terms * element + shape.out_channels * _FLOAT_BYTES
     if path == "direct" and on_cpu and not shape.depthwise and patch > _DIRECT_BUFFER:

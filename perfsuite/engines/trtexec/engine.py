@@ -14,9 +14,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from perfsuite import onnx_files, trtexec_log
+from perfsuite import trtexec_log
 from perfsuite.components import Call, Component, PlanComponent, PythonComponent, Tensors
-from perfsuite.engines import onnx_export
 from perfsuite.engines.build_source import ENGINE_FILE, BuildSource, Shape, build_source
 from perfsuite.engines.trtexec.commands import (
     TIMES,
@@ -28,9 +27,9 @@ from perfsuite.engines.trtexec.commands import (
 from perfsuite.errors import CaseError, EngineUnavailableError, NotMeasuredError
 from perfsuite.files import decode_text, digest_files
 from perfsuite.interface import Engine, Prepared, Runner
-from perfsuite.locations import GPU_NAME_VARIABLE
 from perfsuite.profilers.base import Profiler
 from perfsuite.profilers.tensorrt import TrtexecProfiler
+from perfsuite.variables import GPU_NAME_VARIABLE
 from perfsuite.workloads import paths
 
 _USUAL_FOLDERS = ("/usr/src/tensorrt/bin", "/opt/tensorrt/bin")
@@ -94,17 +93,16 @@ class TrtexecEngine(Engine[TrtexecOptions]):
             "platform": [os.environ.get(GPU_NAME_VARIABLE), self.versions["trtexec"]],
         }
         built = self.context.cache.fetch("engines", key, build)
-        return {**source.prepared, "built": str(built), "shapes": _timed_shapes(source)}
+        return {"built": str(built), "shapes": _timed_shapes(source), "inputs": source.shapes}
 
     def load(self, component: Component, prepared: Prepared) -> Runner:
         if isinstance(component, PlanComponent):
-            path, shapes = component.path, component.shapes
-            inputs: Tensors = {k: SimpleNamespace(shape=shape) for k, shape in shapes.items()}
+            path, shapes, all_shapes = component.path, component.shapes, component.shapes
         else:
             path, shapes = Path(prepared["built"], ENGINE_FILE), prepared["shapes"]
-            model = onnx_export.as_onnx(component, prepared)
-            inputs = model.draw_inputs(onnx_files.signature(model.path))
+            all_shapes = prepared["inputs"]
             self.details["builds"] = [path.parents[1].name]
+        inputs = {name: SimpleNamespace(shape=shape) for name, shape in all_shapes.items()}
         return TrtexecRunner(self._timing_command(path, shapes), inputs, self._time)
 
     def profiler(self, runners: Mapping[str, Any]) -> Profiler:
@@ -154,7 +152,7 @@ class TrtexecEngine(Engine[TrtexecOptions]):
         if isinstance(component, PlanComponent):
             commands = [self._timing_command(component.path, component.shapes)]
         else:
-            source = BuildSource({}, Path("exported.onnx"), {}, False)
+            source = BuildSource({}, Path("exported.onnx"), {}, {}, False)
             if not isinstance(component, PythonComponent):
                 source = build_source(component, self.options, self.context, major=self._version[0])
             saved = Path(ENGINE_FILE)

@@ -49,7 +49,7 @@ def explain(
         for cause in ranked[-_MOST_CAUSES:]
         if cause["change"] == "removed"
     ]
-    stages = [
+    stages: list[dict[str, Any]] = [
         {"name": name, "delta": median(seconds) - median(before.stages.get(name, [0]))}
         for name, seconds in after.stages.items()
     ]
@@ -89,30 +89,33 @@ def _profile(sides: dict[str, _Profiled], pairs: int | None, folder: Path) -> in
             launch.await_load()
             if sys.platform == "linux" and launch.subject.case.engine.options.get("threads") == 1:
                 os.sched_setaffinity(launch.worker.process.pid, {max(os.sched_getaffinity(0))})
-
-        def each(op: str) -> dict[str, Any]:
-            replies = {}
-            for name in random.sample(list(launches), len(launches)):
-                with launches[name].awake():
-                    replies[name] = launches[name].worker.request(op)
-            return replies
-
-        for _ in range(_WARM_UP):
-            each("profile")
-        count, deadline = 0, time.monotonic() + _SECONDS
-        while count < (pairs or _MOST_PAIRS):
-            each("profile")
-            count += 1
-            if not pairs and count >= _FEWEST_PAIRS and time.monotonic() > deadline:
-                break
-        for name, reply in each("end_profile").items():
+        count = _take_turns(launches, pairs)
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, reply in _ask_each(launches, "end_profile").items():
             side = sides[name]
             side.nodes = [row | {"seconds": row["seconds"][_WARM_UP:]} for row in reply["nodes"]]
-            folder.mkdir(parents=True, exist_ok=True)
             for file in map(Path, reply["files"]):
                 side.traces.append(str(shutil.move(file, folder / f"{name}-{file.name}")))
         for _ in range(_STAGE_PAIRS):
-            for name, reply in each("stages").items():
+            for name, reply in _ask_each(launches, "stages").items():
                 for stage, seconds in reply["seconds"].items():
                     sides[name].stages[stage].append(seconds)
     return count
+
+
+def _take_turns(launches: dict[str, Launch], pairs: int | None) -> int:
+    for _ in range(_WARM_UP):
+        _ask_each(launches, "profile")
+    count, deadline = 0, time.monotonic() + _SECONDS
+    while count < (pairs or (_MOST_PAIRS if time.monotonic() < deadline else _FEWEST_PAIRS)):
+        _ask_each(launches, "profile")
+        count += 1
+    return count
+
+
+def _ask_each(launches: dict[str, Launch], op: str) -> dict[str, Any]:
+    replies = {}
+    for name in random.sample(list(launches), len(launches)):
+        with launches[name].awake():
+            replies[name] = launches[name].worker.request(op)
+    return replies

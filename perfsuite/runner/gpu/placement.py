@@ -4,9 +4,9 @@ import os
 import re
 from dataclasses import dataclass
 
-from perfsuite.locations import GPU_NAME_VARIABLE
 from perfsuite.matrix.case import Part
 from perfsuite.runner.gpu.devices import VISIBILITY, Gpu, all_gpus, visible_gpus
+from perfsuite.variables import GPU_NAME_VARIABLE
 
 
 @dataclass(frozen=True)

@@ -77,11 +77,11 @@ def _mmdit(layers: int, heads: int, head_width: int = 64, **more: Any) -> Config
     }
 
 
-_LINEAR = {"use_linear_projection": True}
+_LINEAR: Config = {"use_linear_projection": True}
 _XL = {**_LINEAR, "addition_embed_type": "text_time", "addition_time_embed_dim": 256}
 _ADDED = "projection_class_embeddings_input_dim"
 _UPSCALING = {**_LINEAR, "in_channels": 7, "num_class_embeds": 1000}
-_SD35 = {"qk_norm": "rms_norm"}
+_SD35: Config = {"qk_norm": "rms_norm"}
 _UNQUANTIZED = {"latent_channels": 16, "use_quant_conv": False, "use_post_quant_conv": False}
 _VAE_SCALING: dict[str, Config] = {
     "sdxl": {"scaling_factor": 0.13025},

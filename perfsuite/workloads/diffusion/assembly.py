@@ -37,7 +37,9 @@ def assemble(
     family = source.family
     pipeline_type = getattr(diffusers, family.pipeline)
     parameters = dict(inspect.signature(pipeline_type).parameters)
-    arguments = {name: None for name, each in parameters.items() if each.default is each.empty}
+    arguments: dict[str, Any] = {
+        name: None for name, each in parameters.items() if each.default is each.empty
+    }
     arguments |= _saved_helpers(source, list(parameters))
     arguments |= {name: False for name in _SWITCHED_OFF if name in parameters}
     for name in source.part_names():

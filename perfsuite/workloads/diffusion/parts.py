@@ -90,7 +90,8 @@ def load_part(
     if name == DECODER:
         model.encoder = None  # or its weights would count as memory
     wrap = {DENOISER: _Denoiser, DECODER: _Decoder}.get(name)
-    module = wrap(model) if wrap else _TextEncoder(model, outputs)
+    # Without accelerate, diffusers leaves the weights as they were saved.
+    module = wrap(model).to(getattr(torch, dtype)) if wrap else _TextEncoder(model, outputs)
     return TorchModel(
         module.eval(), inputs, exact_inputs=_EXACT_INPUTS, overflows_float16=overflows
     )

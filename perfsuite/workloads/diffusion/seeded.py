@@ -12,6 +12,7 @@ from typing import Any
 import diffusers
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 
 from perfsuite.workloads.diffusion.architectures import Config, model_configs, scheduler_config
 from perfsuite.workloads.diffusion.families import FAMILIES
@@ -43,6 +44,8 @@ def write_pipeline(folder: Path, family: str, size: str) -> None:
     for seed, (name, class_name, config) in enumerate(model_parts(family, size)):
         torch.manual_seed(seed)
         new_model(class_name, config).save_pretrained(folder / name)
+        if class_name == "CLIPTextModel":
+            _name_as_published(folder / name / "model.safetensors")
         index[name] = ("transformers" if name in facts.text_encoders else "diffusers", class_name)
     torch.set_default_dtype(torch.float32)
     for name in facts.text_encoders:
@@ -69,6 +72,13 @@ def safety_checker(size: str) -> tuple[Any, Any]:
     vision |= {"num_attention_heads": 16, "patch_size": 14, "image_size": side}
     checker = StableDiffusionSafetyChecker(transformers.CLIPConfig(vision_config=vision))
     return checker.eval(), transformers.CLIPImageProcessor(size=side, crop_size=side)
+
+
+def _name_as_published(weights: Path) -> None:
+    """transformers 5 saves CLIP without this prefix, and 4 then quietly draws new weights."""
+    prefix = "text_model."
+    renamed = {prefix + k.removeprefix(prefix): v.clone() for k, v in load_file(weights).items()}
+    save_file(renamed, weights, metadata={"format": "pt"})
 
 
 def _write_tokenizer(folder: Path) -> None:
