@@ -20,7 +20,7 @@ perf: install
 	$(BIN)/pytest -m perf -v $(ARGS)
 
 correctness: install
-	$(BIN)/pytest -m correctness $(ARGS)
+	$(BIN)/pytest -m correctness -n auto --maxprocesses 2 $(ARGS)
 
 test: install
 	$(BIN)/pytest -m 'not perf and not correctness and not slow and not gpu' -n auto --maxprocesses 4 $(ARGS)

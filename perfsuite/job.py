@@ -104,12 +104,11 @@ class Job:
 
     def outputs(self, inputs: Tensors) -> Leaves:
         """Make one call, with `inputs` in place of the seeded ones of the same name."""
-        return portable_leaves(self._workload.outputs(inputs))
+        return self._with_precision(portable_leaves(self._workload.outputs(inputs)))
 
     def trace(self) -> Leaves:
         """What a check compares, in the order in which it is computed."""
-        precision = coarsest(runner.precision for runner in self._runners.values())
-        return {k: {"precision": precision, **leaf} for k, leaf in self._workload.trace().items()}
+        return self._with_precision(self._workload.trace())
 
     def oracle(self) -> Leaves:
         return self._workload.oracle()
@@ -124,6 +123,11 @@ class Job:
 
     def close(self) -> None:
         self._engine.close()
+
+    def _with_precision(self, leaves: Leaves) -> Leaves:
+        own = getattr(self._workload.options, "dtype", None)
+        precision = coarsest([own, *(runner.precision for runner in self._runners.values())])
+        return {name: leaf | {"precision": precision} for name, leaf in leaves.items()}
 
     def _wait(self) -> None:
         if self._engine.synchronize:

@@ -39,7 +39,7 @@ jobs:
         run: '"$GPU_VENV/bin/pytest" -m correctness --perf-matrix gpu/perfsuite.toml'
       - name: Gate
         if: ${{ !cancelled() }}
-        uses: ./
+        uses: ./  # zizmor: ignore[self-repository] actionlint rejects the newer form
         with:
           python: ../perfsuite-venv/bin/python
           extras: none

@@ -18,8 +18,8 @@ from perfsuite.matrix.load import load_matrix
 from perfsuite.runner.compare.contest import Contest
 from perfsuite.runner.compare.explain import explain
 from perfsuite.runner.environment import Overrides, Side
-from perfsuite.runner.launch import Subject
 from perfsuite.runner.rig import Rig
+from perfsuite.runner.subject import Subject
 from perfsuite.verdict.judge import Plan
 
 TRIALS = 10  # on each engine

@@ -18,8 +18,9 @@ from perfsuite.engines.ggml.library import default_folder
 from perfsuite.matrix.case import Case
 from perfsuite.matrix.load import load_matrix
 from perfsuite.runner.environment import Side
-from perfsuite.runner.launch import Launch, Subject
+from perfsuite.runner.launch import Launch
 from perfsuite.runner.rig import Rig
+from perfsuite.runner.subject import Subject
 
 LAUNCHES = 10
 TURNS = 20

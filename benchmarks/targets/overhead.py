@@ -16,10 +16,11 @@ from common import mean_and_margin, save_convolutions
 from perfsuite.matrix.case import Case
 from perfsuite.matrix.load import load_matrix
 from perfsuite.runner.environment import Side
-from perfsuite.runner.launch import Launch, Subject
+from perfsuite.runner.launch import Launch
 from perfsuite.runner.measure import measure
 from perfsuite.runner.rig import Rig
 from perfsuite.runner.sampling import sample, warm_up
+from perfsuite.runner.subject import Subject
 
 LAUNCHES = 10
 TURNS = 30

@@ -23,9 +23,7 @@ MOST_GROWTH = 15  # for ten times the input
 BROWSER_FLAGS = """headless disable-gpu disable-quic no-first-run disable-background-networking
 disable-component-update disable-sync dump-dom"""
 # Last in the page, and it forces a layout, so that this and the first chart count.
-STOPWATCH = (
-    "<script>document.body.offsetHeight; document.title = `took ${performance.now()}`</script>"
-)
+STOPWATCH = "<script>document.body.offsetHeight;document.title=`took ${performance.now()}`</script>"
 
 
 def result(number: int, latency: float) -> dict:

@@ -6,40 +6,23 @@ import os
 import tempfile
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
-from perfsuite import onnx_files
-from perfsuite.components import Component, OnnxComponent
-from perfsuite.engines import onnx_export
+from perfsuite.components import Component
+from perfsuite.engines import onnx_export, onnxruntime_tensorrt
+from perfsuite.engines.onnxruntime_options import (
+    GRAPH_SWITCHES,
+    OPTIMIZATION_LEVELS,
+    PROVIDERS,
+    OnnxRuntimeOptions,
+)
 from perfsuite.engines.onnxruntime_runner import SessionRunner
 from perfsuite.errors import CaseError, EngineUnavailableError
-from perfsuite.files import digest_value
 from perfsuite.interface import Engine, Prepared, Runner, import_library
-from perfsuite.libraries import library_stamp
-from perfsuite.options import Count, Doc, EngineOptions, SettingText, Table, Traits, one_of
+from perfsuite.options import EngineOptions
 from perfsuite.profilers.base import Profiler
 from perfsuite.profilers.onnxruntime import SessionProfiler
-from perfsuite.variables import GPU_NAME_VARIABLE
-
-_PROVIDERS = {
-    "cpu": "CPUExecutionProvider",
-    "cuda": "CUDAExecutionProvider",
-    "tensorrt": "TensorrtExecutionProvider",
-    "migraphx": "MIGraphXExecutionProvider",
-    "rocm": "ROCMExecutionProvider",
-    "coreml": "CoreMLExecutionProvider",
-    "openvino": "OpenVINOExecutionProvider",
-}
-_VENDORS = {"cuda": "nvidia", "tensorrt": "nvidia", "migraphx": "amd", "rocm": "amd"}
-_GRAPH_SWITCHES = {"cuda": "enable_cuda_graph", "tensorrt": "trt_cuda_graph_enable"}
-_OPTIMIZATION_LEVELS = {
-    "none": "ORT_DISABLE_ALL",
-    "basic": "ORT_ENABLE_BASIC",
-    "extended": "ORT_ENABLE_EXTENDED",
-    "all": "ORT_ENABLE_ALL",
-}
 
 # y = Relu(x) on one float, serialised, so that probing a provider needs no onnx package.
 _PROBE_MODEL = (
@@ -49,66 +32,13 @@ _PROBE_MODEL = (
 )
 
 
-def _aliases(spellings: Mapping[str, str]) -> dict[str, str]:
-    return {theirs: ours for ours, theirs in spellings.items()}
-
-
-@dataclass(frozen=True, kw_only=True)
-class SessionOptions(Table):
-    optimization: Annotated[
-        str, one_of(*_OPTIMIZATION_LEVELS, **_aliases(_OPTIMIZATION_LEVELS), disable="none")
-    ] = "all"
-    execution_mode: Annotated[str, one_of("sequential", "parallel")] = "sequential"
-    inter_op_threads: Count | None = None
-    memory_arena: bool = True
-    memory_pattern: bool = True
-    config: Annotated[dict[str, SettingText], Doc("Session configuration entries.")] = field(
-        default_factory=dict
-    )
-
-
-@dataclass(frozen=True, kw_only=True)
-class SessionEngineOptions(EngineOptions):
-    provider: Annotated[str, one_of(*_PROVIDERS, **_aliases(_PROVIDERS))] = "cpu"
-    provider_options: dict[str, SettingText] = field(default_factory=dict)
-    session: SessionOptions = field(default_factory=SessionOptions)
-    io_binding: Annotated[
-        bool | None, Doc("Keeps inputs and outputs on the device. The default on CUDA.")
-    ] = None
-    opset: Annotated[Count | None, Doc("The opset to which torch modules are exported.")] = None
-    tunable_op: Annotated[bool, Doc("For cuda and rocm: tunes kernels in the first call.")] = False
-
-    def __post_init__(self) -> None:
-        if self.tunable_op and self.provider not in ("cuda", "rocm"):
-            raise ValueError("tunable_op is for the cuda and rocm providers.")
-        if not self.provider_options.get("device_id", "0").isdecimal():
-            raise ValueError("provider_options.device_id needs a whole number.")
-
-    def traits(self) -> Traits:
-        index = int(self.provider_options.get("device_id", 0))
-        return replace(super().traits(), gpu=_VENDORS.get(self.provider), gpu_index=index)
-
-
-@dataclass(frozen=True, kw_only=True)
-class OnnxRuntimeOptions(SessionEngineOptions):
-    optimize_export: Annotated[
-        bool, Doc("Runs the exporter's optimizer, which turns some models into NaN.")
-    ] = False
-    cuda_graph: Annotated[bool, Doc("For cuda and tensorrt.")] = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.cuda_graph and (self.provider not in _GRAPH_SWITCHES or self.io_binding is False):
-            raise ValueError("cuda_graph needs the cuda or tensorrt provider, and I/O binding.")
-
-
 class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
     options_type: ClassVar[type[EngineOptions]] = OnnxRuntimeOptions
     accepts = frozenset({"onnx", "python"})
 
     def start(self) -> None:
         ort = import_library("onnxruntime", extra="onnxruntime")
-        self._provider = _PROVIDERS[self.options.provider]
+        self._provider = PROVIDERS[self.options.provider]
         if self._provider not in ort.get_available_providers():
             raise EngineUnavailableError(
                 f"onnxruntime {ort.__version__} has no {self._provider}, and would fall back to "
@@ -117,7 +47,7 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
         if self.options.traits().gpu == "nvidia" and hasattr(ort, "preload_dlls"):
             ort.preload_dlls()
         if self.options.provider == "tensorrt":
-            _preload_tensorrt()
+            onnxruntime_tensorrt.preload()
         self._graph = getattr(self.options, "cuda_graph", False)
         self._model_options: dict[str, str] = {}
         self.details |= {"provider": self._provider, "cuda_graph": self._graph}
@@ -133,7 +63,9 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
         if options.provider != "tensorrt":
             return prepared
         model = onnx_export.as_onnx(component, prepared)
-        prepared = prepared | {"options": self._tensorrt_options(model)}
+        cache = self.context.cache.folder
+        own = onnxruntime_tensorrt.model_options(model, options.provider_options, cache)
+        prepared = prepared | {"options": own}
         self.context.emit("progress", "filling the TensorRT provider's cache")
         runner = self.load(component, prepared)
         runner.bind(runner.inputs)()
@@ -169,36 +101,13 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
             raise CaseError(f"{self._provider} took no node of the model: {dict(counts)}")
         self.details["nodes"] = dict(counts + Counter(self.details.get("nodes", {})))
 
-    def _tensorrt_options(self, model: OnnxComponent) -> dict[str, str]:
-        """Static shapes, and a cache of its own: the provider would not notice new weights."""
-        import onnxruntime as ort
-
-        declared = onnx_files.signature(model.path)
-        shapes = ",".join(
-            f"{name}:{'x'.join(map(str, array.shape))}"
-            for name, array in model.draw_inputs(declared).items()
-            if not all(isinstance(axis, int) for axis in declared[name].shape)
-        )
-        platform = [ort.__version__, library_stamp("tensorrt"), os.environ.get(GPU_NAME_VARIABLE)]
-        key = [onnx_files.digest(model.path), shapes, self.options.provider_options, platform]
-        shared = self.context.cache.folder / "ort-tensorrt"
-        own = shared / digest_value(key)[:24]
-        own.mkdir(parents=True, exist_ok=True)
-        return {
-            "trt_engine_cache_enable": "True",
-            "trt_engine_cache_path": str(own),
-            "trt_timing_cache_enable": "True",
-            "trt_timing_cache_path": str(shared),
-            **{f"trt_profile_{end}_shapes": shapes for end in ("min", "opt", "max") if shapes},
-        }
-
     def _open_session(self, model: str | bytes) -> Any:
         import onnxruntime as ort
 
         providers = [(self._provider, self._provider_options())]
         if self.options.provider == "tensorrt":  # for the nodes that it leaves
             providers.append(
-                (_PROVIDERS["cuda"], {"device_id": str(self.options.traits().gpu_index)})
+                (PROVIDERS["cuda"], {"device_id": str(self.options.traits().gpu_index)})
             )
         try:
             session = ort.InferenceSession(
@@ -221,7 +130,7 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
     def _provider_options(self) -> dict[str, str]:
         own = dict(self._model_options)
         if self._graph:
-            own[_GRAPH_SWITCHES[self.options.provider]] = "True"
+            own[GRAPH_SWITCHES[self.options.provider]] = "True"
         if self.options.tunable_op:
             own |= {"tunable_op_enable": "1", "tunable_op_tuning_enable": "1"}
         return own | self.options.provider_options
@@ -243,7 +152,7 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
         options.intra_op_num_threads = self.options.threads or 0
         options.inter_op_num_threads = wanted.inter_op_threads or 0
         options.graph_optimization_level = getattr(
-            ort.GraphOptimizationLevel, _OPTIMIZATION_LEVELS[wanted.optimization]
+            ort.GraphOptimizationLevel, OPTIMIZATION_LEVELS[wanted.optimization]
         )
         options.execution_mode = getattr(ort.ExecutionMode, f"ORT_{wanted.execution_mode.upper()}")
         options.enable_cpu_mem_arena = wanted.memory_arena
@@ -257,16 +166,3 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
         ).items():
             options.add_session_config_entry(key, value)
         return options
-
-
-def _preload_tensorrt() -> None:
-    """The wheels' libraries are found only once they are loaded. The system's need nothing."""
-    try:
-        import tensorrt
-    except ImportError:
-        return
-    if not tensorrt.__version__.startswith("10."):
-        raise EngineUnavailableError(
-            f"onnxruntime's provider links TensorRT 10, and this is {tensorrt.__version__}. "
-            'Give the engine requires = ["tensorrt-cu13>=10,<11"].'
-        )

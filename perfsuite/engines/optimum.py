@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from perfsuite.components import Call, Component, PipelineComponent, Tensors
-from perfsuite.engines.onnxruntime import OnnxRuntimeEngine, SessionEngineOptions
+from perfsuite.engines.onnxruntime import OnnxRuntimeEngine
+from perfsuite.engines.onnxruntime_options import SessionEngineOptions
 from perfsuite.errors import CaseError, EngineUnavailableError
 from perfsuite.interface import Prepared, Runner
 from perfsuite.libraries import library_stamp
@@ -104,6 +105,7 @@ class OptimumEngine(OnnxRuntimeEngine):
             session_options=self._session_options(),
             use_io_binding=self.options.io_binding,
         )
+        self.details["export"] = prepared["export"]
         self._require_provider((pipeline.unet or pipeline.transformer).session)
         return PipelineRunner(pipeline, component.dtype)
 

@@ -61,7 +61,9 @@ def cached_export(
 
         context.emit("progress", f"exporting for {engine}")
         model = traced or _trace(component, engine, dtype, dynamic_batch)
-        write(model, folder)
+        # With gradients, T5's attention takes another kernel than it was traced with, and fails.
+        with import_library("torch", extra="torch", error=CaseError).no_grad():
+            write(model, folder)
         np.savez(folder / _INPUTS_FILE, **model.inputs)
 
     return context.cache.fetch("exports", key, build)
@@ -77,15 +79,12 @@ def _trace(
     component: PythonComponent, engine: str, dtype: str | None, dynamic_batch: bool
 ) -> Traced:
     torch = import_library("torch", extra="torch", error=CaseError)
-    attention = import_library("torch.nn.attention", extra="torch", error=CaseError)
     model = casting.cast(component.build_model(engine), dtype)
     output_names: list[str] = []
     values = tuple(model.inputs.values())
     # torch keeps an axis fixed where the model needs that, and where its size is 1.
     axes = tuple({0: torch.export.Dim.AUTO} if value.dim() else None for value in values)
-    # The fused kernels' outputs have other strides than an exporter's decomposition gives. A trace
-    # that relies on them drops a copy that is then needed, as in T5.
-    with torch.no_grad(), attention.sdpa_kernel(attention.SDPBackend.MATH):
+    with torch.no_grad():
         program = torch.export.export(
             _with_flat_tensors(model, output_names),
             values,

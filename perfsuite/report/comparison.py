@@ -112,7 +112,9 @@ def _interval(change: Change) -> str:
     if change.low is None or change.high is None:
         return "-"
     if change.verdict in ("regressed", "improved") or change.bound is None:
-        return f"{change_text(change.low)} to {change_text(change.high)}"
+        ends = [change.low, change.high]
+        as_factors = not all(0.5 < end < 2 for end in ends)
+        return " to ".join(f"x{end:.3g}" if as_factors else change_text(end) for end in ends)
     return f"{'above' if more_is_better(change.unit) else 'below'} {change_text(change.bound)}"
 
 

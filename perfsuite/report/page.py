@@ -64,10 +64,12 @@ def _compared_case(case: CaseComparison) -> dict[str, Any]:
         f"{name}: {change.verdict}, {comparison.change_text(change.ratio)}"
         for name, change in case.metrics.items()
     ]
+    # A regression's reason only repeats its metrics.
+    reasons = [case.reason] if case.reason and case.verdict != "regressed" else []
     return {
         "cells": comparison.comparison_row(case),
         "outcome": case.verdict,
-        "lines": [*filter(None, [case.reason]), *case.broken_budgets, *case.notes, *metrics],
+        "lines": [*reasons, *case.broken_budgets, *case.notes, *metrics],
         "causes": cause_lines(case, most=10),
         "chart": _distributions(sides),
     }

@@ -32,6 +32,7 @@ _COLUMN_WIDTH = 10
 
 def printable(text: str) -> str:
     """Users' names and messages must not steer the terminal, nor GitHub's runner."""
+    text = re.sub(r"\x1b\[[0-9;]*m", "", text)
     text = re.sub(r"(?m)^[^\S\n]*:(?=:)|##(?=\[)", r"\g<0> ", text)
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
 

@@ -12,9 +12,10 @@ from perfsuite.metrics import unit_of
 from perfsuite.report.pictures import failure_pictures
 from perfsuite.results.records import CaseResult, Metric, Status
 from perfsuite.runner.environment import Side
-from perfsuite.runner.launch import Launch, Subject
+from perfsuite.runner.launch import Launch
 from perfsuite.runner.measure import failure, failure_status, result_of
 from perfsuite.runner.rig import Rig
+from perfsuite.runner.subject import Subject
 from perfsuite.verdict.agreement import (
     Agreement,
     Tolerances,

@@ -10,9 +10,9 @@ from perfsuite.errors import CaseError
 from perfsuite.matrix.case import Case
 from perfsuite.results.records import CaseResult
 from perfsuite.runner.environment import Side
-from perfsuite.runner.launch import Subject
 from perfsuite.runner.measure import failure_status
 from perfsuite.runner.rig import Rig
+from perfsuite.runner.subject import Subject
 
 _NOISE_WINDOWS = 10
 _NOISE_SAMPLES = 40

@@ -1,7 +1,6 @@
-"""One case on one side, and the worker processes that are launched for it."""
+"""One worker process with a case loaded, and what is measured of it."""
 
 import contextlib
-import dataclasses
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,63 +8,15 @@ from types import TracebackType
 from typing import Any, Self
 
 from perfsuite.errors import CaseError, SetupError
-from perfsuite.matrix.case import Case
 from perfsuite.metrics import STAGE_PREFIX
-from perfsuite.runner.environment import Side
 from perfsuite.runner.gpu.devices import all_gpus
-from perfsuite.runner.gpu.placement import place
 from perfsuite.runner.gpu.watch import GpuWatch
 from perfsuite.runner.polling import polling
-from perfsuite.runner.rig import Rig
+from perfsuite.runner.subject import Subject
 from perfsuite.runner.tree_memory import TreeMemory
-from perfsuite.runner.worker import Worker
 from perfsuite.verdict.pairs import Turn
 from perfsuite.worker import protocol
 from perfsuite.worker.protocol import Message
-
-
-class Subject:
-    """Keeps what the launches of a case share: its preparation, notes and description."""
-
-    def __init__(self, case: Case, side: Side, rig: Rig) -> None:
-        self.case = case
-        self.side = side
-        self.rig = rig
-        self.notes: list[str] = []
-        self.prepared: Message | None = None
-        self.description: Message = {}
-        self.artifacts: dict[str, str | bytes] = {}
-        self.placement = place(case.engine, dict(side.overrides.env))
-        self.lock = rig.locks(self.placement)
-        self.details: Message = {"engine_kind": case.engine.kind}  # besides the worker's own
-        self.spec: Message = {
-            "root": str(side.root),
-            "cache_dir": str(rig.cache_dir),
-            "engine": {"target": case.engine.target, "options": case.engine.options},
-            "workload": {"target": case.workload.target, "options": case.workload.options},
-        }
-
-    def for_profiling(self) -> "Subject":
-        twin = Subject(self.case, self.side, self.rig)
-        twin.prepared, twin.spec = self.prepared, {**self.spec, "profiling": True}
-        return twin
-
-    def start_worker(self) -> Worker:
-        environment = self.rig.environment(self.side, self.case.engine, self._on_event)
-        if self.placement:
-            variables = {**environment.variables, **self.placement.variables}
-            environment = dataclasses.replace(environment, variables=variables)
-        return Worker(environment, timeout=self.case.settings.timeout, emit=self._on_event)
-
-    def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
-
-    def _on_event(self, kind: str, text: str) -> None:
-        if kind == "note":
-            self.note(text)
-        elif text:
-            self.rig.progress(text)
 
 
 class Launch:

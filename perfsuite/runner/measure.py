@@ -11,10 +11,11 @@ from perfsuite.matrix.case import Case
 from perfsuite.metrics import unit_of
 from perfsuite.results.records import CaseResult, Metric, Status
 from perfsuite.runner.environment import Side
-from perfsuite.runner.launch import Launch, Subject
+from perfsuite.runner.launch import Launch
 from perfsuite.runner.locks import Locks
 from perfsuite.runner.rig import Rig
 from perfsuite.runner.sampling import Warm, sample, warm_up
+from perfsuite.runner.subject import Subject
 from perfsuite.verdict.budgets import broken_budgets
 from perfsuite.verdict.drift import drift
 

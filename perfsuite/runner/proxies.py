@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 from perfsuite.errors import CaseError
 from perfsuite.matrix.case import Case, Part
 from perfsuite.runner.environment import Side
-from perfsuite.runner.launch import Launch, Subject
+from perfsuite.runner.launch import Launch
 from perfsuite.runner.rig import Rig
+from perfsuite.runner.subject import Subject
 from perfsuite.worker.protocol import Message
 
 if TYPE_CHECKING:

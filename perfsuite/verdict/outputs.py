@@ -1,7 +1,7 @@
 """Whether two sets of outputs agree."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ RELATIVE_TOLERANCES = {
 
 # Across engines, an output's scale is each row's largest value, unless that is an outlier.
 _LARGEST_OVER_MEDIAN = 20
+_HALF = ("float16", "bfloat16")
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,12 @@ def first_difference(expected: Outputs, actual: Outputs, limits: Limits) -> str 
     if extra := [name for name in actual if name not in expected]:
         return f"output {extra[0]!r} is new"
     for name in expected:
-        if problem := _compare(as_array(expected[name]), as_array(actual[name]), limits):
+        own = limits
+        # A float32 result may have been computed in less. Only the expected side can say so.
+        precision = expected[name].get("precision")
+        if limits.rtol is None and precision in _HALF and expected[name].get("dtype") == "float32":
+            own = replace(limits, rtol=RELATIVE_TOLERANCES[precision])
+        if problem := _compare(as_array(expected[name]), as_array(actual[name]), own):
             return f"output {name!r} {problem}"
     return None
 

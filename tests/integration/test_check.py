@@ -71,15 +71,16 @@ def test_the_exporters_optimizer_turns_sanas_vae_into_nan(pipeline):
 
 @pytest.mark.slow
 def test_a_saved_onnx_pipeline_runs_on_onnxruntime(pipeline):
-    from perfsuite.locations import cache_dir
-
-    assert pipeline("run", ["optimum"], 'family = "sd15"').code == 0
-    exports = cache_dir().glob("exports/*/content/unet/config.json")
-    saved = next(path for path in exports if "text_time" not in path.read_text()).parents[1]
+    saved = pipeline("run", ["optimum"], 'family = "sd15"').only["details"]["export"]
     outcome = pipeline(
-        "check", ["optimum", "ort", "torch"], f'family = "sd15", weights = "{saved}"'
+        "check",
+        ["optimum", "ort", "torch"],
+        f'family = "sd15", weights = "{saved}", steps = 2, height = 16',
     )
-    assert [case["status"] for case in outcome.cases.values()] == ["ok", "ok", "error"]
+    assert [case["status"] for case in outcome.cases.values()] == ["ok", "ok", "error"], (
+        outcome.output
+    )
+    assert outcome.cases["w-ort"]["details"]["diffusion"]["width"] == 128, "the checkpoint's own"
     assert "saved as ONNX" in outcome.output
 
 

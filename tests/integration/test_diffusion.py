@@ -172,9 +172,10 @@ def test_what_a_family_cannot_take_is_refused_with_the_matrix(options, complaint
 
 
 @pytest.mark.slow
-@settings(max_examples=3)
+@settings(max_examples=4)
 @given(
-    family=st.sampled_from(["sd15", "sd3"]),
+    family=st.sampled_from(["sd3", "flux", "sd15"]),
+    component=st.sampled_from(["denoiser", "vae_decoder"]),
     height=st.sampled_from([16, 48]),
     width=st.sampled_from([32, 64]),
     batch_size=st.integers(2, 3),

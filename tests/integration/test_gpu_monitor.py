@@ -16,9 +16,9 @@ from perfsuite.runner.compare.contest import Contest
 from perfsuite.runner.environment import Side
 from perfsuite.runner.gpu.devices import all_gpus
 from perfsuite.runner.gpu.placement import place
-from perfsuite.runner.launch import Subject
 from perfsuite.runner.measure import measure
 from perfsuite.runner.rig import Rig
+from perfsuite.runner.subject import Subject
 from perfsuite.verdict.judge import Plan
 
 MIB = 2**20

@@ -127,7 +127,7 @@ def test_the_page_draws_its_charts_offline_and_runs_none_of_the_users_text(proje
     causes = [{"name": HOSTILE, "op": "Selu", "delta": 0.1}]
     case = compared(HOSTILE, causes=causes, base=result("a", 1), head=result("a", 1.2))
     project.perfsuite("history", *runs_with_a_step(project))
-    files = [save(project, "c.json", [case]), save(project, "r.json", [failed, result("b", 2)])]
+    files = [save(project, "c.json", [case]), save(project, "r.json", [failed, result("b", 0.5)])]
     report(project, *files, project.json, "--html", "page.html")
     browser = shutil.which("chromium") or shutil.which("google-chrome")
     assert browser, "this test needs Chromium"

@@ -231,3 +231,9 @@ def test_the_published_schema_is_current_and_checks_matrices():
     for old, new in [("provider", "provder"), ('"2%"', "2"), ("latency", "latancy")]:
         with pytest.raises(jsonschema.ValidationError):
             jsonschema.validate(tomllib.loads(MATRIX.replace(old, new)), schema)
+
+
+def test_the_gpu_matrix_is_valid_and_asks_for_a_gpu_everywhere():
+    cases = load_matrix(Path(__file__).parents[2] / "gpu" / "perfsuite.toml").cases
+    assert {"tensorrt", "trtexec", "ggml", "optimum"} < {case.engine.kind for case in cases}
+    assert all(case.engine.traits.gpu for case in cases)

@@ -6,7 +6,7 @@ import pytest
 
 from perfsuite.errors import ResultsError
 from perfsuite.results import store
-from perfsuite.results.read import journal_of, read_run
+from perfsuite.results.read import journal_of, read_any, read_run
 from perfsuite.results.records import CaseResult, Metric, Provenance
 from perfsuite.results.store import RunWriter, recover
 
@@ -97,3 +97,13 @@ def test_a_long_killed_run_is_recovered_from_its_journal(tmp_path, monkeypatch):
     assert not journal_of(writer.path).exists()
     assert len(warnings) == 1
     assert "000034.json is truncated" in warnings[0]
+
+
+@pytest.mark.parametrize("kind", ["comparison", "history"])
+def test_every_released_comparison_and_history_opens_whole(kind):
+    samples = list(SAMPLES.glob(f"{kind}-format-*.json"))
+    assert samples
+    for sample in samples:
+        document = read_any(sample, pytest.fail)
+        assert type(document).__name__.lower() == kind
+        assert document.model_dump(exclude_unset=True) == json.loads(sample.read_text())

@@ -107,3 +107,10 @@ def test_an_output_that_is_not_repeatable_must_still_be_finite():
     loose = Limits(repeatable=False)
     assert first_difference(outputs([1, 2]), outputs([5, 6, 7]), loose) is None
     assert "NaN" in first_difference(outputs([1, 2]), outputs([np.nan, 2]), loose)
+
+
+def test_the_base_may_declare_a_coarser_precision_and_head_may_not():
+    exact, rounded = outputs([1, 2]), outputs([1.001, 2])
+    rounded["y"]["precision"] = "float16"
+    assert first_difference(rounded, exact, Limits()) is None
+    assert "out of tolerance" in first_difference(exact, rounded, Limits())

@@ -13,8 +13,9 @@ from perfsuite.metrics import UNITS
 from perfsuite.results.comparison import CaseComparison, Change, Verdict
 from perfsuite.runner.compare.explain import explain
 from perfsuite.runner.compare.side_by_side import DoesNotFitError, SideBySide, blaming
-from perfsuite.runner.launch import Launch, Subject
+from perfsuite.runner.launch import Launch
 from perfsuite.runner.measure import Readings, failure_status, measure_launch
+from perfsuite.runner.subject import Subject
 from perfsuite.verdict import cases
 from perfsuite.verdict.intervals import FEWEST_LAUNCHES, paired
 from perfsuite.verdict.judge import Plan, case_verdict, effective_threshold, is_decided, judge

@@ -13,7 +13,8 @@ from typing import Any
 
 from perfsuite.errors import CaseError
 from perfsuite.results.comparison import CaseComparison
-from perfsuite.runner.launch import Launch, Subject
+from perfsuite.runner.launch import Launch
+from perfsuite.runner.subject import Subject
 from perfsuite.verdict.causes import rank_causes
 
 _WARM_UP = 2

@@ -18,10 +18,10 @@ from perfsuite.runner.compare.checkouts import Checkouts
 from perfsuite.runner.compare.contest import Contest
 from perfsuite.runner.compare.packages import package_changes
 from perfsuite.runner.compare.request import Request
-from perfsuite.runner.launch import Subject
 from perfsuite.runner.provenance import describe_tree
 from perfsuite.runner.resume import decided_cases
 from perfsuite.runner.rig import Rig
+from perfsuite.runner.subject import Subject
 from perfsuite.verdict.judge import Plan
 
 

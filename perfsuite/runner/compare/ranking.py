@@ -7,8 +7,8 @@ from perfsuite.matrix.case import Case
 from perfsuite.results.comparison import CaseComparison
 from perfsuite.runner.compare.contest import Contest
 from perfsuite.runner.environment import Side
-from perfsuite.runner.launch import Subject
 from perfsuite.runner.rig import Rig
+from perfsuite.runner.subject import Subject
 from perfsuite.verdict.judge import Plan
 
 

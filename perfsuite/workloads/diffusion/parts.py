@@ -14,6 +14,7 @@ import transformers
 from diffusers.configuration_utils import FrozenDict
 
 from perfsuite.components import Tensors, TorchModel
+from perfsuite.errors import CaseError
 from perfsuite.workloads.diffusion.families import DECODER, DENOISER
 from perfsuite.workloads.diffusion.source import Source
 
@@ -84,9 +85,11 @@ def load_part(
     overflows = overflows and read_config(source, name).force_upcast
     if overflows and dtype == "float16":
         dtype, inputs = "float32", {key: tensor.float() for key, tensor in inputs.items()}
-    model = _model_type(source, name).from_pretrained(
-        source.part(name), torch_dtype=getattr(torch, dtype)
+    model, report = _model_type(source, name).from_pretrained(
+        source.part(name), torch_dtype=getattr(torch, dtype), output_loading_info=True
     )
+    if missing := sorted(report["missing_keys"]):  # they would be drawn anew in every worker
+        raise CaseError(f"{source.part(name)} lacks {len(missing)} weights, such as {missing[0]}")
     if name == DECODER:
         model.encoder = None  # or its weights would count as memory
     wrap = {DENOISER: _Denoiser, DECODER: _Decoder}.get(name)

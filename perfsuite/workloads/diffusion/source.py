@@ -50,6 +50,16 @@ class Source:
         """All that decides the shapes of the components' inputs."""
         return sorted([self.folder / INDEX, *self.folder.glob("*/*.json")])
 
+    def own_side(self) -> int | None:
+        """The image size that the checkpoint's configuration names, if it does."""
+        denoiser, vae = (
+            json.loads((self.part(name) / "config.json").read_bytes())
+            for name in (DENOISER, DECODER)
+        )
+        size = denoiser.get("sample_size")
+        blocks = vae.get("block_out_channels") or vae.get("decoder_block_out_channels")
+        return int(size * 2 ** (len(blocks) - 1)) if isinstance(size, int) and blocks else None
+
     def first_missing_file(self) -> Path | None:
         if not (self.folder / INDEX).is_file():
             return self.folder / INDEX

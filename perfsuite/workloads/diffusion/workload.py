@@ -23,7 +23,7 @@ from perfsuite.errors import CaseError
 from perfsuite.files import digest_files
 from perfsuite.interface import Prepared, Workload, import_library
 from perfsuite.libraries import library_stamp
-from perfsuite.tensors import Leaves, coarsest
+from perfsuite.tensors import Leaves
 from perfsuite.workloads import paths
 from perfsuite.workloads.diffusion import source
 from perfsuite.workloads.diffusion.families import DENOISER
@@ -57,12 +57,12 @@ class DiffusionWorkload(Workload[DiffusionOptions]):
             or options.decode_one_by_one
         ):
             raise CaseError("this engine runs only whole text-to-image pipelines, in one batch")
-        self._source = source.fetch(options, self.context)
+        self._use(source.fetch(options, self.context))
         rehearsal = "" if self.form == PIPELINE else self._rehearse()
         return {"folder": str(self._source.folder), "rehearsal": str(rehearsal)}
 
     def components(self, prepared: Prepared) -> Mapping[str, Component]:
-        self._source = source.Source(Path(prepared["folder"]), self.options.facts)
+        self._use(source.Source(Path(prepared["folder"]), self.options.facts))
         folder, options = self._source.folder, self.options
         if self.form == PIPELINE:
             files = [*self._source.small_files(), *self.model_files()]
@@ -94,11 +94,8 @@ class DiffusionWorkload(Workload[DiffusionOptions]):
         if self._generation:
             from perfsuite.workloads.diffusion.observing import trace
 
-            leaves = trace(self._generation)
-        else:
-            leaves = {f"{self.options.component}: {k}": v for k, v in super().trace().items()}
-        precision = coarsest([self.options.dtype, *(r.precision for r in self.runners.values())])
-        return {name: leaf | {"precision": precision} for name, leaf in leaves.items()}
+            return trace(self._generation)
+        return {f"{self.options.component}: {k}": v for k, v in super().trace().items()}
 
     def stages(self, folder: Path) -> dict[str, float]:
         if self._generation is None:
@@ -140,6 +137,13 @@ class DiffusionWorkload(Workload[DiffusionOptions]):
             "safety_checker": options.safety_checker,
         }
         return {"weights": source.describe(options), "diffusion": job}
+
+    def _use(self, found: source.Source) -> None:
+        self._source, options = found, self.options
+        side = None if options.weights in SEEDED else found.own_side()
+        if side and side % options.facts.multiple == 0:
+            height, width = options.height or side, options.width or side
+            self.options = dataclasses.replace(options, height=height, width=width)
 
     def _rehearse(self) -> Path:
         options = self.options
