@@ -56,7 +56,7 @@ def plant_in_onnx(source: Path, layer: str, target: Path) -> set[str]:
     weight = next(each for each in model.graph.initializer if each.name.endswith(f"{layer}.weight"))
     padded = np.pad(onnx.numpy_helper.to_array(weight), [(0, 0), (0, 0), (1, 1), (1, 1)])
     weight.CopyFrom(onnx.numpy_helper.from_array(padded, weight.name))
-    node = next(each for each in model.graph.node if weight.name in each.input)
+    node = next(n for n in model.graph.node if n.op_type == "Conv" and weight.name in n.input)
     for attribute in node.attribute:
         if attribute.name in ("pads", "kernel_shape"):
             attribute.ints[:] = [1] * 4 if attribute.name == "pads" else [3, 3]
@@ -74,6 +74,7 @@ def first_cause(base: Subject, head: Subject, traces: Path) -> tuple[str, float]
     contest = Contest(base, head, Plan(1))
     contest.advance()
     outcome = contest.outcome()
+    assert outcome.metrics, outcome.reason
     latency = outcome.metrics["latency"].model_copy(update={"verdict": "regressed"})
     flagged = outcome.model_copy(update={"metrics": {"latency": latency}})
     causes = explain(flagged, base, head, together=True, traces=traces).causes
