@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from types import FrameType
 
 from perfsuite.cli.arguments import build_parser
+from perfsuite.cli.outputs import guard_outputs
 from perfsuite.errors import PerfsuiteError, UsageError
 from perfsuite.verdict.exit_codes import ExitCode
 
@@ -22,6 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        guard_outputs(arguments)
         status = int(pkgutil.resolve_name(arguments.command)(arguments))
         sys.stdout.flush()
     except PerfsuiteError as error:

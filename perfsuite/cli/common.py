@@ -5,6 +5,7 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+from perfsuite.cli.outputs import guard_outputs
 from perfsuite.errors import CaseError, UsageError
 from perfsuite.locations import MATRIX_NAME, find_matrix, results_dir
 from perfsuite.matrix.case import Case, Matrix
@@ -65,4 +66,5 @@ def stored_runs(arguments: Namespace) -> list[Path]:
     )
     if not paths:
         raise UsageError(f"there is no stored run in {folder}. Use `perfsuite run`, or name files.")
+    guard_outputs(arguments, paths)
     return paths

@@ -32,14 +32,8 @@ def compare(arguments: Namespace) -> ExitCode:
     request = _request(arguments)
     rig = Rig(cache_dir(arguments.cache_dir), say)
     earlier = _interrupted(arguments.json) if arguments.resume else None
-    if arguments.json:
-        if arguments.json.resolve() in (
-            Path(arguments.base).resolve(),
-            Path(arguments.head).resolve(),
-        ):
-            raise UsageError(f"--json would overwrite {arguments.json}, which is being compared")
-        if earlier is None:
-            claim_output(arguments.json)
+    if arguments.json and earlier is None:
+        claim_output(arguments.json)
     with ExitStack() as stack:
 
         def checkouts() -> Checkouts:

@@ -19,8 +19,6 @@ def history(arguments: Namespace) -> ExitCode:
     paths = arguments.files or stored_runs(arguments)
     if missing := [path for path in paths if not path.is_file()]:
         raise UsageError(f"there is no file {missing[0]}")
-    if arguments.json and arguments.json.resolve() in {path.resolve() for path in paths}:
-        raise UsageError(f"--json would overwrite {arguments.json}, which is being read")
     matches = parse_expression(arguments.expression)
     series, commits = read_series(paths, cache(lambda case_id: matches([case_id])), warn)
     found = history_of(series, commits, arguments.threshold)

@@ -18,7 +18,6 @@ def rank(arguments: Namespace) -> ExitCode:
     matrix, selected = selected_cases(arguments)
     if arguments.json:
         claim_output(arguments.json)
-    write_text(arguments.markdown, "")
     if not selected:
         raise empty_selection(matrix)
     cases = [case for case in selected if case.engine != case.reference]

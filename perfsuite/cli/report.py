@@ -3,7 +3,6 @@
 from argparse import Namespace
 
 from perfsuite.cli.common import stored_runs, terminal_width, warn
-from perfsuite.errors import UsageError
 from perfsuite.matrix.select import parse_expression
 from perfsuite.report.content import Content
 from perfsuite.results.read import read_any
@@ -13,9 +12,6 @@ from perfsuite.verdict.exit_codes import ExitCode
 
 def report(arguments: Namespace) -> ExitCode:
     paths = arguments.files or stored_runs(arguments)[-1:]
-    targets = filter(None, (arguments.html, arguments.markdown, arguments.csv))
-    if clash := {path.resolve() for path in paths} & {path.resolve() for path in targets}:
-        raise UsageError(f"the report would overwrite {clash.pop()}, which is being read")
     matches = parse_expression(arguments.expression)
     content = Content.of([read_any(path, warn) for path in paths], lambda name: matches([name]))
     if arguments.csv:

@@ -4,6 +4,7 @@ import csv
 import fcntl
 import io
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ _GENERAL = """started commit id workload engine params outcome reason metric uni
 p99 min max ratio low high"""
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _DELIMITERS = ",;\t"
+_DECIMAL_COMMA = re.compile(r"[;\t]\d+,\d+[;\t]")
 
 
 def append_csv(path: Path, content: Content, *, columns: str) -> None:
@@ -53,8 +55,9 @@ def _continuation(path: Path, saved: bytes, header: list[str], rows: list[Row]) 
         writer.writerow([])
     if not first:
         writer.writerow(header)
+    point = "," if delimiter != "," and _DECIMAL_COMMA.search(text) else "."
     for row in rows:
-        cells = {name.lower(): _as_text(value) for name, value in row.items()}
+        cells = {name.lower(): _cell(value, point) for name, value in row.items()}
         writer.writerow(cells.get(name) for name in order or map(str.lower, header))
     return buffer.getvalue().encode(_encoding(saved), errors="backslashreplace")
 
@@ -65,8 +68,10 @@ def _encoding(saved: bytes) -> str:
     return "utf-8" if saved.decode(errors="ignore").encode() == saved else "cp1252"
 
 
-def _as_text(value: object) -> object:
-    """A spreadsheet runs what looks like a formula."""
+def _cell(value: object, decimal_point: str) -> object:
+    if isinstance(value, float):
+        return repr(value).replace(".", decimal_point)
+    # A spreadsheet runs what looks like a formula.
     looks_active = isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS)
     return f"'{value}" if looks_active else value
 

@@ -16,4 +16,5 @@ class Bisection(Record):
     id: str | None  # of the case that was followed
     reason: str
     candidates: list[str]  # where commits that do not run hide the culprit
+    unmeasured: list[str]  # where nobody is named, the cases that did not run at both ends
     steps: list[Step]

@@ -136,3 +136,12 @@ def test_bisect_names_nobody_in_a_flat_range_and_finds_a_wrong_output(project):
     assert (flat.code, flat.document["commit"]) == (0, None)
     assert project.perfsuite("bisect", commits[0], "HEAD").document["commit"] == commits[3]
     assert project.perfsuite("bisect", "HEAD", commits[0]).code == 2
+
+
+def test_bisect_does_not_clear_a_case_that_it_could_not_measure(project):
+    naps(project, a=FAST, b=FAST)
+    good = project.commit()
+    naps(project, a=FAST, b=BROKEN)
+    outcome = project.perfsuite("bisect", good, project.commit())
+    assert (outcome.code, outcome.document["commit"]) == (3, None)
+    assert outcome.document["unmeasured"] == ["b-plain"]

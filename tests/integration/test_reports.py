@@ -107,6 +107,35 @@ def test_csv_appends_to_what_a_spreadsheet_saved(project, encoding, delimiter):
     assert other.read_text() == "a,b\n"
 
 
+def test_csv_keeps_a_spreadsheets_decimal_comma(project):
+    run, path = save(project, "r.json", [result("a", 0.25)]), project.root / "r.csv"
+    report(project, run, "--csv", path)
+    path.write_text(path.read_text().replace(",", ";").replace(".", ","))
+    report(project, run, "--csv", path)
+    first, second = csv.DictReader(path.read_text().splitlines(), delimiter=";")
+    assert (first, first["min"]) == (second, "0,25")
+
+
+@pytest.mark.parametrize(
+    ("command", "complaint"),
+    [
+        ("compare r.json r.json --html r.json", "--html would overwrite r.json"),
+        ("run --shard 1/2 --durations r.json --json ./r.json", "--json would overwrite r.json"),
+        ("merge r.json --markdown r.json", "--markdown would overwrite r.json"),
+        ("trtexec parse r.json --json r.json", "--json would overwrite r.json"),
+        ("history r.json --json out --html out", "which --json writes"),
+        ("compare main --html r.json/page.html", "is not a folder"),
+        ("compare main --markdown .", "it is a folder"),
+    ],
+)
+def test_an_output_that_would_be_lost_or_destroy_an_input_is_refused(project, command, complaint):
+    path = save(project, "r.json", [result("a", 1)])
+    before = path.read_text()
+    outcome = project.finish(project.start("perfsuite", *command.split()))
+    assert (outcome.code, path.read_text()) == (2, before)
+    assert complaint in outcome.output
+
+
 def test_the_diffusion_columns(warm_project):
     project = warm_project
     tables = '[engines.cpu]\nkind = "torch"\n[workloads.w]\nkind = "diffusion"\nfamily = "sd15"\n'

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -33,11 +34,7 @@ class Bisector:
         outcomes = self._compare(commits[0], commits[-1], cases)
         worse = [outcome for outcome in outcomes if outcome.verdict in _WORSE]
         if not worse:
-            if not any(outcome.verdict in _MEASURED for outcome in outcomes):
-                raise CaseError(
-                    f"no case runs at both ends. {outcomes[0].id}: {outcomes[0].reason}"
-                )
-            return self._answer(None, "no case has regressed between the two ends")
+            return self._without_a_step(outcomes)
         target = max(worse, key=_severity)
         case = next(case for case in cases if case.id == target.id)
         good, bad = self._narrow(commits, case, target)
@@ -47,11 +44,22 @@ class Bisector:
         if len(commits) > 2:
             (target,) = self._compare(commits[good], commits[bad], [case])
         if target.verdict not in _WORSE:
-            reason = (
-                f"no single commit did it: the likeliest, {commits[bad][:8]}, is {target.verdict}"
-            )
-            return self._answer(None, f"{reason} against its parent", case)
+            likeliest = f"the likeliest, {commits[bad][:8]}, is {target.verdict} against its parent"
+            return self._answer(None, f"no single commit was confirmed: {likeliest}", case)
         return self._answer(commits[bad], f"{target.verdict}: {target.reason}", case)
+
+    def _without_a_step(self, outcomes: list[CaseComparison]) -> Bisection:
+        """Says which cases that answer does not cover."""
+        if not any(outcome.verdict in _MEASURED for outcome in outcomes):
+            raise CaseError(f"no case runs at both ends. {outcomes[0].id}: {outcomes[0].reason}")
+        undecided = [each.id for each in outcomes if each.verdict == "inconclusive"]
+        unmeasured = [each.id for each in outcomes if each.verdict in ("error", "added")]
+        parts = ["no regression was found between the two ends"]
+        if undecided:
+            parts.append(f"inconclusive, so one is not ruled out: {', '.join(undecided)}")
+        if unmeasured:
+            parts.append(f"not run at both ends: {', '.join(unmeasured)}")
+        return self._answer(None, "; ".join(parts), unmeasured=unmeasured)
 
     def _narrow(self, commits: list[str], case: Case, target: CaseComparison) -> tuple[int, int]:
         """The positions of the last good commit and the first bad one."""
@@ -115,13 +123,16 @@ class Bisector:
         commit: str | None,
         reason: str,
         case: Case | None = None,
-        candidates: list[str] | None = None,
+        *,
+        candidates: Sequence[str] = (),
+        unmeasured: Sequence[str] = (),
     ) -> Bisection:
         return Bisection(
             commit=commit,
             id=case.id if case else None,
             reason=reason,
-            candidates=candidates or [],
+            candidates=list(candidates),
+            unmeasured=list(unmeasured),
             steps=self._steps,
         )
 
