@@ -1,5 +1,8 @@
 """Refuses, before any work, output files that would destroy something or cannot be written."""
 
+# os.path answers False where pathlib raises, as for a name that is too long.
+# ruff: noqa: PTH110, PTH112, PTH113
+
 import os
 from argparse import Namespace
 from collections.abc import Iterable
