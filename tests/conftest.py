@@ -1,10 +1,15 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
 from support.project import Project
 
 SHARED_CACHE = os.environ.get("PERFSUITE_CACHE_DIR")
+
+# A shell starts background jobs with SIGINT ignored, and the programs under test inherit that.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

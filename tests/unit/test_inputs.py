@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from perfsuite.components import TensorType
 from perfsuite.errors import CaseError
-from perfsuite.interface import Context, TensorType
+from perfsuite.interface import Context
 from perfsuite.tensors import flatten, portable
 from perfsuite.workloads import paths
 from perfsuite.workloads.inputs import InputSpec, draw, draw_inputs

@@ -10,10 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perfsuite.errors import MatrixError, UsageError
-from perfsuite.matrix.case import case_id
+from perfsuite.matrix.case import Part, case_id
 from perfsuite.matrix.json_schema import json_schema
 from perfsuite.matrix.load import MAX_BYTES, load_matrix
 from perfsuite.matrix.select import parse_expression, select
+from perfsuite.options import Traits
 
 REPOSITORY = Path(__file__).parents[2]
 MATRIX = """
@@ -187,7 +188,8 @@ def test_fingerprints_stay_the_same_across_releases(load):
 
 @given(st.lists(st.text(min_size=1) | st.lists(st.integers()), min_size=2, max_size=2))
 def test_ids_can_be_selected_and_tell_values_apart(values):
-    ids = [case_id("wörk load", "e", {"p": value}) for value in values]
+    engine = Part("e", "python", "module:Class", {}, frozenset(), Traits())
+    ids = [case_id("wörk load", engine, {"p": value}) for value in values]
     assert all(re.fullmatch(r"[A-Za-z0-9_.+-]{1,160}", name) for name in ids)
     assert (ids[0] == ids[1]) == (values[0] == values[1])
 
