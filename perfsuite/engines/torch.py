@@ -42,13 +42,23 @@ class TorchOptions(EngineOptions):
         )
 
 
+# A guard that is collected puts back the mode that it found, at whatever moment that happens.
+_KEPT_GUARDS: list[object] = []
+
+
+def _stay_in_inference_mode() -> None:
+    """For the rest of the process: entering the mode on every call would be timed."""
+    import torch
+
+    if not torch.is_inference_mode_enabled():
+        guard = torch.inference_mode()
+        guard.__enter__()
+        _KEPT_GUARDS.append(guard)
+
+
 class TorchRunner(Runner):
     def __init__(self, model: TorchModel, *, reuses_outputs: bool = False) -> None:
-        import torch
-
-        # For the rest of the process: entering the mode on every call would be timed.
-        self._mode = torch.inference_mode()
-        self._mode.__enter__()
+        _stay_in_inference_mode()
         self.model = model
         self._reuses_outputs = reuses_outputs
         self._channels_last = {

@@ -1,3 +1,4 @@
+import gc
 import math
 
 import numpy as np
@@ -184,3 +185,12 @@ def test_what_a_family_cannot_take_is_refused_with_the_matrix(options, complaint
 def test_engines_agree_on_any_shape_batch_and_seed(**options):
     reference, other = (diffusion(engine, **options).trace() for engine in ("torch", "onnxruntime"))
     assert agree(reference, other, Tolerances()).problem is None
+
+
+def test_inference_mode_outlives_the_job_that_entered_it():
+    import torch
+
+    with torch.inference_mode(False):
+        diffusion(family="sd15", component="vae_decoder")
+        gc.collect()
+        assert torch.is_inference_mode_enabled()

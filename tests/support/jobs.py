@@ -11,12 +11,15 @@ from perfsuite.tensors import to_numpy
 
 def load(workload, engine, root=None):
     """Both are tables, as in a matrix."""
+    import torch
+
     spec = {"root": str(root or tempfile.gettempdir()), "cache_dir": str(cache_dir())}
     for role, table in (("workload", workload), ("engine", engine)):
         part = define(f"{role}s", role, table).part([role], {})
         spec[role] = {"target": part.target, "options": part.options}
     job = Job(spec, lambda kind, text: None)
-    job.prepared = job.prepare()
+    with torch.inference_mode(False):  # an earlier job in this process may have turned it on
+        job.prepared = job.prepare()
     job.call = job.load(job.prepared)
     return job
 
