@@ -78,7 +78,7 @@ def first_cause(base: Subject, head: Subject, traces: Path) -> tuple[str, float]
     latency = outcome.metrics["latency"].model_copy(update={"verdict": "regressed"})
     flagged = outcome.model_copy(update={"metrics": {"latency": latency}})
     causes = explain(flagged, base, head, together=True, traces=traces).causes
-    return causes[0]["name"] if causes else "nothing", latency.ratio
+    return causes[0].name if causes else "nothing", latency.ratio
 
 
 def planted_layers(root: Path) -> bool:

@@ -1,10 +1,7 @@
 """Where a regressed case's time went, in words."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from perfsuite.metrics import SECONDS
-from perfsuite.results.comparison import CaseComparison
+from perfsuite.results.comparison import CaseComparison, Cause
 from perfsuite.units import format_quantity
 
 _SMALLEST_STAGE_SHARE = 0.1
@@ -12,20 +9,19 @@ _SMALLEST_STAGE_SHARE = 0.1
 
 def cause_lines(case: CaseComparison, *, most: int = 5) -> list[str]:
     """Stages first, then nodes, then what is left."""
-    facts = case.explanation or {}
-    slowdown = facts.get("slowdown")
-    stages = facts.get("stages", [])
+    facts = case.explanation
+    slowdown, stages = (facts.slowdown, facts.stages) if facts else (None, [])
     lines = [
-        f"{_amount(stage['delta'], slowdown)} in the stage {stage['name']}"
+        f"{_amount(stage.delta, slowdown)} in the stage {stage.name}"
         for stage in stages
-        if slowdown and stage["delta"] > _SMALLEST_STAGE_SHARE * slowdown
+        if slowdown and stage.delta > _SMALLEST_STAGE_SHARE * slowdown
     ]
     lines += [
-        f"{_amount(cause['delta'], slowdown)} {_node(cause, staged=bool(stages))}"
+        f"{_amount(cause.delta, slowdown)} {_node(cause, staged=bool(stages))}"
         for cause in case.causes[:most]
     ]
-    if slowdown:
-        lines.append(f"{facts['unexplained'] / slowdown:.0%} is unexplained")
+    if facts and slowdown:
+        lines.append(f"{facts.unexplained / slowdown:.0%} is unexplained")
     return lines
 
 
@@ -34,9 +30,9 @@ def _amount(seconds: float, slowdown: float | None) -> str:
     return f"{'+' if seconds >= 0 else '-'}{format_quantity(abs(seconds), SECONDS)}{share}"
 
 
-def _node(cause: Mapping[str, Any], *, staged: bool) -> str:
-    where = f"{cause['stage']}/" if staged and cause.get("stage") else ""
-    facts = [cause.get("op"), cause.get("shapes")]
-    if cause.get("change", "changed") != "changed":
-        facts.append(cause["change"] + (f", was {cause['was']}" if "was" in cause else ""))
-    return f"{where}{cause['name']}: {'; '.join(filter(None, facts))}"
+def _node(cause: Cause, *, staged: bool) -> str:
+    where = f"{cause.stage}/" if staged and cause.stage else ""
+    facts = [cause.op, cause.shapes]
+    if cause.change != "changed":
+        facts.append(cause.change + (f", was {cause.was}" if cause.was else ""))
+    return f"{where}{cause.name}: {'; '.join(filter(None, facts))}"

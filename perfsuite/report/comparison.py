@@ -63,7 +63,7 @@ def comparison_report(comparison: Comparison, *, width: int) -> str:
 
 
 def _explained(case: CaseComparison) -> str:
-    traces = (case.explanation or {}).get("traces")
+    traces = case.explanation.traces if case.explanation else []
     lines = [*cause_lines(case), *([f"traces in {Path(traces[0]).parent}"] if traces else [])]
     return printable("\n  ".join([f"Where the time of {case.id} went:", *lines]))
 
@@ -86,8 +86,8 @@ def _side(label: Mapping[str, Any]) -> str:
 
 
 def leading_metric(case: CaseComparison) -> tuple[str, Change] | None:
-    """The first metric that shares the case's verdict."""
-    metrics = list(case.metrics.items())
+    """The first metric that shares the case's verdict. Latency comes before the others."""
+    metrics = sorted(case.metrics.items(), key=lambda item: item[0] != "latency")
     return next(
         (item for item in metrics if item[1].verdict == case.verdict),
         metrics[0] if metrics else None,

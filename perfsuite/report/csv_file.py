@@ -24,6 +24,7 @@ _GENERAL = """started commit id workload engine params outcome reason metric uni
 p99 min max ratio low high"""
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _DELIMITERS = ",;\t"
+_EXCEL_HINT = re.compile(r"\Asep=.\r?\n")
 _DECIMAL_COMMA = re.compile(r"[;\t]\d+,\d+[;\t]")
 
 
@@ -45,7 +46,7 @@ def append_csv(path: Path, content: Content, *, columns: str) -> None:
 def _continuation(path: Path, saved: bytes, header: list[str], rows: list[Row]) -> bytes:
     """In the layout that the file has now, as a spreadsheet may have saved it since."""
     text, buffer = decode_text(saved), io.StringIO()
-    first = text.lstrip().partition("\n")[0]
+    first = _EXCEL_HINT.sub("", text.lstrip()).partition("\n")[0]
     delimiter = max(_DELIMITERS, key=first.count)
     order = [name.strip().lower() for name in next(csv.reader([first], delimiter=delimiter), [])]
     if first and not {name.lower() for name in header} <= set(order):

@@ -26,11 +26,34 @@ class Change(Record):
         return {key: value for key, value in dump(self).items() if value is not None}
 
 
+class Cause(Record):
+    """A node, or a stage, and the seconds by which it grew."""
+
+    name: str
+    delta: FiniteFloat
+    op: str | None = None
+    stage: str | None = None
+    shapes: str | None = None
+    change: str = "changed"
+    was: str | None = None
+
+    @model_serializer(mode="wrap")
+    def _as_given(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in dump(self).items() if key in self.model_fields_set}
+
+
+class Explanation(Record):
+    slowdown: FiniteFloat
+    unexplained: FiniteFloat
+    stages: list[Cause] = []
+    traces: list[str] = []
+
+
 class CaseComparison(CaseRecord):
     verdict: Verdict
     metrics: dict[str, Change] = {}
-    causes: list[dict[str, Any]] = []
-    explanation: dict[str, Any] | None = None
+    causes: list[Cause] = []
+    explanation: Explanation | None = None
     open: bool = False  # the run ended while it still wanted launches
     broken_budgets: list[str] = []
     launches: int = 0

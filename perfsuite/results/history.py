@@ -1,6 +1,8 @@
 """The outcome of `perfsuite history`."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field, FiniteFloat
 
 from perfsuite.results.comparison import PackageChange
 from perfsuite.results.records import FORMAT, Record
@@ -10,7 +12,7 @@ class HistoryChange(Record):
     id: str
     metric: str
     index: int  # the position of the first run after the change
-    ratio: float
+    ratio: Annotated[FiniteFloat, Field(gt=0)]
     verdict: Literal["regressed", "improved"] | None = None
     kind: Literal["step", "creep"] = "step"
     machine: str = ""

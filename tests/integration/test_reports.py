@@ -169,3 +169,27 @@ def test_the_page_draws_its_charts_offline_and_runs_none_of_the_users_text(proje
         assert drawn in dom
     assert ("<title>perfsuite: 1 regressed" in dom, dom.count("<img alt")) == (True, 1)
     assert not re.search(r'<img src="x"', dom)
+
+
+def test_csv_appends_below_excels_separator_line(project):
+    run, table = save(project, "run.json", [result("a", 1)]), project.root / "out.csv"
+    report(project, run, "--csv", table)
+    header, row = table.read_text().splitlines()
+    table.write_text(f"sep=,\n{header}\n")
+    report(project, run, "--csv", table)
+    assert table.read_text().splitlines() == ["sep=,", header, row]
+
+
+@pytest.mark.parametrize(
+    ("more", "key"),
+    [
+        ({"causes": [{"op": "Selu", "delta": 0.1}]}, "causes.0.name"),
+        ({"causes": [{"name": "selu", "delta": "much"}]}, "causes.0.delta"),
+        ({"explanation": {"slowdown": 0.1}}, "explanation.unexplained"),
+    ],
+)
+def test_a_damaged_cause_is_named(project, more, key):
+    saved = save(project, "comparison.json", [compared("a", **more)])
+    outcome = project.finish(project.start("perfsuite", "report", saved))
+    assert outcome.code == 2
+    assert key in outcome.output

@@ -12,7 +12,7 @@ from statistics import median
 from typing import Any
 
 from perfsuite.errors import CaseError
-from perfsuite.results.comparison import CaseComparison
+from perfsuite.results.comparison import CaseComparison, Cause, Explanation
 from perfsuite.runner.launch import Launch
 from perfsuite.runner.subject import Subject
 from perfsuite.verdict.causes import rank_causes
@@ -50,17 +50,18 @@ def explain(
         for cause in ranked[-_MOST_CAUSES:]
         if cause["change"] == "removed"
     ]
-    stages: list[dict[str, Any]] = [
-        {"name": name, "delta": median(seconds) - median(before.stages.get(name, [0]))}
+    stages = [
+        Cause(name=name, delta=median(seconds) - median(before.stages.get(name, [0])))
         for name, seconds in after.stages.items()
     ]
-    explanation = {
-        "slowdown": slowdown,
-        "unexplained": max(0, slowdown - sum(cause["delta"] for cause in causes)),
-        "stages": sorted(stages, key=lambda stage: -stage["delta"]),
-        "traces": before.traces + after.traces,
-    }
-    return outcome.model_copy(update={"causes": causes, "explanation": explanation})
+    explanation = Explanation(
+        slowdown=slowdown,
+        unexplained=max(0, slowdown - sum(cause["delta"] for cause in causes)),
+        stages=sorted(stages, key=lambda stage: -stage.delta),
+        traces=before.traces + after.traces,
+    )
+    found = list(map(Cause.model_validate, causes))
+    return outcome.model_copy(update={"causes": found, "explanation": explanation})
 
 
 class _Profiled:
