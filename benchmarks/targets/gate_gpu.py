@@ -1,0 +1,55 @@
+"""The gate on a GPU: torch convolutions, of which half do 5% more work on HEAD.
+
+Run nothing beside it. It exits 1 for a false alarm or a missed slowdown.
+"""
+
+import argparse
+import json
+import tempfile
+import time
+from pathlib import Path
+
+import rivals
+
+LAYERS = 20
+FACTORIES = f"""
+import os, torch
+
+def same(extra=0):
+    layers = [torch.nn.Conv2d(256, 256, 3, 1, 1, bias=False) for _ in range({LAYERS} + extra)]
+    for layer in layers:
+        torch.nn.init.dirac_(layer.weight)  # the output is the same however many there are
+    images = torch.rand(2, 256, 128, 128, generator=torch.manual_seed(0))
+    return torch.nn.Sequential(*layers), images
+
+def slow():
+    return same(int(os.getenv("EXTRA", 0)))
+"""
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", type=int, default=2, help="of each kind")
+    names = [f"{kind}{n}" for n in range(parser.parse_args().cases) for kind in ("same", "slow")]
+    tables = [f'workloads.{n} = {{ kind = "python", factory = "nets:{n[:4]}" }}\n' for n in names]
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder)
+        (root / "nets.py").write_text(FACTORIES)
+        (root / "perfsuite.toml").write_text(
+            f'engines.cuda = {{ kind = "torch", device = "cuda" }}\n{"".join(tables)}'
+            f'[[matrix]]\nworkload = {json.dumps(names)}\nengine = "cuda"\n'
+        )
+        start = time.monotonic()
+        command = ("compare", ".", "--head-env", "EXTRA=1", "--json", root / "out.json")
+        rivals.run(root, "-m", "perfsuite", *command, check=False)
+        cases = json.loads((root / "out.json").read_text())["cases"]
+    for case in cases:
+        ratios = {name: round(change["ratio"], 4) for name, change in case["metrics"].items()}
+        print(case["id"], case["verdict"], f"{case['launches']} launches", ratios, *case["notes"])
+    print(f"{time.monotonic() - start:.0f} s")
+    expected = {"same": "unchanged", "slow": "regressed"}
+    return int(any(case["verdict"] != expected[case["workload"][:4]] for case in cases))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,122 @@
+"""Every engine on a real NVIDIA GPU: `make test-gpu`."""
+
+import os
+import shutil
+
+import pytest
+from support.project import QUICK
+
+from perfsuite.variables import GGML_LIBRARY_VARIABLE
+
+pytestmark = pytest.mark.gpu
+ENGINES = {
+    "torch": 'kind = "torch", device = "cuda"',
+    "compiled": 'kind = "torch", device = "cuda", compile = true, compile_mode = "reduce-overhead"',
+    "ort": 'kind = "onnxruntime", provider = "cuda", tunable_op = true',
+    "ort-graph": 'kind = "onnxruntime", provider = "cuda", cuda_graph = true',
+    "ort-trt": 'kind = "onnxruntime", provider = "tensorrt", requires = "tensorrt-cu13>=10,<11"',
+    "trt": 'kind = "tensorrt", nvtx = true',
+    "trt-graph": 'kind = "tensorrt", cuda_graph = true, fp16 = true',
+    "trt10": 'kind = "tensorrt", fp16 = true, requires = "tensorrt-cu13>=10,<11"',
+    "trt-dynamic": 'kind = "tensorrt", profile = "dynamic", max_batch = 4',
+    "trtexec": 'kind = "trtexec", fp16 = true, cuda_graph = true, duration = "1s"',
+    "iree": 'kind = "iree", target = "cuda", architecture = "sm_80"',
+}
+CALLED = [name for name in ENGINES if name != "trtexec"]
+FAMILIES = ["sd21", "sdxl", "sd3", "flux-dev", "sana", "upscaler"]
+PIPELINE = 'kind = "diffusion", family = "sd15"'
+NET = 'kind = "python", factory = "net:make"'
+# GPUs compute float32 as TF32 by default, which keeps 10 bits.
+TF32 = "tolerance = { rtol = 1e-2, psnr = 30, ssim = 0.95 }"
+IDENTITIES = """
+import os, torch
+
+def make():
+    nn, count = torch.nn, int(os.getenv("LAYERS", 4))
+    layers = [nn.Conv2d(128, 128, 3, 1, 1, bias=False) for _ in range(count)]
+    for layer in layers:
+        torch.nn.init.dirac_(layer.weight)
+    return nn.Sequential(*layers), torch.rand(2, 128, 128, 128, generator=torch.manual_seed(0))
+"""
+
+
+@pytest.fixture
+def run(warm_project):
+    warm_project.write("net.py", IDENTITIES)
+
+    def command(engine, workload, *arguments, tolerance=TF32):
+        warm_project.matrix(
+            f'[engines]\ncpu = {{ kind = "torch" }}\ngpu = {{ {engine} }}\n'
+            f"[workloads]\nw = {{ {workload} }}\n"
+            '[[matrix]]\nworkload = "w"\nengine = "gpu"\nreference = "cpu"\nmin_time = "1s"\n'
+            f'threshold = "50%"\n{tolerance}',
+            defaults=QUICK,
+        )
+        return warm_project.perfsuite(*arguments)
+
+    return command
+
+
+@pytest.mark.parametrize("engine", CALLED)
+def test_outputs_agree_with_the_cpu(run, engine):
+    # onnxruntime's CUDA graph needs every node on the GPU, which the pipeline does not promise.
+    outcome = run(ENGINES[engine], NET if engine == "ort-graph" else PIPELINE, "check")
+    assert outcome.code == 0, outcome.output
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_the_gpu_is_measured_and_a_slowdown_is_caught_and_explained(run, engine):
+    if engine == "trtexec" and not shutil.which("trtexec"):
+        pytest.skip("trtexec is not on PATH")
+    case = run(ENGINES[engine], NET, "run").only
+    assert case["status"] == "ok", case["reason"]
+    assert case["metrics"]["gpu_memory"]["summary"]["max"] > 2**20
+    assert case["details"]["gpu_driver"]
+    assert ("device_time" in case["metrics"]) == (not engine.startswith(("ort", "trtexec", "iree")))
+    slower = run(ENGINES[engine], NET, "compare", ".", "--head-env", "LAYERS=16", "--explain").only
+    assert slower["verdict"] == "regressed", slower["reason"]
+    assert bool(slower["causes"]) == (engine != "iree")  # which has no profiler
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_torch_runs_every_family_in_16_bits(run, family):
+    dtype = "bf16" if family in ("sd3", "flux-dev", "sana") else "fp16"
+    engine = f'{ENGINES["torch"]}, dtype = "{dtype}", channels_last = true, cudnn_benchmark = true'
+    outcome = run(engine, f'kind = "diffusion", family = "{family}"', "check", tolerance="")
+    assert outcome.code == 0, outcome.output
+
+
+@pytest.mark.parametrize("family", ["sd3", "flux-dev", "sana"])
+def test_torch_rollouts_agree_with_the_cpu(run, family):
+    workload = f'kind = "diffusion", family = "{family}", solver = "flow"'
+    outcome = run(ENGINES["torch"], workload, "check")
+    assert outcome.code == 0, outcome.output
+
+
+@pytest.mark.parametrize("family", ["sd15", "sd3", "flux-dev", "sana"])
+def test_xformers_agrees_with_the_cpu(run, family):
+    pytest.importorskip("xformers")
+    engine = f'{ENGINES["torch"]}, dtype = "bf16", attention = "xformers"'
+    outcome = run(engine, f'kind = "diffusion", family = "{family}"', "check", tolerance="")
+    assert outcome.code == 0, outcome.output
+
+
+@pytest.mark.skipif(
+    GGML_LIBRARY_VARIABLE not in os.environ, reason=f"{GGML_LIBRARY_VARIABLE} names no CUDA build"
+)
+@pytest.mark.parametrize("path", ["im2col", "direct"])
+@pytest.mark.parametrize(
+    "geometry",
+    [
+        'op = "conv2d", shape = [32, 32, 56, 56, 3, 3], padding = 1',
+        'op = "conv3d", shape = [16, 16, 24, 24, 8, 3, 3, 3], padding = 1',
+        'op = "conv3d", shape = [3, 4, 17, 12, 7, 3, 2, 3], batch = 2, stride = [2, 1, 1], '
+        'values = "integers"',
+    ],
+    ids=["2d", "3d", "uneven"],
+)
+def test_ggml_is_right_and_measured(run, path, geometry):
+    job = f'kind = "ggml", backend = "cuda", path = "{path}"', f'kind = "conv", {geometry}'
+    outcome = run(*job, "check", tolerance="")
+    assert outcome.code == 0, outcome.output
+    assert {"latency", "gpu_memory", "compute_buffer"} <= set(run(*job, "run").only["metrics"])
