@@ -19,6 +19,7 @@ from perfsuite.profilers.torch import TorchProfiler
 from perfsuite.tensors import coarsest
 
 _COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+_LINEAR_ATTENTION = ("Sana", "AutoencoderDC")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,6 +156,10 @@ class TorchEngine(Engine[TorchOptions]):
         model = next((part for part in module.modules() if hasattr(part, switch)), None)
         if model is None:
             self.context.emit("note", "what is not a diffusers model keeps its own attention")
+        elif type(model).__name__.startswith(_LINEAR_ATTENTION):
+            raise EngineUnavailableError(
+                "xformers would turn this model's linear attention into softmax attention"
+            )
         elif "Flux" in type(model).__name__:  # its attention has no processor for the switch
             model.set_attention_backend("xformers")
         else:

@@ -93,12 +93,20 @@ def test_torch_rollouts_agree_with_the_cpu(run, family):
     assert outcome.code == 0, outcome.output
 
 
-@pytest.mark.parametrize("family", ["sd15", "sd3", "flux-dev", "sana"])
+@pytest.mark.parametrize("family", ["sd15", "sd3", "flux-dev"])
 def test_xformers_agrees_with_the_cpu(run, family):
     pytest.importorskip("xformers")
     engine = f'{ENGINES["torch"]}, dtype = "bf16", attention = "xformers"'
     outcome = run(engine, f'kind = "diffusion", family = "{family}"', "check", tolerance="")
     assert outcome.code == 0, outcome.output
+
+
+def test_xformers_is_refused_where_it_would_change_the_model(run):
+    pytest.importorskip("xformers")
+    engine = f'{ENGINES["torch"]}, attention = "xformers"'
+    case = run(engine, 'kind = "diffusion", family = "sana"', "run").only
+    assert "linear attention" in case["reason"]
+    assert not case["metrics"]
 
 
 @pytest.mark.skipif(
