@@ -187,6 +187,17 @@ def test_engines_agree_on_any_shape_batch_and_seed(**options):
     assert agree(reference, other, Tolerances()).problem is None
 
 
+@pytest.mark.parametrize("family", ["sd3", "sana"])
+def test_rounding_to_bf16_alone_fails_no_tiny_decoder(family):
+    engines = ("torch", {"kind": "torch", "dtype": "bf16"})
+    jobs = [diffusion(engine, family=family, component="vae_decoder") for engine in engines]
+    shape = jobs[0].inputs()["latent_sample"]["array"].shape
+    for seed in range(20):
+        latents = np.random.default_rng(seed).standard_normal(shape, "float32")
+        reference, rounded = (job.outputs({"latent_sample": latents}) for job in jobs)
+        assert agree(reference, rounded, Tolerances()).problem is None
+
+
 def test_inference_mode_outlives_the_job_that_entered_it():
     import torch
 

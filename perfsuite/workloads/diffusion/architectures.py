@@ -153,7 +153,8 @@ def _tiny() -> dict[str, list[Config]]:
         "flux-schnell": [flux, vae, clip, t5],
         "sana": [
             sana,
-            _deep_compression_vae([8, 16], latent_channels=4, attention_head_dim=2, **shallow),
+            # In a narrow head, ReLU often zeroes a whole query, and rounding then flips the output.
+            _deep_compression_vae([8, 16], latent_channels=4, attention_head_dim=16, **shallow),
             gemma | words,
         ],
         "upscaler": [sd | _UPSCALING, _vae([16, 16, 32], **small), clip],
