@@ -154,7 +154,7 @@ def _tiny() -> dict[str, list[Config]]:
         "sana": [
             sana,
             # In a narrow head, ReLU often zeroes a whole query, and rounding then flips the output.
-            _deep_compression_vae([8, 16], latent_channels=4, attention_head_dim=16, **shallow),
+            _deep_compression_vae([8, 32], latent_channels=4, attention_head_dim=16, **shallow),
             gemma | words,
         ],
         "upscaler": [sd | _UPSCALING, _vae([16, 16, 32], **small), clip],

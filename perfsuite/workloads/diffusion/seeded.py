@@ -43,7 +43,11 @@ def write_pipeline(folder: Path, family: str, size: str) -> None:
     torch.set_default_dtype(torch.bfloat16 if size == "full" and facts.is_flow else torch.float32)
     for seed, (name, class_name, config) in enumerate(model_parts(family, size)):
         torch.manual_seed(seed)
-        new_model(class_name, config).save_pretrained(folder / name)
+        model = new_model(class_name, config)
+        if class_name == "AutoencoderDC" and size == "tiny":
+            _silence_one_head(model)
+        model.save_pretrained(folder / name)
+        del model  # before the next is made
         if class_name == "CLIPTextModel":
             _name_as_published(folder / name / "model.safetensors")
         index[name] = ("transformers" if name in facts.text_encoders else "diffusers", class_name)
@@ -72,6 +76,13 @@ def safety_checker(size: str) -> tuple[Any, Any]:
     vision |= {"num_attention_heads": 16, "patch_size": 14, "image_size": side}
     checker = StableDiffusionSafetyChecker(transformers.CLIPConfig(vision_config=vision))
     return checker.eval(), transformers.CLIPImageProcessor(size=side, crop_size=side)
+
+
+def _silence_one_head(vae: Any) -> None:
+    """A query of zeros is divided by an epsilon alone, so an export that drops it gives NaN."""
+    for attention in vae.decoder.modules():
+        if hasattr(attention, "to_q"):
+            attention.to_q.weight.data[: attention.attention_head_dim] = 0
 
 
 def _name_as_published(weights: Path) -> None:
