@@ -5,9 +5,10 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from statistics import median
 from typing import Any
 
+from perfsuite.results.comparison import Cause
+
 # A node: its stage, name, op and shapes, and its seconds in each call.
 Row = Mapping[str, Any]
-Cause = dict[str, Any]
 
 # From the surest likeness to the loosest. The last finds nodes that were renamed.
 _KEYS: tuple[Callable[[Row], Hashable], ...] = (
@@ -25,7 +26,7 @@ def rank_causes(base: Sequence[Row], head: Sequence[Row]) -> list[Cause]:
     for place, added in _between_matches(head, partners).items():
         causes += _replaced(gone.pop(place, []), added)
     causes += [cause for removed in gone.values() for cause in _replaced(removed, [])]
-    return sorted(causes, key=lambda cause: -cause["delta"])
+    return sorted(causes, key=lambda cause: -cause.delta)
 
 
 def _match(base: Sequence[Row], head: Sequence[Row]) -> dict[int, int]:
@@ -78,4 +79,4 @@ def _seconds(row: Row) -> float:
 
 def _cause(row: Row, delta: float, change: str, was: str | None = None) -> Cause:
     named = {key: row[key] for key in ("name", "op", "stage", "shapes")}
-    return {**named, "delta": delta, "change": change, **({"was": was} if was else {})}
+    return Cause(**named, delta=delta, change=change, **({"was": was} if was else {}))

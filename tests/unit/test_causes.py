@@ -10,7 +10,7 @@ def rows(*nodes):
 
 def found(base, head):
     causes = rank_causes(rows(*base), rows(*head))
-    return [(cause["name"], cause["change"], cause["delta"]) for cause in causes if cause["delta"]]
+    return [(cause.name, cause.change, cause.delta) for cause in causes if cause.delta]
 
 
 def test_growth_is_ranked_and_size_is_not():

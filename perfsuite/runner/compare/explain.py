@@ -43,25 +43,20 @@ def explain(
         return outcome.model_copy(update={"notes": [*outcome.notes, f"not explained: {error}"]})
     before, after = sides.values()
     ranked = rank_causes(before.nodes, after.nodes)
-    causes = [c | {"share": c["delta"] / slowdown} for c in ranked[:_MOST_CAUSES]]
-    causes = [cause for cause in causes if cause["share"] >= _SMALLEST_SHARE]
-    causes += [
-        cause | {"share": cause["delta"] / slowdown}
-        for cause in ranked[-_MOST_CAUSES:]
-        if cause["change"] == "removed"
-    ]
+    grown = [cause for cause in ranked[:_MOST_CAUSES] if cause.delta / slowdown >= _SMALLEST_SHARE]
+    removed = [cause for cause in ranked[-_MOST_CAUSES:] if cause.change == "removed"]
+    causes = [each.model_copy(update={"share": each.delta / slowdown}) for each in grown + removed]
     stages = [
         Cause(name=name, delta=median(seconds) - median(before.stages.get(name, [0])))
         for name, seconds in after.stages.items()
     ]
     explanation = Explanation(
         slowdown=slowdown,
-        unexplained=max(0, slowdown - sum(cause["delta"] for cause in causes)),
+        unexplained=max(0, slowdown - sum(cause.delta for cause in causes)),
         stages=sorted(stages, key=lambda stage: -stage.delta),
         traces=before.traces + after.traces,
     )
-    found = list(map(Cause.model_validate, causes))
-    return outcome.model_copy(update={"causes": found, "explanation": explanation})
+    return outcome.model_copy(update={"causes": causes, "explanation": explanation})
 
 
 class _Profiled:
