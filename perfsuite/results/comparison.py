@@ -31,6 +31,7 @@ class Cause(Record):
 
     name: str
     delta: FiniteFloat
+    share: FiniteFloat | None = None  # of the slowdown
     op: str | None = None
     stage: str | None = None
     shapes: str | None = None
