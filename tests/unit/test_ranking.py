@@ -1,0 +1,36 @@
+import pytest
+
+from perfsuite.report.ranking import ranking_text
+from perfsuite.results.comparison import CaseComparison, Change
+from perfsuite.results.records import CaseResult, Metric
+
+JOB = "conv3d 320x1280x104x158x8x3x3x3"
+FIGURES = ["20.0", "ms", "160", "MiB", "10.0", "ms", "160", "MiB", "0.5", "(0.491-0.512)"]
+
+
+def ranked():
+    def side(engine, seconds):
+        metrics = {
+            "latency": Metric.of("s", [[seconds]]),
+            "peak_rss": Metric.of("B", [[160 * 2**20]]),
+        }
+        return CaseResult(id=engine, workload="conv3d", engine=engine, status="ok", metrics=metrics)
+
+    return CaseComparison(
+        id="conv3d-ggml-direct",
+        workload="conv3d",
+        engine="ggml-direct",
+        params={"shape": [320, 1280, 104, 158, 8, 3, 3, 3]},
+        verdict="improved",
+        metrics={"latency": Change(verdict="improved", ratio=0.5, low=0.491, high=0.512)},
+        base=side("ggml-im2col", 0.02),
+        head=side("ggml-direct", 0.01),
+    )
+
+
+@pytest.mark.parametrize(("width", "lines_for_a_job"), [(80, 2), (120, 1)])
+def test_a_shape_and_its_figures_stay_whole(width, lines_for_a_job):
+    lines = ranking_text([ranked(), ranked()], width=width).splitlines()
+    assert len(lines) == 1 + 2 * lines_for_a_job
+    assert max(map(len, lines)) <= width
+    assert " ".join(lines[1:]).split() == [*JOB.split(), *FIGURES] * 2
