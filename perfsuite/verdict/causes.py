@@ -79,4 +79,6 @@ def _seconds(row: Row) -> float:
 
 def _cause(row: Row, delta: float, change: str, was: str | None = None) -> Cause:
     named = {key: row[key] for key in ("name", "op", "stage", "shapes")}
-    return Cause(**named, delta=delta, change=change, **({"was": was} if was else {}))
+    if was:
+        named["was"] = was
+    return Cause(**named, delta=delta, change=change)
