@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
@@ -60,6 +60,16 @@ class Runner(ABC):
         return {}
 
 
+class Watcher:
+    """Sees each sample once the clock has stopped, and says what makes the times mislead."""
+
+    def observe(self, seconds: float, *, result_is_kept: bool) -> None:
+        """`result_is_kept` if something besides the caller still holds the call's result."""
+
+    def notes(self) -> Iterable[str]:
+        return ()
+
+
 class Engine(ABC, Generic[EngineOptionsT]):
     options_type: ClassVar[type[EngineOptions]]
     accepts: ClassVar[frozenset[str]]  # of the forms that workloads provide
@@ -87,6 +97,9 @@ class Engine(ABC, Generic[EngineOptionsT]):
 
     @abstractmethod
     def load(self, component: Component, prepared: Prepared) -> Runner: ...
+
+    def watcher(self, runners: Mapping[str, Any]) -> Watcher:
+        return Watcher()
 
     def profiler(self, runners: Mapping[str, Any]) -> Profiler:
         return Profiler()
@@ -136,6 +149,10 @@ class Workload(ABC, Generic[WorkloadOptionsT]):
                 raise CaseError(f"there is no input {name!r}. {suggest(name, seeded)}")
         result = (self._runner.bind({**seeded, **inputs}) if inputs else self.call)()
         self.synchronize()
+        return self.named(result)
+
+    def named(self, result: Any) -> Any:
+        """The outputs in what the timed call returned."""
         return self._runner.named(result)
 
     def trace(self) -> Leaves:

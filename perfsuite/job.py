@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from perfsuite.cache import Cache, Emit
+from perfsuite.call_watch import CallWatch
 from perfsuite.components import Call, Tensors
 from perfsuite.errors import CaseError
 from perfsuite.files import digest_files
@@ -72,6 +73,9 @@ class Job:
             "flops": workload.flops_per_call(),
             "cycle": workload.calls_per_cycle(),
         }
+
+    def watch(self) -> CallWatch:
+        return CallWatch(self._workload.named, self._engine.watcher(self._runners))
 
     def figures(self) -> dict[str, list[float]]:
         """The samples of the metrics that the engine measures itself."""

@@ -7,11 +7,15 @@ from pathlib import Path
 
 from perfsuite.files import digest_files
 
+# The libraries that a cache key has depended on, though nothing may have imported them.
+STAMPED: set[str] = set()
+
 
 def library_stamp(name: str) -> str | None:
     """Changes when the library does, without importing it."""
     from importlib import metadata
 
+    STAMPED.add(name)
     spec = importlib.util.find_spec(name)
     if spec is None or spec.origin is None:
         return None

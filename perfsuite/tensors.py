@@ -1,49 +1,28 @@
-"""Naming the tensors inside nested values, and converting them between libraries."""
+"""Converting tensors between libraries, and into a form that leaves the worker."""
 
 from __future__ import annotations
 
-import dataclasses
 import hashlib
+import math
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
+
+from perfsuite.errors import CaseError
+from perfsuite.leaves import SCALARS, gives_an_array, is_scipy_sparse, leaves
 
 # Named values, as `portable` gives them.
 Leaves = dict[str, dict[str, Any]]
 
+MOST_LEAVES = 1_000_000
+
+_MOST_DENSE_ELEMENTS = 2**22
 _FINEST_FIRST = ("float64", "float32", "float16", "bfloat16")
-_SCALARS = (bool, int, float, str, type(None))
-_FLOATS_IN_NUMPY = ("torch.float16", "torch.float32", "torch.float64")
+FLOATS_IN_NUMPY = ("torch.float16", "torch.float32", "torch.float64")
 
 
 def is_torch_tensor(value: object) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
-
-
-def flatten(value: Any) -> dict[str, Any]:
-    """Name each leaf by its path: `logits`, `hidden.0`, or `output` for a lone value."""
-    return dict(_leaves(value, ""))
-
-
-def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
-    if not isinstance(value, Mapping):
-        if dataclasses.is_dataclass(value):
-            value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        elif isinstance(value, tuple) and hasattr(value, "_asdict"):
-            value = value._asdict()
-    if isinstance(value, Mapping) and value:
-        for key, item in value.items():
-            yield from _leaves(item, f"{path}.{key}" if path else str(key))
-    elif isinstance(value, list | tuple) and not _is_flat(value):
-        for index, item in enumerate(value):
-            yield from _leaves(item, f"{path or 'output'}.{index}")
-    else:
-        yield path or "output", value
-
-
-def _is_flat(items: list[Any] | tuple[Any, ...]) -> bool:
-    kinds = set(map(type, items))
-    return kinds <= {int, float} or kinds == {str} or kinds == {bool}
 
 
 def coarsest(dtypes: Iterable[str | None]) -> str:
@@ -52,7 +31,40 @@ def coarsest(dtypes: Iterable[str | None]) -> str:
 
 
 def portable_leaves(value: Any) -> Leaves:
-    return {name: portable(leaf) for name, leaf in flatten(value).items()}
+    found = {}
+    for count, (name, leaf) in enumerate(leaves(value)):
+        if count == MOST_LEAVES:
+            found["the rest"] = {"opaque": f"past {MOST_LEAVES:,} values"}
+            break
+        try:
+            parts = _sparse_parts(leaf) if is_sparse(leaf) else {"": leaf}
+            found |= {name + suffix: portable(part) for suffix, part in parts.items()}
+        except Exception as error:  # the user's __array__
+            raise CaseError(
+                f"output {name!r} ({type(leaf).__qualname__}) cannot be read: {error!r}. "
+                "Return what it holds instead."
+            ) from error
+    return found
+
+
+def is_sparse(leaf: Any) -> bool:
+    return is_scipy_sparse(leaf) or (is_torch_tensor(leaf) and "sparse" in str(leaf.layout))
+
+
+def _sparse_parts(matrix: Any) -> dict[str, Any]:
+    """The same for every layout. Dense where it fits, so that a tiny value may stand for a 0."""
+    shape = list(matrix.shape)
+    if math.prod(shape) <= _MOST_DENSE_ELEMENTS:
+        return {"": matrix.to_dense() if is_torch_tensor(matrix) else matrix.toarray()}
+    if is_torch_tensor(matrix):
+        entries = matrix.to_sparse().coalesce()
+        indices, values = to_numpy(entries.indices()), to_numpy(entries.values())
+    else:
+        entries = matrix.tocoo(copy=True)
+        entries.sum_duplicates()
+        indices, values = to_numpy([entries.row, entries.col]), entries.data
+    kept = (values != 0).any(axis=tuple(range(1, values.ndim)))
+    return {".shape": shape, ".indices": indices[:, kept].astype("int64"), ".values": values[kept]}
 
 
 def portable(leaf: Any) -> dict[str, Any]:
@@ -60,7 +72,7 @@ def portable(leaf: Any) -> dict[str, Any]:
     if is_torch_tensor(leaf):
         dtype = str(leaf.dtype).removeprefix("torch.")
         return {"array": to_numpy(leaf), "dtype": dtype}
-    if hasattr(leaf, "__array__") or hasattr(leaf, "__array_interface__"):
+    if gives_an_array(leaf):
         array = to_numpy(leaf)
         if array.dtype.kind == "O":
             array = array.astype(str)
@@ -68,7 +80,7 @@ def portable(leaf: Any) -> dict[str, Any]:
         # .npy cannot hold extension types such as ml_dtypes' bfloat16.
         extension = array.dtype.kind == "V" and array.dtype.names is None
         return {"array": array.astype("float32") if extension else array, "dtype": dtype}
-    if isinstance(leaf, (*_SCALARS, list, tuple)):
+    if isinstance(leaf, (*SCALARS, list, tuple)):
         return {"value": leaf}
     if isinstance(leaf, Mapping):
         return {"value": []}
@@ -87,7 +99,7 @@ def to_numpy(tensor: Any) -> Any:
     if not is_torch_tensor(tensor):
         return np.asarray(tensor)
     tensor = tensor.detach().cpu()
-    if tensor.is_floating_point() and str(tensor.dtype) not in _FLOATS_IN_NUMPY:
+    if tensor.is_floating_point() and str(tensor.dtype) not in FLOATS_IN_NUMPY:
         tensor = tensor.float()  # exact for bfloat16 and the 8-bit types
     return tensor.numpy()
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from perfsuite import tensors
+from perfsuite import leaves, tensors
 from perfsuite.components import PythonComponent, Tensors, TorchModel
 from perfsuite.engines import casting
 from perfsuite.errors import CaseError
@@ -47,7 +47,7 @@ def cached_export(
         # Only the graph itself tells whether a factory's code, files or variables changed it.
         traced = _trace(component, engine, dtype, dynamic_batch)
         content = _digest_program(traced)
-    code = digest_files(map(Path, (__file__, tensors.__file__, casting.__file__)))
+    code = digest_files(map(Path, (__file__, leaves.__file__, tensors.__file__, casting.__file__)))
     key = {
         **key,
         "content": content,
@@ -108,8 +108,8 @@ def _with_flat_tensors(model: TorchModel, output_names: list[str]) -> Any:
 
         def forward(self, *values: Any) -> tuple[Any, ...]:
             args, kwargs = model.arguments(dict(zip(model.inputs, values, strict=True)))
-            leaves = tensors.flatten(self.model(*args, **kwargs))
-            outputs = {name: leaf for name, leaf in leaves.items() if torch.is_tensor(leaf)}
+            found = leaves.flatten(self.model(*args, **kwargs))
+            outputs = {name: leaf for name, leaf in found.items() if torch.is_tensor(leaf)}
             output_names[:] = outputs
             return tuple(outputs.values())
 

@@ -82,7 +82,9 @@ class Launch:
 
     def time(self, calls: int, samples: int) -> list[float]:
         energy = self._gpu.gpu.energy() if self._gpu else None
-        seconds: list[float] = self.worker.request("time", calls=calls, samples=samples)["seconds"]
+        # Copying every output from the device would count in its energy.
+        reply = self.worker.request("time", calls=calls, samples=samples, look_at_all=not energy)
+        seconds: list[float] = reply["seconds"]
         if self._gpu:
             self._gpu.add_energy(energy, calls=calls * samples, seconds=calls * sum(seconds))
             self._gpu.note_throttling()
@@ -112,6 +114,7 @@ class Launch:
         with contextlib.nullcontext() if is_called else self._gpu_peak("gpu_memory"):
             figures = self.worker.request("figures")
         self.series |= figures
+        self.subject.add_findings(self.worker.request("findings"))
         if self._gpu:
             self._finish_gpu(self._gpu, loaded_workers)
         elif vendor := self.subject.case.engine.traits.gpu:

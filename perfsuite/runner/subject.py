@@ -18,6 +18,8 @@ class Subject:
         self.side = side
         self.rig = rig
         self.notes: list[str] = []
+        # The first call in which each output held each of "NaN" and "Inf". None if nobody looked.
+        self.non_finite: dict[tuple[str, str], int] | None = None
         self.prepared: Message | None = None
         self.description: Message = {}
         self.artifacts: dict[str, str | bytes] = {}
@@ -42,6 +44,17 @@ class Subject:
             variables = {**environment.variables, **self.placement.variables}
             environment = dataclasses.replace(environment, variables=variables)
         return Worker(environment, timeout=self.case.settings.timeout, emit=self._on_event)
+
+    def add_findings(self, findings: Message) -> None:
+        """What a launch has seen of its calls."""
+        for text in findings["notes"]:
+            self.note(text)
+        if findings["non_finite"] is not None:
+            seen = {(name, kind): call for name, kind, call in findings["non_finite"]}
+            self.non_finite = seen | (self.non_finite or {})
+            for kind, name in {kind: name for name, kind in self.non_finite}.items():
+                if not any(note.endswith(f" holds {kind}") for note in self.notes):
+                    self.note(f"output {name!r} holds {kind}")
 
     def note(self, text: str) -> None:
         if text not in self.notes:

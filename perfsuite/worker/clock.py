@@ -8,6 +8,9 @@ from collections.abc import Callable
 from itertools import repeat
 from time import perf_counter, process_time, thread_time
 
+# Takes a list that holds the last call's result, the number of calls, and the seconds of each.
+Look = Callable[[list[object], int, float], None]
+
 # Housekeeping threads may use this share of a sample without counting as part of the work.
 _OTHER_THREADS = 0.01
 
@@ -17,33 +20,65 @@ def time_calls(
     synchronize: Callable[[], None] | None,
     *,
     calls: int,
+    look: Look | None = None,
     clock: Callable[[], float] = perf_counter,
 ) -> float:
     """Seconds per call, over `calls` calls in a row."""
-    loop = repeat(None, calls)
+    seconds, held = _time_keeping_last(call, synchronize, calls, clock)
+    return (seconds + _look_and_release(held, look, calls, seconds, clock)) / calls
+
+
+def time_turn(
+    call: Callable[[], object],
+    synchronize: Callable[[], None] | None,
+    *,
+    calls: int,
+    look: Look | None = None,
+) -> dict[str, float | bool | None]:
+    """One sample, with the CPU time per call where that is the whole of the work."""
+    blocks, process, thread = _times_blocked(), process_time(), thread_time()
+    wall, held = _time_keeping_last(call, synchronize, calls, perf_counter)
+    thread, process = thread_time() - thread, process_time() - process
+    alone = process - thread < _OTHER_THREADS * wall
+    whole = alone and synchronize is None and blocks is not None and blocks == _times_blocked()
+    release = _look_and_release(held, look, calls, wall, perf_counter)
+    cpu = (thread + release) / calls if whole else None
+    return {"wall": (wall + release) / calls, "cpu": cpu, "alone": alone}
+
+
+def _time_keeping_last(
+    call: Callable[[], object],
+    synchronize: Callable[[], None] | None,
+    calls: int,
+    clock: Callable[[], float],
+) -> tuple[float, list[object]]:
+    """No result outlives the start of the next call, which would add to its memory."""
+    loop = repeat(None, calls - 1)
     if synchronize is None:
         start = clock()
         for _ in loop:
             call()
+        held = [call()]
     else:
         synchronize()
         start = clock()
         for _ in loop:
             call()
             synchronize()
-    return (clock() - start) / calls
+        held = [call()]
+        synchronize()
+    return clock() - start, held
 
 
-def time_turn(
-    call: Callable[[], object], synchronize: Callable[[], None] | None, *, calls: int
-) -> dict[str, float | bool | None]:
-    """One sample, with the CPU time per call where that is the whole of the work."""
-    blocks, process, thread = _times_blocked(), process_time(), thread_time()
-    wall = time_calls(call, synchronize, calls=calls)
-    thread, process = thread_time() - thread, process_time() - process
-    alone = process - thread < _OTHER_THREADS * wall * calls
-    whole = alone and synchronize is None and blocks is not None and blocks == _times_blocked()
-    return {"wall": wall, "cpu": thread / calls if whole else None, "alone": alone}
+def _look_and_release(
+    held: list[object], look: Look | None, calls: int, seconds: float, clock: Callable[[], float]
+) -> float:
+    """Returns the time that freeing the result took, which is part of what a call costs."""
+    if look:
+        look(held, calls, seconds / calls)
+    start = clock()
+    held.clear()
+    return clock() - start
 
 
 def _times_blocked() -> int | None:

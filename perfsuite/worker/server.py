@@ -15,6 +15,7 @@ from perfsuite.worker.own_code import OwnCode
 from perfsuite.worker.protocol import Message
 
 if TYPE_CHECKING:
+    from perfsuite.call_watch import CallWatch
     from perfsuite.job import Job
 
 
@@ -23,6 +24,7 @@ class Server:
 
     _job: Job
     _call: Callable[[], object]
+    _watch: CallWatch | None = None
 
     def __init__(
         self, scratch: Path, emit: Callable[[str, str], None], own_code: OwnCode | None
@@ -44,16 +46,23 @@ class Server:
         self._call = self._job.load(prepared)
         if self._job.synchronize:
             self._job.synchronize()
-        return {"seconds": perf_counter() - start, **self._job.facts()}
+        seconds = perf_counter() - start
+        if hasattr(self._job, "watch"):  # an older commit's has none
+            self._watch = self._job.watch()
+        return {"seconds": seconds, **self._job.facts()}
 
-    def time(self, calls: int, samples: int) -> Message:
+    def time(self, calls: int, samples: int, look_at_all: bool) -> Message:
         call, synchronize = self._call, self._job.synchronize
+        looks = [self._look if look_at_all else None] * (samples - 1) + [self._look]
         return {
-            "seconds": [clock.time_calls(call, synchronize, calls=calls) for _ in range(samples)]
+            "seconds": [clock.time_calls(call, synchronize, calls=calls, look=f) for f in looks]
         }
 
     def turn(self, calls: int) -> Message:
-        return clock.time_turn(self._call, self._job.synchronize, calls=calls)
+        return clock.time_turn(self._call, self._job.synchronize, calls=calls, look=self._look)
+
+    def findings(self) -> Message:
+        return self._watch.findings() if self._watch else {"non_finite": None, "notes": []}
 
     def memory(self) -> Message:
         return memory.peaks()
@@ -98,6 +107,10 @@ class Server:
     def close(self) -> Message:
         self._job.close()
         return {}
+
+    @property
+    def _look(self) -> clock.Look | None:
+        return self._watch.look if self._watch else None
 
     def _versions(self) -> dict[str, str]:
         return imports.library_versions() | self._job.versions()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 import random
 import re
 import sys
@@ -12,6 +13,7 @@ from typing import Annotated, Any
 
 from perfsuite.components import Call, Component, PythonComponent, TensorType, TorchModel
 from perfsuite.errors import CaseError, suggest
+from perfsuite.finishing import event_loop
 from perfsuite.interface import Prepared, Workload
 from perfsuite.options import Count, Doc, JsonValue, Parse, WorkloadOptions
 from perfsuite.tensors import leading_size
@@ -74,6 +76,8 @@ class PythonWorkload(Workload[PythonOptions]):
         factory = self._import_factory()
         _seed_libraries(self.options.seed)
         made = factory(**self.options.params)
+        if inspect.isawaitable(made):
+            made = event_loop().run_until_complete(made)
         if _is_module(made):
             return describe_call(made, self._draw_inputs())
         if self.options.inputs:

@@ -4,7 +4,8 @@ import pytest
 from perfsuite.components import TensorType
 from perfsuite.errors import CaseError
 from perfsuite.interface import Context
-from perfsuite.tensors import flatten, portable
+from perfsuite.leaves import flatten
+from perfsuite.tensors import portable
 from perfsuite.workloads import paths
 from perfsuite.workloads.inputs import InputSpec, draw, draw_inputs
 

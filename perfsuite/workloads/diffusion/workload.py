@@ -90,6 +90,9 @@ class DiffusionWorkload(Workload[DiffusionOptions]):
     def outputs(self, inputs: Tensors) -> Any:
         return self._generation(0, inputs) if self._generation else super().outputs(inputs)
 
+    def named(self, result: Any) -> Any:
+        return result if self._generation else super().named(result)
+
     def trace(self) -> Leaves:
         if self._generation:
             from perfsuite.workloads.diffusion.observing import trace

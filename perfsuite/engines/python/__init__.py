@@ -1,0 +1,90 @@
+"""Calls what a workload's factory returns, and sees its work through to the end."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from perfsuite.components import (
+    Call,
+    Component,
+    Tensors,
+    TorchModel,
+    require_python,
+)
+from perfsuite.engines.python.habits import Habits
+from perfsuite.engines.torch import TorchRunner
+from perfsuite.finishing import event_loop, finish, holds_lazy, is_lazy
+from perfsuite.interface import Engine, Prepared, Runner, Watcher
+from perfsuite.options import EngineOptions
+from perfsuite.profilers.base import Profiler
+from perfsuite.profilers.python import PythonProfiler
+from perfsuite.profilers.torch import TorchProfiler
+
+
+class CallableRunner(Runner):
+    def __init__(self, call: Call, wait: Callable[[], None]) -> None:
+        self.inputs = {}
+        self.call = call
+        self._wait = wait
+
+    def bind(self, inputs: Tensors) -> Call:
+        call = self.call
+        # The first call may be what starts CUDA. The clock waits for the device after later ones.
+        after_first_call = [self._wait]
+        plain: set[type] = set()  # types of result that leave nothing to do
+
+        def finished_call() -> Any:
+            result = call()
+            if type(result) in plain:
+                return result
+            if is_lazy(type(result)) or holds_lazy(result):
+                result = finish(result)
+            else:
+                plain.add(type(result))
+            if after_first_call:
+                after_first_call.pop()()
+            return result
+
+        return finished_call
+
+
+class PythonEngine(Engine[EngineOptions]):
+    options_type = EngineOptions
+    accepts = frozenset({"python"})
+
+    _synchronize: Callable[[], None] | None = None
+
+    @property
+    def synchronize(self) -> Callable[[], None] | None:  # type: ignore[override]
+        """Asked before each sample, as the user's code may start CUDA at any time."""
+        from perfsuite.engines.python.cuda import find_synchronize
+
+        self._synchronize = self._synchronize or find_synchronize()
+        return self._synchronize
+
+    def start(self) -> None:
+        self._wait()  # imports what it needs, which is no part of the load
+
+    def load(self, component: Component, prepared: Prepared) -> Runner:
+        built = require_python(component, "python").build()
+        if isinstance(built, TorchModel):
+            return TorchRunner(built)
+        if inspect.iscoroutinefunction(built) or inspect.isasyncgenfunction(built):
+            event_loop()  # so that the first call does not pay for it
+        return CallableRunner(built, self._wait)
+
+    def _wait(self) -> None:
+        if synchronize := self.synchronize:
+            synchronize()
+
+    def watcher(self, runners: Mapping[str, Any]) -> Watcher:
+        (runner,) = runners.values()
+        return Habits(getattr(runner, "call", None), runner.inputs)
+
+    def profiler(self, runners: Mapping[str, Any]) -> Profiler:
+        modules = {k: v.model.module for k, v in runners.items() if isinstance(v, TorchRunner)}
+        if not modules:
+            return PythonProfiler()
+        return TorchProfiler(modules, on_gpu=self.synchronize is not None, compiled=False)

@@ -1,0 +1,57 @@
+"""Waits for the CUDA work that a plain callable has started, whichever library started it."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from perfsuite.errors import CaseError
+
+DRIVER = "libcuda.so.1"
+
+
+def find_synchronize() -> Callable[[], None] | None:
+    """None until this process uses CUDA. It never loads or starts CUDA itself."""
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    by_torch: Callable[[], None] | None = None
+    if cuda is not None and cuda.is_initialized():
+        by_torch = cuda.synchronize
+    try:
+        driver = ctypes.CDLL(DRIVER, mode=os.RTLD_NOLOAD)
+    except OSError:
+        return by_torch
+    contexts = _active_contexts(driver)
+    if not contexts or (by_torch and len(contexts) == 1):
+        return by_torch
+
+    def synchronize() -> None:
+        for context in contexts:
+            _check(driver.cuCtxPushCurrent_v2(context))
+            status = driver.cuCtxSynchronize()
+            _check(driver.cuCtxPopCurrent_v2(ctypes.byref(ctypes.c_void_p())))
+            _check(status)
+
+    return synchronize
+
+
+def _active_contexts(driver: Any) -> list[ctypes.c_void_p]:
+    """The primary context of each device in use. All users of the CUDA runtime share it."""
+    count, device, flags, active = (ctypes.c_int() for _ in range(4))
+    if driver.cuDeviceGetCount(ctypes.byref(count)):
+        return []  # the driver is loaded, but nothing has started it
+    contexts = []
+    for index in range(count.value):
+        _check(driver.cuDeviceGet(ctypes.byref(device), index))
+        _check(driver.cuDevicePrimaryCtxGetState(device, ctypes.byref(flags), ctypes.byref(active)))
+        if active.value:
+            contexts.append(ctypes.c_void_p())
+            _check(driver.cuDevicePrimaryCtxRetain(ctypes.byref(contexts[-1]), device))
+    return contexts
+
+
+def _check(status: int) -> None:
+    if status:
+        raise CaseError(f"CUDA error {status}, while waiting for the work that the call started")

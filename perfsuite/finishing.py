@@ -1,0 +1,76 @@
+"""Does the work that a call only promises: awaits it, or goes through what it yields."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from collections.abc import AsyncIterator, Awaitable, Iterator
+from functools import cache
+from itertools import islice
+from typing import Any
+
+from perfsuite.errors import CaseError
+
+MOST_ITEMS = 1_000_000
+
+
+def is_lazy(kind: type) -> bool:
+    if issubclass(kind, Awaitable | AsyncIterator | Iterator):
+        return not issubclass(kind, io.IOBase)
+    return any(base.__module__ == "concurrent.futures._base" for base in kind.__mro__)
+
+
+def holds_lazy(value: Any) -> bool:
+    """Whether a plain list, tuple or dict has something to finish among its own items."""
+    if type(value) not in (dict, list, tuple):
+        return False
+    return any(map(is_lazy, set(map(type, value.values() if type(value) is dict else value))))
+
+
+def finish(value: Any) -> Any:
+    """What a caller would end up with: the awaited value, or the list of all that is yielded."""
+    while is_lazy(type(value)):
+        if isinstance(value, Awaitable):
+            value = event_loop().run_until_complete(value)
+        elif isinstance(value, AsyncIterator):
+            value = _bounded(event_loop().run_until_complete(_collect(value)))
+        elif isinstance(value, Iterator):
+            value = _bounded(list(islice(value, MOST_ITEMS + 1)))
+        else:
+            value = value.result()
+    if not holds_lazy(value):
+        return value
+    if type(value) is dict:
+        return {key: finish(item) for key, item in value.items()}
+    return type(value)(map(finish, value))
+
+
+@cache
+def event_loop() -> Any:
+    """One for the worker's life, and the factory's own if it set one: clients bind to a loop."""
+    import asyncio
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        try:
+            if not (loop := asyncio.get_event_loop()).is_closed():
+                return loop
+        except RuntimeError:
+            pass  # there is none, as after asyncio.run
+    asyncio.set_event_loop(loop := asyncio.new_event_loop())
+    return loop
+
+
+async def _collect(stream: AsyncIterator[Any]) -> list[Any]:
+    items = []
+    async for item in stream:
+        items.append(item)
+        if len(items) > MOST_ITEMS:
+            break
+    return items
+
+
+def _bounded(items: list[Any]) -> list[Any]:
+    if len(items) > MOST_ITEMS:
+        raise CaseError(f"one call yields over {MOST_ITEMS:,} items. Does it ever end?")
+    return items
