@@ -40,6 +40,11 @@ _NEVER_GATED = {"gflops": "GFLOP/s", "max_abs_error": "", "psnr": "dB", "ssim": 
 GATED = ("latency", "throughput", "peak_rss", "compute_buffer", "compute_time", "gpu_memory")
 GATED_ON_REQUEST = tuple(name for name in UNITS if name not in GATED)
 
+DEFAULT_CEILING = 0.10
+# What a waiver may name besides a metric.
+OUTPUTS = "outputs"
+COMPARISON = "comparison"
+
 # figure -> (metric, statistic). A peak is over its budget if any launch is.
 FIGURES = {
     **{name: (name, "max" if unit == BYTES else "median") for name, unit in UNITS.items()},

@@ -12,7 +12,8 @@ import re
 import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from enum import Enum
+from functools import cache, partial
 from typing import Annotated, Any, ClassVar, TypeVar
 
 from perfsuite.errors import CaseError, suggest
@@ -20,6 +21,17 @@ from perfsuite.metrics import BYTES, OF_A_CALL, OF_A_GPU, SECONDS
 from perfsuite.units import PERCENT, parse_quantity
 
 T = TypeVar("T")
+
+
+class Group(Enum):
+    """Where a comparison takes a key from. Each key is annotated with one."""
+
+    JOB = "HEAD, for both sides"
+    UNDER_TEST = "each side's own tree"
+    LIMIT = "HEAD, but what passes only because it was loosened is accepted"
+
+
+JOB, UNDER_TEST, LIMIT = Group.JOB, Group.UNDER_TEST, Group.LIMIT
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,6 +162,12 @@ class Options(Table):
     # Keys that choose what is under test, or how it is judged, rather than define the job.
     NOT_IN_FINGERPRINT: ClassVar[frozenset[str]] = frozenset()
 
+    was: Annotated[str | None, JOB, Doc("Its name in the base's matrix, after a rename.")] = None
+
+    def job_files(self) -> list[str]:
+        """The files that the job's keys name. Both sides of a comparison read HEAD's."""
+        return [spec.file for spec in getattr(self, "inputs", {}).values() if spec.file]
+
 
 @dataclass(frozen=True)
 class Traits:
@@ -170,14 +188,20 @@ class Traits:
 class EngineOptions(Options):
     NOT_IN_FINGERPRINT: ClassVar[frozenset[str]] = frozenset({"optional", "python", "requires"})
 
-    optional: Annotated[bool, Doc("Skip, with the reason, where the engine cannot run.")] = False
-    threads: Annotated[Count | None, Doc("Overrides defaults.threads.")] = None
-    python: Annotated[PathText | None, Doc("The interpreter that runs this engine.")] = None
-    requires: Annotated[Names, Doc("pip requirements laid over the interpreter.")] = field(
-        default_factory=list
+    optional: Annotated[bool, LIMIT, Doc("Skip, with the reason, where the engine cannot run.")] = (
+        False
+    )
+    threads: Annotated[Count | None, UNDER_TEST, Doc("Overrides defaults.threads.")] = None
+    python: Annotated[
+        PathText | None, UNDER_TEST, Doc("The interpreter that runs this engine.")
+    ] = None
+    requires: Annotated[Names, UNDER_TEST, Doc("pip requirements laid over the interpreter.")] = (
+        field(default_factory=list)
     )
     env: Annotated[
-        dict[Annotated[str, Parse(_variable_name)], SettingText], Doc("Environment variables.")
+        dict[Annotated[str, Parse(_variable_name)], SettingText],
+        UNDER_TEST,
+        Doc("Environment variables."),
     ] = field(default_factory=dict)
 
     def traits(self) -> Traits:
@@ -188,9 +212,21 @@ class EngineOptions(Options):
 class WorkloadOptions(Options):
     NOT_IN_FINGERPRINT: ClassVar[frozenset[str]] = frozenset({"repeatable"})
 
-    repeatable: Annotated[bool, Doc("False if the same call may give other values.")] = True
-    warmup: Annotated[bool, Doc("False counts the first calls as latency too.")] = True
-    seed: Annotated[int, at_least(0), Doc("Seeds the inputs.")] = 0
+    repeatable: Annotated[bool, LIMIT, Doc("False if the same call may give other values.")] = True
+    warmup: Annotated[bool, JOB, Doc("False counts the first calls as latency too.")] = True
+    seed: Annotated[int, JOB, at_least(0), Doc("Seeds the inputs.")] = 0
+
+
+@cache
+def declared_groups(table: type) -> dict[str, Group | None]:
+    """Each key's group, or None where it declares none. A nested table goes with its key."""
+    hints = typing.get_type_hints(table, include_extras=True)
+    marks = {
+        key.name: getattr(hints[key.name], "__metadata__", ()) for key in dataclasses.fields(table)
+    }
+    return {
+        key: next((m for m in each if isinstance(m, Group)), None) for key, each in marks.items()
+    }
 
 
 def revive(annotation: type[T], plain: Mapping[str, Any]) -> T:

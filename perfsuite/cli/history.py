@@ -6,7 +6,7 @@ from functools import cache
 from perfsuite.cli.common import stored_runs, warn
 from perfsuite.cli.report import present
 from perfsuite.errors import CaseError, UsageError
-from perfsuite.matrix.select import parse_expression
+from perfsuite.matrix.expression import parse_expression
 from perfsuite.report.content import Content
 from perfsuite.results.series import read_series
 from perfsuite.results.store import write_json

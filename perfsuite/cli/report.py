@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from perfsuite.cli.common import stored_runs, terminal_width, warn
-from perfsuite.matrix.select import parse_expression
+from perfsuite.matrix.expression import parse_expression
 from perfsuite.report.content import Content
 from perfsuite.results.read import read_any
 from perfsuite.results.store import write_text

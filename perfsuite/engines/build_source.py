@@ -11,7 +11,7 @@ from perfsuite import onnx_files
 from perfsuite.components import Component, PythonComponent
 from perfsuite.engines import onnx_export
 from perfsuite.interface import Context, Prepared
-from perfsuite.options import Count, Doc, EngineOptions, Names, Size, Traits, one_of
+from perfsuite.options import UNDER_TEST, Count, Doc, EngineOptions, Names, Size, Traits, one_of
 
 Shape = tuple[int, ...]
 Profile = Mapping[str, tuple[Shape, Shape, Shape]]  # the smallest, the timed and the largest
@@ -21,14 +21,16 @@ ENGINE_FILE = "model.engine"
 
 @dataclass(frozen=True, kw_only=True)
 class BuildOptions(EngineOptions):
-    fp16: bool = False
-    workspace: Annotated[Size | None, Doc("The builder's limit on scratch memory.")] = None
+    fp16: Annotated[bool, UNDER_TEST] = False
+    workspace: Annotated[Size | None, UNDER_TEST, Doc("The builder's limit on scratch memory.")] = (
+        None
+    )
     profile: Annotated[
-        str, one_of("static", "dynamic"), Doc("dynamic: any batch from 1 to max_batch.")
+        str, UNDER_TEST, one_of("static", "dynamic"), Doc("dynamic: any batch from 1 to max_batch.")
     ] = "static"
-    max_batch: Count | None = None
-    plugins: Annotated[Names | None, Doc("Shared libraries to load first.")] = None
-    opset: Count | None = None
+    max_batch: Annotated[Count | None, UNDER_TEST] = None
+    plugins: Annotated[Names | None, UNDER_TEST, Doc("Shared libraries to load first.")] = None
+    opset: Annotated[Count | None, UNDER_TEST] = None
 
     def __post_init__(self) -> None:
         if self.max_batch and self.profile == "static":

@@ -15,7 +15,7 @@ from perfsuite.engines.tracing import Traced, cached_export, seeded_inputs
 from perfsuite.errors import CaseError, EngineUnavailableError
 from perfsuite.files import digest_files
 from perfsuite.interface import Engine, Prepared, Runner, import_library
-from perfsuite.options import Doc, EngineOptions, FloatType, Names, Traits, one_of
+from perfsuite.options import UNDER_TEST, Doc, EngineOptions, FloatType, Names, Traits, one_of
 from perfsuite.tensors import coarsest, to_numpy
 
 
@@ -39,10 +39,14 @@ _SIGNATURE_FILE = "signature.json"
 
 @dataclass(frozen=True, kw_only=True)
 class IreeOptions(EngineOptions):
-    target: Annotated[str, one_of(*_TARGETS, cpu="llvm-cpu", rocm="hip")] = "llvm-cpu"
-    architecture: Annotated[str | None, Doc("Such as sm_80. For the CPU, this machine's.")] = None
-    dtype: Annotated[FloatType | None, Doc("float32 or float16.")] = None
-    flags: Annotated[Names, Doc("More flags for iree-compile.")] = field(default_factory=list)
+    target: Annotated[str, UNDER_TEST, one_of(*_TARGETS, cpu="llvm-cpu", rocm="hip")] = "llvm-cpu"
+    architecture: Annotated[
+        str | None, UNDER_TEST, Doc("Such as sm_80. For the CPU, this machine's.")
+    ] = None
+    dtype: Annotated[FloatType | None, UNDER_TEST, Doc("float32 or float16.")] = None
+    flags: Annotated[Names, UNDER_TEST, Doc("More flags for iree-compile.")] = field(
+        default_factory=list
+    )
 
     def __post_init__(self) -> None:
         if self.dtype not in (None, "float32", "float16"):

@@ -6,7 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Annotated
 
-from perfsuite.options import Count, Doc, EngineOptions, SettingText, Table, Traits, one_of
+from perfsuite.options import (
+    UNDER_TEST,
+    Count,
+    Doc,
+    EngineOptions,
+    SettingText,
+    Table,
+    Traits,
+    one_of,
+)
 
 PROVIDERS = {
     "cpu": "CPUExecutionProvider",
@@ -47,14 +56,18 @@ class SessionOptions(Table):
 
 @dataclass(frozen=True, kw_only=True)
 class SessionEngineOptions(EngineOptions):
-    provider: Annotated[str, one_of(*PROVIDERS, **_aliases(PROVIDERS))] = "cpu"
-    provider_options: dict[str, SettingText] = field(default_factory=dict)
-    session: SessionOptions = field(default_factory=SessionOptions)
+    provider: Annotated[str, UNDER_TEST, one_of(*PROVIDERS, **_aliases(PROVIDERS))] = "cpu"
+    provider_options: Annotated[dict[str, SettingText], UNDER_TEST] = field(default_factory=dict)
+    session: Annotated[SessionOptions, UNDER_TEST] = field(default_factory=SessionOptions)
     io_binding: Annotated[
-        bool | None, Doc("Keeps inputs and outputs on the device. The default on CUDA.")
+        bool | None, UNDER_TEST, Doc("Keeps inputs and outputs on the device. The default on CUDA.")
     ] = None
-    opset: Annotated[Count | None, Doc("The opset to which torch modules are exported.")] = None
-    tunable_op: Annotated[bool, Doc("For cuda and rocm: tunes kernels in the first call.")] = False
+    opset: Annotated[
+        Count | None, UNDER_TEST, Doc("The opset to which torch modules are exported.")
+    ] = None
+    tunable_op: Annotated[
+        bool, UNDER_TEST, Doc("For cuda and rocm: tunes kernels in the first call.")
+    ] = False
 
     def __post_init__(self) -> None:
         if self.tunable_op and self.provider not in ("cuda", "rocm"):
@@ -70,9 +83,9 @@ class SessionEngineOptions(EngineOptions):
 @dataclass(frozen=True, kw_only=True)
 class OnnxRuntimeOptions(SessionEngineOptions):
     optimize_export: Annotated[
-        bool, Doc("Runs the exporter's optimizer, which turns some models into NaN.")
+        bool, UNDER_TEST, Doc("Runs the exporter's optimizer, which turns some models into NaN.")
     ] = False
-    cuda_graph: Annotated[bool, Doc("For cuda and tensorrt.")] = False
+    cuda_graph: Annotated[bool, UNDER_TEST, Doc("For cuda and tensorrt.")] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -13,7 +13,7 @@ from perfsuite.engines.onnxruntime_options import SessionEngineOptions
 from perfsuite.errors import CaseError, EngineUnavailableError
 from perfsuite.interface import Prepared, Runner
 from perfsuite.libraries import library_stamp
-from perfsuite.options import Doc, Traits
+from perfsuite.options import UNDER_TEST, Doc, Traits
 from perfsuite.profilers.base import Profiler
 
 # optimum-onnx imports under nothing newer, and unpinned, pip backtracks for minutes.
@@ -30,9 +30,9 @@ _SHORT_NAMES = {"float32": "fp32", "float16": "fp16"}
 
 @dataclass(frozen=True, kw_only=True)
 class OptimumOptions(SessionEngineOptions):
-    pinned: Annotated[bool, Doc("Lays the versions that optimum needs over the interpreter.")] = (
-        True
-    )
+    pinned: Annotated[
+        bool, UNDER_TEST, Doc("Lays the versions that optimum needs over the interpreter.")
+    ] = True
 
     def traits(self) -> Traits:
         requires = REQUIREMENTS if self.pinned and not self.python else ()

@@ -13,7 +13,7 @@ from perfsuite.components import Call, Component, Tensors, TorchModel, require_p
 from perfsuite.engines.casting import cast
 from perfsuite.errors import EngineUnavailableError
 from perfsuite.interface import Engine, Prepared, Runner, import_library
-from perfsuite.options import Doc, EngineOptions, FloatType, Traits, one_of
+from perfsuite.options import UNDER_TEST, Doc, EngineOptions, FloatType, Traits, one_of
 from perfsuite.profilers.base import Profiler
 from perfsuite.profilers.torch import TorchProfiler
 from perfsuite.tensors import coarsest
@@ -24,14 +24,20 @@ _LINEAR_ATTENTION = ("Sana", "AutoencoderDC")
 
 @dataclass(frozen=True, kw_only=True)
 class TorchOptions(EngineOptions):
-    device: Annotated[str, one_of("cpu", "cuda", "mps", gpu="cuda")] = "cpu"
-    dtype: Annotated[FloatType | None, Doc("Casts weights and floating-point inputs.")] = None
-    channels_last: Annotated[bool, Doc("Lays out 4-D weights and inputs as NHWC.")] = False
-    compile: Annotated[bool, Doc("Runs each component through torch.compile.")] = False
-    compile_mode: Annotated[str, one_of(*_COMPILE_MODES)] = "default"
-    fullgraph: Annotated[bool, Doc("Makes a graph break an error.")] = False
-    attention: Annotated[str, one_of("sdpa", "xformers"), Doc("Of diffusers models.")] = "sdpa"
-    cudnn_benchmark: bool = False
+    device: Annotated[str, UNDER_TEST, one_of("cpu", "cuda", "mps", gpu="cuda")] = "cpu"
+    dtype: Annotated[
+        FloatType | None, UNDER_TEST, Doc("Casts weights and floating-point inputs.")
+    ] = None
+    channels_last: Annotated[bool, UNDER_TEST, Doc("Lays out 4-D weights and inputs as NHWC.")] = (
+        False
+    )
+    compile: Annotated[bool, UNDER_TEST, Doc("Runs each component through torch.compile.")] = False
+    compile_mode: Annotated[str, UNDER_TEST, one_of(*_COMPILE_MODES)] = "default"
+    fullgraph: Annotated[bool, UNDER_TEST, Doc("Makes a graph break an error.")] = False
+    attention: Annotated[
+        str, UNDER_TEST, one_of("sdpa", "xformers"), Doc("Of diffusers models.")
+    ] = "sdpa"
+    cudnn_benchmark: Annotated[bool, UNDER_TEST] = False
 
     def __post_init__(self) -> None:
         if not self.compile and (self.fullgraph or self.compile_mode != "default"):

@@ -4,13 +4,13 @@ import json
 import re
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from perfsuite.files import digest_value
-from perfsuite.matrix.tables import Defaults, KnownFault, Settings
-from perfsuite.options import Traits
+from perfsuite.matrix.tables import Defaults, KnownFault, Settings, Waiver
+from perfsuite.options import Group, Traits
 
 _LONGEST_ID_PART = 40
 _LONGEST_ID = 160
@@ -27,6 +27,9 @@ class Part:
     options: Mapping[str, Any]
     not_in_fingerprint: frozenset[str]
     traits: Traits
+    groups: Mapping[str, Group | None] = field(default_factory=dict, repr=False)
+    was: str | None = None
+    job_files: tuple[str, ...] = ()
 
     def job_definition(self) -> dict[str, Any]:
         kept = {k: v for k, v in self.options.items() if k not in self.not_in_fingerprint}
@@ -47,7 +50,7 @@ class Case:
 
     @property
     def fingerprint(self) -> str:
-        """Covers what defines the job, and leaves out what is under test."""
+        """Equal for runs whose figures belong in one series."""
         job = [self.workload.job_definition(), self.engine.job_definition()]
         # An editor may save the same accents composed another way.
         text = unicodedata.normalize("NFC", json.dumps(job, ensure_ascii=False))
@@ -90,6 +93,7 @@ class Matrix:
     path: Path
     defaults: Defaults
     cases: tuple[Case, ...]
+    waivers: tuple[Waiver, ...] = ()
 
     @property
     def root(self) -> Path:

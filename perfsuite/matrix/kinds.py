@@ -10,7 +10,7 @@ from typing import Any
 from perfsuite.errors import suggest
 from perfsuite.matrix.case import Part
 from perfsuite.matrix.validate import Key, adapter, problem, validate
-from perfsuite.options import EngineOptions, Traits
+from perfsuite.options import EngineOptions, Traits, declared_groups
 
 _entry_points = cache(metadata.entry_points)  # one scan serves both groups
 
@@ -41,7 +41,13 @@ class Definition:
         options = validate(table, written, key)
         plain = adapter(table).dump_python(options, mode="json", exclude_defaults=True)
         traits = options.traits() if isinstance(options, EngineOptions) else Traits()
-        return Part(self.name, self.kind, self.target, plain, table.NOT_IN_FINGERPRINT, traits)
+        was = plain.pop("was", None)  # which means nothing to a worker
+        return Part(
+            *(self.name, self.kind, self.target, plain, table.NOT_IN_FINGERPRINT, traits),
+            groups=declared_groups(table),
+            was=was,
+            job_files=tuple(options.job_files()),
+        )
 
 
 def define(section: str, name: str, table: Mapping[str, Any]) -> Definition:

@@ -31,7 +31,7 @@ def load_matrix(path: Path) -> Matrix:
     """Raises MatrixError, with a line for each problem that names the file, the key and the fix."""
     try:
         document = validate(Document, _read_toml(path), [])
-        return Matrix(path.absolute(), document.defaults, expand(document))
+        return Matrix(path.absolute(), document.defaults, expand(document), tuple(document.accept))
     except RecursionError:
         raise MatrixError(f"{path}: its lists or tables are nested too deeply.") from None
     except MatrixError as error:

@@ -5,16 +5,21 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from perfsuite.errors import suggest
-from perfsuite.metrics import FIGURES, GATED, UNITS
+from perfsuite.errors import UsageError, suggest
+from perfsuite.matrix.expression import parse_expression
+from perfsuite.metrics import COMPARISON, DEFAULT_CEILING, FIGURES, GATED, OUTPUTS, UNITS
 from perfsuite.options import (
+    JOB,
+    LIMIT,
     ONE_OR_MORE,
+    UNDER_TEST,
     Count,
     Doc,
     Duration,
     JsonValue,
     Names,
     Parse,
+    PathText,
     Percentage,
     Size,
     Table,
@@ -77,60 +82,110 @@ class KnownFault(Table):
 class Settings(Table):
     """What `[defaults]` sets and a block may override."""
 
-    threshold: Annotated[Percentage, Doc("The smallest change worth reporting.")] = 0.02
-    timeout: Annotated[Duration, Doc("The longest that a load or a call may take.")] = 600.0
-    launches: Annotated[Count, Doc("Worker processes for each case of a run.")] = 3
-    min_time: Annotated[Duration, Doc("How long each launch is sampled, at least.")] = 1.0
-    min_samples: Annotated[Count, Doc("Samples from each launch, at least.")] = 10
-    max_warmup: Annotated[Duration, Doc("When to stop waiting for stable latency.")] = 10.0
+    threshold: Annotated[Percentage, LIMIT, Doc("The smallest change worth reporting.")] = 0.02
+    ceiling: Annotated[
+        Percentage, LIMIT, Doc("An inconclusive case that looks worse than this fails.")
+    ] = DEFAULT_CEILING
+    timeout: Annotated[Duration, JOB, Doc("The longest that a load or a call may take.")] = 600.0
+    launches: Annotated[Count, JOB, Doc("Worker processes for each case of a run.")] = 3
+    min_time: Annotated[Duration, JOB, Doc("How long each launch is sampled, at least.")] = 1.0
+    min_samples: Annotated[Count, JOB, Doc("Samples from each launch, at least.")] = 10
+    max_warmup: Annotated[Duration, JOB, Doc("When to stop waiting for stable latency.")] = 10.0
     gate: Annotated[
         list[Annotated[str, one_of(*UNITS)]],
+        LIMIT,
         Field(min_length=1),
         ONE_OR_MORE,
         Doc("The metrics that a comparison judges."),
     ] = field(default_factory=lambda: list(GATED))
-    memory_floor: Annotated[Size, Doc("Smaller changes in memory do not count.")] = 4.0 * 2**20
-    tolerance: Annotated[Tolerance, Doc("How far outputs may differ.")] = Tolerance()
-    compare_time: Annotated[Duration, Doc("The time budget for comparing one case.")] = 300.0
+    memory_floor: Annotated[Size, LIMIT, Doc("Smaller changes in memory do not count.")] = (
+        4.0 * 2**20
+    )
+    tolerance: Annotated[Tolerance, LIMIT, Doc("How far outputs may differ.")] = Tolerance()
+    compare_time: Annotated[Duration, JOB, Doc("The time budget for comparing one case.")] = 300.0
     alternate: Annotated[
-        str, one_of("calls", "launches"), Doc("launches: never load both sides at once.")
+        str, JOB, one_of("calls", "launches"), Doc("launches: never load both sides at once.")
     ] = "calls"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Defaults(Settings):
-    threads: Annotated[Count | None, Doc("Threads for every engine.")] = None
-    opt_in_tags: Annotated[Names, Doc("Cases with these tags run only when asked for.")] = field(
-        default_factory=lambda: ["slow"]
+    threads: Annotated[Count | None, UNDER_TEST, Doc("Threads for every engine.")] = None
+    opt_in_tags: Annotated[Names, JOB, Doc("Cases with these tags run only when asked for.")] = (
+        field(default_factory=lambda: ["slow"])
     )
-    build: Annotated[str | None, Doc("A shell command that builds a checkout in place.")] = None
-    pythonpath: Annotated[Names, Doc("More folders from which workers import.")] = field(
-        default_factory=list
+    build: Annotated[
+        str | None, UNDER_TEST, Doc("A shell command that builds a checkout in place.")
+    ] = None
+    pythonpath: Annotated[Names, UNDER_TEST, Doc("More folders from which workers import.")] = (
+        field(default_factory=list)
     )
+    harness: Annotated[
+        list[PathText], JOB, ONE_OR_MORE, Doc("Both sides get HEAD's copy of these files.")
+    ] = field(default_factory=list)
+    pins: Annotated[
+        Annotated[list[PathText], ONE_OR_MORE] | None,
+        UNDER_TEST,
+        Doc("The files that pin the project's packages. The default is those found."),
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Block(Settings):
     """One `[[matrix]]` block."""
 
-    workload: Names
-    engine: Names
+    workload: Annotated[Names, JOB]
+    engine: Annotated[Names, JOB]
     params: Annotated[
-        dict[str, Annotated[list[JsonValue], ONE_OR_MORE]], Doc("Lists multiply.")
+        dict[str, Annotated[list[JsonValue], ONE_OR_MORE]], JOB, Doc("Lists multiply.")
     ] = field(default_factory=dict)
     exclude: Annotated[
-        list[dict[str, JsonValue]], ONE_OR_MORE, Doc("Combinations to leave out.")
+        list[dict[str, JsonValue]], JOB, ONE_OR_MORE, Doc("Combinations to leave out.")
     ] = field(default_factory=list)
-    tags: Names = field(default_factory=list)
+    tags: Annotated[Names, JOB] = field(default_factory=list)
     budget: Annotated[
-        dict[str, float], Parse(_budget, _budget_schema), Doc("Limits that fail the case.")
+        dict[str, float], LIMIT, Parse(_budget, _budget_schema), Doc("Limits that fail the case.")
     ] = field(default_factory=dict)
-    reference: Annotated[str | None, Doc("The engine whose outputs count as right.")] = None
-    known_faults: Annotated[list[KnownFault], ONE_OR_MORE] = field(default_factory=list)
+    reference: Annotated[str | None, JOB, Doc("The engine whose outputs count as right.")] = None
+    known_faults: Annotated[list[KnownFault], LIMIT, ONE_OR_MORE] = field(default_factory=list)
+
+
+def _expression(written: object) -> object:
+    if isinstance(written, str):
+        if not written.strip():
+            raise ValueError("is empty. Name the cases, as for -k.")
+        try:
+            parse_expression(written)
+        except UsageError as error:
+            raise ValueError(str(error).removeprefix("-k")) from None
+    return written
+
+
+def _reason(written: object) -> object:
+    if isinstance(written, str) and not written.strip():
+        raise ValueError("is empty. Say why the cost is worth it.")
+    return written
+
+
+@dataclass(frozen=True, kw_only=True)
+class Waiver(Table):
+    """One `[[accept]]` entry. It counts only while the base's matrix lacks it."""
+
+    cases: Annotated[str, Parse(_expression), Doc("Which cases, as for -k.")]
+    metric: Annotated[str, one_of(*UNITS, OUTPUTS, COMPARISON)]
+    up_to: Annotated[Percentage | None, Doc("How much worse the metric may get.")] = None
+    reason: Annotated[str, Parse(_reason)]
+
+    def __post_init__(self) -> None:
+        if self.metric in UNITS and self.up_to is None:
+            raise ValueError('needs a limit, such as up_to = "15%".')
+        if self.metric not in UNITS and self.up_to is not None:
+            raise ValueError(f"{self.metric!r} has no size, so leave out `up_to`.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Document(Table):
+    accept: Annotated[list[Waiver], LIMIT, ONE_OR_MORE] = field(default_factory=list)
     defaults: Defaults = field(default_factory=Defaults)
     engines: dict[str, dict[str, Any]] = field(default_factory=dict)
     workloads: dict[str, dict[str, Any]] = field(default_factory=dict)

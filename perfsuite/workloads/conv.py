@@ -21,7 +21,16 @@ from perfsuite.errors import CaseError
 from perfsuite.files import digest_files
 from perfsuite.geometry import Geometry
 from perfsuite.interface import Prepared, Workload, import_library
-from perfsuite.options import ONE_OR_MORE, Count, Doc, FloatType, WorkloadOptions, at_least, one_of
+from perfsuite.options import (
+    JOB,
+    ONE_OR_MORE,
+    Count,
+    Doc,
+    FloatType,
+    WorkloadOptions,
+    at_least,
+    one_of,
+)
 from perfsuite.tensors import Leaves, portable
 from perfsuite.workloads import inputs
 from perfsuite.workloads.inputs import InputSpec, draw
@@ -40,25 +49,27 @@ _OP = one_of(*_SHAPES, **{"3d": "conv3d", "2d": "conv2d", "dw": "depthwise"})
 
 @dataclass(frozen=True, kw_only=True)
 class ConvOptions(WorkloadOptions):
-    op: Annotated[str, _OP] = "conv2d"
-    shape: Annotated[list[Count], Doc("Channels, input size and kernel size in one.")] = field(
+    op: Annotated[str, JOB, _OP] = "conv2d"
+    shape: Annotated[list[Count], JOB, Doc("Channels, input size and kernel size in one.")] = field(
         default_factory=list
     )
-    in_channels: Count = 1
-    out_channels: Annotated[Count | None, Doc("The default is in_channels.")] = None
-    size: Annotated[Counts, Doc("Width, height and depth.")] = field(default_factory=lambda: [64])
-    kernel: Counts = field(default_factory=lambda: [3])
-    stride: Counts = field(default_factory=lambda: [1])
-    padding: Annotated[list[Annotated[int, at_least(0)]], ONE_OR_MORE] = field(
+    in_channels: Annotated[Count, JOB] = 1
+    out_channels: Annotated[Count | None, JOB, Doc("The default is in_channels.")] = None
+    size: Annotated[Counts, JOB, Doc("Width, height and depth.")] = field(
+        default_factory=lambda: [64]
+    )
+    kernel: Annotated[Counts, JOB] = field(default_factory=lambda: [3])
+    stride: Annotated[Counts, JOB] = field(default_factory=lambda: [1])
+    padding: Annotated[list[Annotated[int, at_least(0)]], JOB, ONE_OR_MORE] = field(
         default_factory=lambda: [0]
     )
-    dilation: Counts = field(default_factory=lambda: [1])
-    batch: Count = 1
-    kernel_dtype: Annotated[FloatType, Doc("f16 or f32. Inputs are f32.")] = "float16"
+    dilation: Annotated[Counts, JOB] = field(default_factory=lambda: [1])
+    batch: Annotated[Count, JOB] = 1
+    kernel_dtype: Annotated[FloatType, JOB, Doc("f16 or f32. Inputs are f32.")] = "float16"
     layout: Annotated[
-        str, one_of("contiguous", "strided"), Doc("strided: a view into wider rows.")
+        str, JOB, one_of("contiguous", "strided"), Doc("strided: a view into wider rows.")
     ] = "contiguous"
-    values: Annotated[str, one_of("normal", "integers"), Doc("integers: exact.")] = "normal"
+    values: Annotated[str, JOB, one_of("normal", "integers"), Doc("integers: exact.")] = "normal"
 
     def __post_init__(self) -> None:
         if self.kernel_dtype not in ("float16", "float32"):

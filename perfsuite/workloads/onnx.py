@@ -11,7 +11,7 @@ from perfsuite.components import Component, OnnxComponent, Tensors, TensorType
 from perfsuite.errors import CaseError, suggest
 from perfsuite.interface import Prepared, Workload
 from perfsuite.onnx_files import with_external_data
-from perfsuite.options import Count, Doc, PathText, WorkloadOptions
+from perfsuite.options import JOB, UNDER_TEST, Count, Doc, PathText, WorkloadOptions
 from perfsuite.tensors import leading_size
 from perfsuite.workloads import paths
 from perfsuite.workloads.inputs import InputSpec, draw_inputs
@@ -19,12 +19,14 @@ from perfsuite.workloads.inputs import InputSpec, draw_inputs
 
 @dataclass(frozen=True, kw_only=True)
 class OnnxOptions(WorkloadOptions):
-    path: Annotated[PathText, Doc("The .onnx file, relative to the matrix file.")]
-    inputs: dict[str, InputSpec] = field(default_factory=dict)
-    params: Annotated[dict[str, Count], Doc("Sizes of dynamic axes, by name.")] = field(
+    path: Annotated[PathText, UNDER_TEST, Doc("The .onnx file, relative to the matrix file.")]
+    inputs: Annotated[dict[str, InputSpec], JOB] = field(default_factory=dict)
+    params: Annotated[dict[str, Count], JOB, Doc("Sizes of dynamic axes, by name.")] = field(
         default_factory=dict
     )
-    items: Annotated[Count | None, Doc("Items per call. The default is the batch size.")] = None
+    items: Annotated[Count | None, JOB, Doc("Items per call. The default is the batch size.")] = (
+        None
+    )
 
 
 class OnnxWorkload(Workload[OnnxOptions]):

@@ -9,7 +9,7 @@ from typing import Annotated
 
 from perfsuite.components import Component, PlanComponent, Tensors, TensorType
 from perfsuite.interface import Prepared, Workload
-from perfsuite.options import Count, Doc, PathText, WorkloadOptions
+from perfsuite.options import JOB, UNDER_TEST, Count, Doc, PathText, WorkloadOptions
 from perfsuite.tensors import leading_size
 from perfsuite.workloads import paths
 from perfsuite.workloads.inputs import InputSpec, draw_inputs
@@ -17,9 +17,11 @@ from perfsuite.workloads.inputs import InputSpec, draw_inputs
 
 @dataclass(frozen=True, kw_only=True)
 class PlanOptions(WorkloadOptions):
-    path: Annotated[PathText, Doc("The engine file, relative to the matrix file.")]
-    inputs: dict[str, InputSpec] = field(default_factory=dict)
-    items: Annotated[Count | None, Doc("Items per call. The default is the batch size.")] = None
+    path: Annotated[PathText, UNDER_TEST, Doc("The engine file, relative to the matrix file.")]
+    inputs: Annotated[dict[str, InputSpec], JOB] = field(default_factory=dict)
+    items: Annotated[Count | None, JOB, Doc("Items per call. The default is the batch size.")] = (
+        None
+    )
 
     def __post_init__(self) -> None:
         if any(isinstance(axis, str) for spec in self.inputs.values() for axis in spec.shape or ()):

@@ -15,7 +15,7 @@ from perfsuite.components import Call, Component, PythonComponent, TensorType, T
 from perfsuite.errors import CaseError, suggest
 from perfsuite.finishing import event_loop
 from perfsuite.interface import Prepared, Workload
-from perfsuite.options import Count, Doc, JsonValue, Parse, WorkloadOptions
+from perfsuite.options import JOB, UNDER_TEST, Count, Doc, JsonValue, Parse, WorkloadOptions
 from perfsuite.tensors import leading_size
 from perfsuite.workloads.inputs import InputSpec, draw_inputs
 from perfsuite.workloads.torch_call import describe_call
@@ -31,12 +31,16 @@ def _factory_name(value: object) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class PythonOptions(WorkloadOptions):
-    factory: Annotated[str, Parse(_factory_name), Doc("module:function, called with the params.")]
-    params: dict[str, JsonValue] = field(default_factory=dict)
+    factory: Annotated[
+        str, UNDER_TEST, Parse(_factory_name), Doc("module:function, called with the params.")
+    ]
+    params: Annotated[dict[str, JsonValue], JOB] = field(default_factory=dict)
     inputs: Annotated[
-        dict[str, InputSpec], Doc("For a factory that returns a torch module alone.")
+        dict[str, InputSpec], JOB, Doc("For a factory that returns a torch module alone.")
     ] = field(default_factory=dict)
-    items: Annotated[Count | None, Doc("Items per call. The default is the batch size.")] = None
+    items: Annotated[Count | None, JOB, Doc("Items per call. The default is the batch size.")] = (
+        None
+    )
 
 
 class PythonWorkload(Workload[PythonOptions]):

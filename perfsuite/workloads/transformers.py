@@ -15,7 +15,7 @@ from perfsuite.errors import CaseError, suggest
 from perfsuite.files import digest_files
 from perfsuite.interface import Prepared, Workload, import_library
 from perfsuite.libraries import library_stamp
-from perfsuite.options import Count, Doc, PathText, WorkloadOptions
+from perfsuite.options import JOB, UNDER_TEST, Count, Doc, PathText, WorkloadOptions
 from perfsuite.workloads import hub, paths
 from perfsuite.workloads.detr_backbone import use_builtin_resnet
 from perfsuite.workloads.inputs import InputSpec, draw_inputs
@@ -29,14 +29,18 @@ _DEFAULT_AUDIO_SAMPLES = 16_000
 class TransformersOptions(WorkloadOptions):
     NOT_IN_FINGERPRINT: ClassVar[frozenset[str]] = WorkloadOptions.NOT_IN_FINGERPRINT | {"revision"}
 
-    model: Annotated[PathText, Doc("A hub id, or a folder relative to the matrix file.")]
-    revision: Annotated[str | None, Doc("A branch, tag or commit on the Hub.")] = None
-    architecture: Annotated[str | None, Doc("The class. The default is the checkpoint's.")] = None
-    batch_size: Count = 1
-    height: Count | None = None
-    width: Count | None = None
-    sequence_length: Annotated[Count | None, Doc("Tokens, or audio samples.")] = None
-    inputs: Annotated[dict[str, InputSpec], Doc("Changes or adds inputs.")] = field(
+    model: Annotated[
+        PathText, UNDER_TEST, Doc("A hub id, or a folder relative to the matrix file.")
+    ]
+    revision: Annotated[str | None, UNDER_TEST, Doc("A branch, tag or commit on the Hub.")] = None
+    architecture: Annotated[
+        str | None, UNDER_TEST, Doc("The class. The default is the checkpoint's.")
+    ] = None
+    batch_size: Annotated[Count, JOB] = 1
+    height: Annotated[Count | None, JOB] = None
+    width: Annotated[Count | None, JOB] = None
+    sequence_length: Annotated[Count | None, JOB, Doc("Tokens, or audio samples.")] = None
+    inputs: Annotated[dict[str, InputSpec], JOB, Doc("Changes or adds inputs.")] = field(
         default_factory=dict
     )
 

@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 
 from perfsuite.errors import MatrixError, UsageError
 from perfsuite.matrix.case import Part, case_id
+from perfsuite.matrix.expression import parse_expression
 from perfsuite.matrix.json_schema import json_schema
 from perfsuite.matrix.load import MAX_BYTES, load_matrix
-from perfsuite.matrix.select import parse_expression, select
+from perfsuite.matrix.select import select
 from perfsuite.options import Traits
 
 REPOSITORY = Path(__file__).parents[2]

@@ -13,7 +13,7 @@ from perfsuite.engines.ggml.graph import ConvGraph, refusal
 from perfsuite.engines.ggml.library import Library, default_folder
 from perfsuite.errors import CaseError, EngineUnavailableError
 from perfsuite.interface import Engine, Prepared, Runner
-from perfsuite.options import Doc, EngineOptions, PathText, Traits, one_of
+from perfsuite.options import UNDER_TEST, Doc, EngineOptions, PathText, Traits, one_of
 from perfsuite.variables import GGML_LIBRARY_VARIABLE
 from perfsuite.workloads import paths
 
@@ -26,10 +26,10 @@ _DEFAULT_THREADS = 4  # ggml's
 class GgmlOptions(EngineOptions):
     NOT_IN_FINGERPRINT: ClassVar[frozenset[str]] = EngineOptions.NOT_IN_FINGERPRINT | {"library"}
 
-    path: Annotated[str, one_of("im2col", "direct", gemm="im2col")]
-    backend: Annotated[str, one_of(*_REGISTRY_NAMES)] = "cpu"
-    library: Annotated[PathText | None, Doc("The folder of your own build.")] = None
-    plan_only: Annotated[bool, Doc("Gives the memory, and computes nothing.")] = False
+    path: Annotated[str, UNDER_TEST, one_of("im2col", "direct", gemm="im2col")]
+    backend: Annotated[str, UNDER_TEST, one_of(*_REGISTRY_NAMES)] = "cpu"
+    library: Annotated[PathText | None, UNDER_TEST, Doc("The folder of your own build.")] = None
+    plan_only: Annotated[bool, UNDER_TEST, Doc("Gives the memory, and computes nothing.")] = False
 
     def traits(self) -> Traits:
         called = super().traits()

@@ -18,7 +18,7 @@ from perfsuite.engines.tensorrt.runner import EngineRunner
 from perfsuite.errors import CaseError, EngineUnavailableError
 from perfsuite.files import digest_files, digest_value
 from perfsuite.interface import Engine, Prepared, Runner, import_library
-from perfsuite.options import Doc
+from perfsuite.options import UNDER_TEST, Doc
 from perfsuite.profilers.base import Profiler
 from perfsuite.profilers.tensorrt import LayerProfiler
 from perfsuite.workloads import paths
@@ -26,8 +26,8 @@ from perfsuite.workloads import paths
 
 @dataclass(frozen=True, kw_only=True)
 class TensorRtOptions(BuildOptions):
-    cuda_graph: bool = False
-    nvtx: Annotated[bool, Doc("Marks each component's calls for Nsight.")] = False
+    cuda_graph: Annotated[bool, UNDER_TEST] = False
+    nvtx: Annotated[bool, UNDER_TEST, Doc("Marks each component's calls for Nsight.")] = False
 
 
 class TensorRtEngine(Engine[TensorRtOptions]):

@@ -10,7 +10,17 @@ from pathlib import Path
 from typing import Annotated, ClassVar
 
 from perfsuite.engines.build_source import BuildOptions, BuildSource, Shape
-from perfsuite.options import Count, Doc, Duration, Names, PathText, SettingText, Traits
+from perfsuite.options import (
+    JOB,
+    UNDER_TEST,
+    Count,
+    Doc,
+    Duration,
+    Names,
+    PathText,
+    SettingText,
+    Traits,
+)
 
 Version = tuple[int, int]
 
@@ -31,24 +41,30 @@ class TrtexecOptions(BuildOptions):
         "version",
     }
 
-    program: Annotated[PathText | None, Doc("The default is looked for in the usual places.")] = (
+    program: Annotated[
+        PathText | None, UNDER_TEST, Doc("The default is looked for in the usual places.")
+    ] = None
+    version: Annotated[
+        SettingText | None, UNDER_TEST, Doc('As in "10.8". The default is asked of it.')
+    ] = None
+    # The next three have other defaults on 11 than on 10, so they are always spelled out.
+    cuda_graph: Annotated[bool, UNDER_TEST] = False
+    spin_wait: Annotated[bool, UNDER_TEST] = False
+    data_transfers: Annotated[bool, UNDER_TEST] = True
+    warmup_time: Annotated[Duration, JOB] = 0.2
+    duration: Annotated[Duration, JOB] = 3.0
+    average_runs: Annotated[Count | None, UNDER_TEST, Doc("Groups only the lines of its log.")] = (
         None
     )
-    version: Annotated[SettingText | None, Doc('As in "10.8". The default is asked of it.')] = None
-    # The next three have other defaults on 11 than on 10, so they are always spelled out.
-    cuda_graph: bool = False
-    spin_wait: bool = False
-    data_transfers: bool = True
-    warmup_time: Duration = 0.2
-    duration: Duration = 3.0
-    average_runs: Annotated[Count | None, Doc("Groups only the lines of its log.")] = None
-    verbose: bool = False
-    build_arguments: Names = field(default_factory=list)
-    arguments: Annotated[Names, Doc("More arguments for the timed run.")] = field(
+    verbose: Annotated[bool, UNDER_TEST] = False
+    build_arguments: Annotated[Names, UNDER_TEST] = field(default_factory=list)
+    arguments: Annotated[Names, UNDER_TEST, Doc("More arguments for the timed run.")] = field(
         default_factory=list
     )
-    dry_run: Annotated[bool, Doc("Shows the commands, and runs nothing.")] = False
-    nsys: Annotated[bool, Doc("Profiles with Nsight Systems, and keeps no figures.")] = False
+    dry_run: Annotated[bool, UNDER_TEST, Doc("Shows the commands, and runs nothing.")] = False
+    nsys: Annotated[
+        bool, UNDER_TEST, Doc("Profiles with Nsight Systems, and keeps no figures.")
+    ] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from perfsuite.errors import UsageError
 from perfsuite.matrix.case import Case
-from perfsuite.matrix.select import parse_expression
+from perfsuite.matrix.expression import parse_expression
 from perfsuite.matrix.tables import Settings
 from perfsuite.results.comparison import CaseComparison, Comparison, PackageChange
 from perfsuite.results.read import read_run

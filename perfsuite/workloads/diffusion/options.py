@@ -6,7 +6,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Annotated, ClassVar
 
-from perfsuite.options import Count, Doc, FloatType, Names, PathText, WorkloadOptions, one_of
+from perfsuite.options import (
+    JOB,
+    UNDER_TEST,
+    Count,
+    Doc,
+    FloatType,
+    Names,
+    PathText,
+    WorkloadOptions,
+    one_of,
+)
 from perfsuite.workloads.diffusion.families import ALIASES, DECODER, DENOISER, FAMILIES, Family
 
 PIPELINE = "pipeline"
@@ -53,36 +63,47 @@ class DiffusionOptions(WorkloadOptions):
         "save_images",
     }
 
-    family: Annotated[str, one_of(*FAMILIES, **ALIASES)]
-    weights: Annotated[PathText, Doc("tiny, full, hub, a hub id or a folder.")] = "tiny"
-    revision: Annotated[str | None, Doc("A branch, tag or commit on the Hub.")] = None
-    component: Annotated[str, _COMPONENT] = PIPELINE
-    dtype: FloatType = "float32"
-    batch_size: Annotated[Count, Doc("Copies of the prompt in one call.")] = 1
-    height: Annotated[Count | None, Doc("Of the image that comes out.")] = None
-    width: Count | None = None
-    steps: Count | None = None
-    guidance: float | None = None
-    scheduler: Annotated[str, one_of(*SCHEDULERS)] | None = None
-    prompts: Names = field(default_factory=list)
-    prompt_2: str | None = None
-    prompt_3: str | None = None
-    negative_prompt: str | None = None
-    num_prompts: Annotated[Count | None, Doc("How many of the prompts calls go through.")] = None
-    batch_count: Annotated[Count, Doc("Calls for each prompt.")] = 1
-    images_per_prompt: Count = 1
-    max_sequence_length: Count | None = None
-    embeddings: Annotated[PathText | None, Doc("A .npz file, in place of prompts.")] = None
-    latents: Annotated[PathText | None, Doc("A .npy file, in place of seeded noise.")] = None
-    safety_checker: bool = False
-    strength: Annotated[float | None, Doc("The share of the steps that the refiner runs.")] = None
+    family: Annotated[str, UNDER_TEST, one_of(*FAMILIES, **ALIASES)]
+    weights: Annotated[PathText, UNDER_TEST, Doc("tiny, full, hub, a hub id or a folder.")] = "tiny"
+    revision: Annotated[str | None, UNDER_TEST, Doc("A branch, tag or commit on the Hub.")] = None
+    component: Annotated[str, JOB, _COMPONENT] = PIPELINE
+    dtype: Annotated[FloatType, UNDER_TEST] = "float32"
+    batch_size: Annotated[Count, JOB, Doc("Copies of the prompt in one call.")] = 1
+    height: Annotated[Count | None, JOB, Doc("Of the image that comes out.")] = None
+    width: Annotated[Count | None, JOB] = None
+    steps: Annotated[Count | None, JOB] = None
+    guidance: Annotated[float | None, JOB] = None
+    scheduler: Annotated[Annotated[str, one_of(*SCHEDULERS)] | None, UNDER_TEST] = None
+    prompts: Annotated[Names, JOB] = field(default_factory=list)
+    prompt_2: Annotated[str | None, JOB] = None
+    prompt_3: Annotated[str | None, JOB] = None
+    negative_prompt: Annotated[str | None, JOB] = None
+    num_prompts: Annotated[Count | None, JOB, Doc("How many of the prompts calls go through.")] = (
+        None
+    )
+    batch_count: Annotated[Count, JOB, Doc("Calls for each prompt.")] = 1
+    images_per_prompt: Annotated[Count, JOB] = 1
+    max_sequence_length: Annotated[Count | None, JOB] = None
+    embeddings: Annotated[PathText | None, JOB, Doc("A .npz file, in place of prompts.")] = None
+    latents: Annotated[PathText | None, JOB, Doc("A .npy file, in place of seeded noise.")] = None
+    safety_checker: Annotated[bool, UNDER_TEST] = False
+    strength: Annotated[float | None, JOB, Doc("The share of the steps that the refiner runs.")] = (
+        None
+    )
     solver: Annotated[
-        Annotated[str, one_of(*SOLVERS)] | None, Doc("Makes it a rollout, with log-probabilities.")
+        Annotated[str, one_of(*SOLVERS)] | None,
+        JOB,
+        Doc("Makes it a rollout, with log-probabilities."),
     ] = None
-    noise_level: Annotated[float | None, Doc("Of a rollout, or of the upscaler's input.")] = None
-    deterministic: Annotated[bool, Doc("A rollout without noise.")] = False
-    decode_one_by_one: bool = False
-    save_images: Annotated[bool, Doc("Keeps one call's images beside the results.")] = False
+    noise_level: Annotated[float | None, JOB, Doc("Of a rollout, or of the upscaler's input.")] = (
+        None
+    )
+    deterministic: Annotated[bool, JOB, Doc("A rollout without noise.")] = False
+    decode_one_by_one: Annotated[bool, UNDER_TEST] = False
+    save_images: Annotated[bool, JOB, Doc("Keeps one call's images beside the results.")] = False
+
+    def job_files(self) -> list[str]:
+        return [name for name in (self.embeddings, self.latents) if name]
 
     def __post_init__(self) -> None:
         for problems in (self._bad_sizes(), self._bad_rollout(), self._bad_for_family()):
