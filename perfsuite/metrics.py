@@ -64,6 +64,10 @@ def more_is_better(unit: str) -> bool:
     return unit == RATE
 
 
+def is_never_gated(metric: str) -> bool:
+    return metric in _NEVER_GATED
+
+
 def is_gated_when_stored(metric: str, unit: str) -> bool:
     """A results file may come from another tool, so any metric with a known unit counts."""
     on_request = metric in GATED_ON_REQUEST or metric.startswith(STAGE_PREFIX)

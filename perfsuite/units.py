@@ -18,8 +18,8 @@ def _spellings(scales: dict[str, float]) -> dict[str, float]:
 _SCALES = {
     SECONDS: _spellings(
         {
-            "ns": 1e-9,
-            "us \N{GREEK SMALL LETTER MU}s": 1e-6,
+            "ns nsec nanosecond nanoseconds": 1e-9,
+            "us \N{GREEK SMALL LETTER MU}s usec microsecond microseconds": 1e-6,
             "ms msec millisecond milliseconds": 1e-3,
             "s sec secs second seconds": 1,
             "min mins minute minutes": 60,
@@ -31,10 +31,15 @@ _SCALES = {
         **{f"{prefix}b": 1000.0**power for power, prefix in enumerate("kmgt", 1)},
         **{f"{prefix}ib": 1024.0**power for power, prefix in enumerate("kmgt", 1)},
     },
-    RATE: _spellings({"/s /sec items/s it/s qps fps hz": 1, "/min": 1 / 60}),
-    JOULES: _spellings({"j": 1, "mj": 1e-3, "kj": 1e3}),
+    RATE: _spellings({"/s /sec items/s it/s qps rps tps ips ops fps hz": 1, "/min": 1 / 60}),
+    JOULES: _spellings({"j joule joules": 1, "mj": 1e-3, "kj": 1e3, "wh": 3600, "kwh": 3.6e6}),
     PERCENT: _spellings({"% percent": 0.01}),
 }
+# What a rate counts, or a cost is of.
+_THINGS = re.compile(
+    r"1?|queries|(it|item|iter|iteration|op|call|step|run|req|request|query|infer|inference|sample"
+    r"|example|seq|sequence|tok|token|word|sentence|doc|document|row|img|image|frame|batch(e)?)s?"
+)
 _EXAMPLES = {
     SECONDS: '"80ms", "2s" or "10min"',
     BYTES: '"600MiB" or "0.6GB"',
@@ -80,6 +85,17 @@ def parse_quantity(written: object, unit: str) -> float:
     if not 0 < value < math.inf:
         raise ValueError(f"{written!r} must be finite and above zero.")
     return value
+
+
+def conversion(written: str) -> tuple[str, float] | None:
+    """The unit in which we would store another tool's figure, and the factor to it."""
+    text = unicodedata.normalize("NFKC", written).lower().replace("_", " ").replace(" per ", "/")
+    above, _, below = "".join(text.split()).partition("/")
+    if below in _SCALES[SECONDS]:
+        count = 1 if _THINGS.fullmatch(above) else _SCALES[BYTES].get(above)
+        return (RATE, count / _SCALES[SECONDS][below]) if count else None
+    units = (SECONDS, BYTES, JOULES, RATE) if _THINGS.fullmatch(below) else ()
+    return next(((unit, _SCALES[unit][above]) for unit in units if above in _SCALES[unit]), None)
 
 
 def format_quantity(value: float, unit: str, *, digits: int = 3) -> str:

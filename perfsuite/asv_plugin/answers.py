@@ -8,20 +8,21 @@ from collections.abc import Collection
 from typing import Any
 
 from perfsuite.asv_plugin.tracks import BLIND_SAMPLE_COUNT, VERDICT, Track
-from perfsuite.errors import CaseError, MatrixError
+from perfsuite.errors import CaseError
 from perfsuite.locations import cache_dir
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.metrics import more_is_better
 from perfsuite.report.comparison import comparison_report
 from perfsuite.results.records import CaseResult
+from perfsuite.runner.compare.alone import Alone
 from perfsuite.runner.compare.checkouts import WORKING_TREE, Checkouts
+from perfsuite.runner.compare.contender import Contender, Source
 from perfsuite.runner.compare.live import LiveComparison
-from perfsuite.runner.compare.request import Request
-from perfsuite.runner.environment import Overrides, Side
-from perfsuite.runner.measure import measure
+from perfsuite.runner.compare.request import Request, SideRequest
+from perfsuite.runner.environment import Overrides
 from perfsuite.runner.rig import Rig
-from perfsuite.verdict.cases import has_run
-from perfsuite.verdict.exit_codes import ExitCode, compare_exit_code
+from perfsuite.verdict.exit_codes import case_exit_code
+from perfsuite.verdict.waivers import cost_of
 
 _NOT_APPLICABLE = math.nan  # asv shows n/a, and passes
 
@@ -39,7 +40,7 @@ class History:
         self._rig = _new_rig()
         self._checkouts = Checkouts(matrix.path, self._rig)
         self._ref: str | None = None
-        self._side: Side
+        self._alone: Alone
         self._known_ids: Collection[str] = ()
         self._rounds: dict[str, tuple[CaseResult, set[str]]] = {}
 
@@ -47,7 +48,7 @@ class History:
         self._check_out(commit or WORKING_TREE)
         case = track.case
         if case.id not in self._rounds or track.metric in self._rounds[case.id][1]:
-            self._rounds[case.id] = measure(_one_round(case), self._side, self._rig), set()
+            self._rounds[case.id] = self._alone.measure(_one_round(case)), set()
         result, served = self._rounds[case.id]
         served.add(track.metric)
         if result.status == "error" and case.id in self._known_ids:
@@ -62,13 +63,12 @@ class History:
             return
         self._checkouts.close()
         self._rounds.clear()
-        tree = self._checkouts.tree(ref)
-        build = self._matrix.defaults.build
-        self._side = self._checkouts.side(tree, self._matrix, self._overrides, build)
-        try:
-            self._known_ids = {case.id for case in tree.read_matrix().cases}
-        except MatrixError:
-            self._known_ids = ()  # a commit from before the matrix may well lack what it names
+        source, working = Source.read(self._checkouts.tree(ref)), self._checkouts.tree(WORKING_TREE)
+        contender = Contender(source, self._matrix, working, own_harness=False)
+        wanted = SideRequest(ref, self._overrides)
+        self._alone = Alone(contender, wanted, self._checkouts, self._rig)
+        # A commit whose matrix lacks a case may well lack what it names.
+        self._known_ids = contender.own_cases
         self._ref = ref
 
 
@@ -80,26 +80,46 @@ class Gate:
         self._step = max(2.0, 2 * factor)  # so that asv takes it for a change
         rig = _new_rig()
         self._checkouts = Checkouts(matrix.path, rig)
-        self._live = LiveComparison(request, self._checkouts, rig, matrix)
-        self._outcomes = {each.id: each for each in self._live.run(cases, self._live.plan(cases))}
+        live = LiveComparison(request, self._checkouts, rig, matrix)
+        heirs = live.narrow(cases)
+        list(live.run(live.cases, live.plan(live.cases)))
+        self._comparison = live.record(complete=True)
+        by_id = {case.id: case for case in self._comparison.cases}
+        self._outcomes = {name: by_id[case.id] for name, case in heirs.items()}
+        # HEAD may have cases for which the working tree gives asv no benchmark.
+        told = {case.id for case in heirs.values()}
+        untold = [case for case in self._comparison.cases if case.id not in told]
+        self._errors = self._comparison.errors + [
+            f"{case.id}: {case.verdict}: {case.reason}"
+            for case in untold
+            if case_exit_code(case, strict=False)
+        ]
+        if {case.verdict for case in self._comparison.cases} <= {"removed", "skipped"}:
+            self._errors.append("every case was skipped, and measuring nothing is not a pass")
 
     def answer(self, track: Track, commit: str | None) -> Any:
-        outcome = self._outcomes[track.case.id]
+        outcome = self._outcomes.get(track.case.id)
         if commit != self._head:
-            return 1.0 if track.metric == VERDICT else _samples(outcome.base, track.metric)
-        if outcome.verdict == "error":
+            base = outcome.base if outcome else None
+            return 1.0 if track.metric == VERDICT else _samples(base, track.metric)
+        if outcome and outcome.verdict == "error":
             raise CaseError(f"{outcome.id}: {outcome.reason}")
-        if not any(has_run(each.head) for each in self._outcomes.values()):
-            raise CaseError("every case was skipped, and measuring nothing is not a pass")
+        if self._errors:
+            raise CaseError(self._errors[0])
+        if outcome is None:
+            return _NOT_APPLICABLE
         if track.metric != VERDICT:
-            return _samples(outcome.head, track.metric)
-        if compare_exit_code([outcome], strict=False) == ExitCode.FAILED:
+            # asv would fail an accepted cost by its own rule.
+            hidden = cost_of(track.metric) in {cost_of(each.metric) for each in outcome.accepted}
+            return _samples(None if hidden else outcome.head, track.metric)
+        if case_exit_code(outcome, strict=False):
             return self._step
-        return {"improved": 1 / self._step, "unchanged": 1.0}.get(outcome.verdict, _NOT_APPLICABLE)
+        passes = {"improved": 1 / self._step, "unchanged": 1.0, "accepted": 1.0}
+        return passes.get(outcome.verdict, _NOT_APPLICABLE)
 
     def close(self) -> None:
         width = shutil.get_terminal_size().columns
-        print(f"\nperfsuite: {comparison_report(self._live.record(complete=True), width=width)}")
+        print(f"\nperfsuite: {comparison_report(self._comparison, width=width)}")
         self._checkouts.close()
 
 

@@ -17,7 +17,7 @@ from asv.environment import Environment
 from asv.machine import Machine, MachineCollection
 
 from perfsuite.asv_plugin.answers import Gate, History
-from perfsuite.asv_plugin.tracks import COMPARING, Track, matrix_near, tracks_of
+from perfsuite.asv_plugin.tracks import COMPARING, Track, chosen_tags, matrix_near, tracks_of
 from perfsuite.errors import CaseError, UsageError
 from perfsuite.matrix.case import Matrix
 from perfsuite.runner.compare.request import Request, SideRequest
@@ -119,7 +119,7 @@ def _gate(matrix: Matrix, tracks: dict[str, Track], overrides: Overrides) -> Gat
     threshold = None if options.factor == _ASV_DEFAULT_FACTOR else options.factor - 1
     if threshold is not None and threshold <= 0:
         raise UsageError("--factor must be above 1")
-    request = Request(base=base, head=head, threshold=threshold)
+    request = Request(base=base, head=head, tags=chosen_tags(), threshold=threshold)
     return Gate(matrix, list({case.id: case for case in chosen}.values()), request, options.factor)
 
 

@@ -39,9 +39,14 @@ def matrix_near(path: Path) -> Matrix:
     return load_matrix(found)
 
 
+def chosen_tags() -> list[str]:
+    """They select as `--tag` does."""
+    return os.environ.get("PERFSUITE_TAGS", "").replace(",", " ").split()
+
+
 def tracks_of(matrix: Matrix, *, comparing: bool) -> dict[str, Track]:
-    """By asv's name for each. PERFSUITE_TAGS selects as `--tag` does."""
-    cases = select(matrix, tags=os.environ.get("PERFSUITE_TAGS", "").replace(",", " ").split())
+    """By asv's name for each."""
+    cases = select(matrix, tags=chosen_tags())
     groups = _group_names(matrix.cases)
     return {
         f"{groups[case.id]}.track_{_series_name(metric)}": Track(case, metric)

@@ -33,4 +33,6 @@ def bisect(arguments: Namespace) -> ExitCode:
     ]
     summary = f"{found.id}: {found.reason}" if found.id else found.reason
     print(printable("\n".join([*lines, summary, f"Comparisons: {len(found.steps)}"])))
-    return ExitCode.NOT_MEASURED if found.candidates or found.unmeasured else ExitCode.PASSED
+    if found.candidates or found.unmeasured:
+        return ExitCode.NOT_MEASURED
+    return ExitCode.INCONCLUSIVE if found.undecided else ExitCode.PASSED

@@ -46,12 +46,11 @@ def compare(arguments: Namespace) -> ExitCode:
             _present(comparison, arguments)
         else:
             live = LiveComparison(request, checkouts(), rig)
+            request.check_gate(live.cases)
             if earlier:
                 live.resume(earlier, warn)
             comparison = _compare_live(live, arguments)
-    if comparison.shard and all(case.verdict == "removed" for case in comparison.cases):
-        return ExitCode.PASSED  # there are more shards than cases
-    return compare_exit_code(comparison.cases, strict=arguments.strict)
+    return compare_exit_code(comparison, strict=arguments.strict)
 
 
 def _interrupted(path: Path | None) -> Comparison | None:

@@ -25,7 +25,7 @@ def merge(arguments: Namespace) -> ExitCode:
     for problem in problems:
         say(f"perfsuite: {problem}")
     if isinstance(merged, Comparison):
-        code = compare_exit_code(merged.cases, strict=arguments.strict)
+        code = compare_exit_code(merged, strict=arguments.strict)
     else:
         code = run_exit_code({case.status for case in merged.cases})
     return ExitCode.NOT_MEASURED if problems and code != ExitCode.FAILED else code

@@ -49,7 +49,7 @@ def _each_case(
     cases, shard = take_shard(cases, arguments.shard, arguments.durations, warn)
     provenance = provenance.model_copy(update={"shard": shard})
     finished = finished_results(matrix.root, provenance, cases, warn) if arguments.resume else {}
-    writer = open_run(matrix.root, provenance, copy_to=arguments.json, warn=warn)
+    writer = open_run(matrix, provenance, copy_to=arguments.json, warn=warn)
     results: list[CaseResult] = []
     outcome_of = start(Side.of(matrix), rig)
     try:

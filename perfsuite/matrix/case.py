@@ -61,6 +61,10 @@ class Case:
         return bool(self.workload.options.get("repeatable", True))
 
     @property
+    def is_optional(self) -> bool:
+        return bool(self.engine.options.get("optional", False))
+
+    @property
     def warms_up(self) -> bool:
         return bool(self.workload.options.get("warmup", True))
 

@@ -10,7 +10,7 @@ from perfsuite.errors import MatrixError
 from perfsuite.files import decode_text
 from perfsuite.matrix.case import Matrix
 from perfsuite.matrix.expand import expand
-from perfsuite.matrix.tables import Document
+from perfsuite.matrix.tables import Document, Waiver
 from perfsuite.matrix.validate import validate
 
 MAX_BYTES = 4 * 2**20
@@ -37,6 +37,14 @@ def load_matrix(path: Path) -> Matrix:
     except MatrixError as error:
         lines = (f"{path}: {line}" for line in str(error).splitlines())
         raise MatrixError("\n".join(lines)) from None
+
+
+def waivers_in(text: str) -> list[Waiver]:
+    """Whatever is wrong with the rest of the matrix. None, if they cannot be read."""
+    try:
+        return validate(Document, {"accept": tomllib.loads(text).get("accept", [])}, []).accept
+    except (MatrixError, ValueError, RecursionError):
+        return []
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

@@ -11,6 +11,8 @@ def loosened(base: Case, head: Case) -> list[str]:
     found = []
     if new.threshold > old.threshold:
         found.append(f"threshold from {old.threshold * 100:g}% to {new.threshold * 100:g}%")
+    if new.ceiling > old.ceiling:
+        found.append(f"ceiling from {old.ceiling * 100:g}% to {new.ceiling * 100:g}%")
     if new.memory_floor > old.memory_floor:
         found.append("memory_floor")
     for name in ("rtol", "atol"):
@@ -28,6 +30,13 @@ def loosened(base: Case, head: Case) -> list[str]:
         found.append(f"gate, which drops {', '.join(dropped)}")
     if base.repeatable and not head.repeatable:
         found.append("the output check, with repeatable = false")
+    if head.is_optional and not base.is_optional:
+        found.append("the engine, with optional = true")
+    return found + _loosened_budgets(base, head)
+
+
+def _loosened_budgets(base: Case, head: Case) -> list[str]:
+    found = []
     for figure, limit in base.budget.items():
         sign = -1 if more_is_better(UNITS[FIGURES[figure][0]]) else 1
         if sign * head.budget.get(figure, sign * math.inf) > sign * limit:

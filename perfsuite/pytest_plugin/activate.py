@@ -23,7 +23,7 @@ def activate(config: pytest.Config, path: Path) -> None:
         cases = select(matrix, tags=option("perf_tag"), everything=option("perf_all"))
         if copy_to and is_controller:
             claim_output(copy_to)
-        recorder: Recorder = RunRecorder(matrix.root, copy_to)
+        recorder: Recorder = RunRecorder(matrix, copy_to)
         suite_type = Suite
         if option("perf_compare") is not None:
             from perfsuite.pytest_plugin.comparing import ComparingSuite, ComparisonRecorder

@@ -12,6 +12,7 @@ import pytest
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.pytest_plugin.recorder import Recorder
 from perfsuite.pytest_plugin.suite import Suite, case_of, junit_properties
+from perfsuite.report.accepting import paste_section
 from perfsuite.report.causes import cause_lines
 from perfsuite.report.comparison import comparison_report
 from perfsuite.results.comparison import CaseComparison, Comparison
@@ -20,7 +21,8 @@ from perfsuite.results.store import write_json
 from perfsuite.runner.compare.checkouts import WORKING_TREE, Checkouts
 from perfsuite.runner.compare.live import LiveComparison
 from perfsuite.runner.compare.request import Request, SideRequest
-from perfsuite.verdict.exit_codes import ExitCode, compare_exit_code
+from perfsuite.verdict.exit_codes import case_exit_code
+from perfsuite.verdict.whole import judge_whole
 
 
 class ComparingSuite(Suite):
@@ -59,19 +61,20 @@ class ComparingSuite(Suite):
             [("verdict", outcome.verdict), *ratios, *junit_properties(outcome.head)],
         )
         strict = self._config.getoption("perf_strict")
-        summary = f"{case.id}: {outcome.verdict}: {outcome.reason}"
-        failed = compare_exit_code([outcome], strict=strict) != ExitCode.PASSED
-        if failed and outcome.verdict in ("regressed", "wrong", "error", "inconclusive"):
-            pytest.fail(
-                "\n".join([summary, *outcome.broken_budgets, *cause_lines(outcome)]), pytrace=False
-            )
+        summary = ": ".join(filter(None, [case.id, outcome.verdict, outcome.reason]))
+        if case_exit_code(outcome, strict=strict):
+            lines = [*outcome.broken_budgets, *cause_lines(outcome)]
+            pasted = paste_section([outcome], [each.id for each in self._matrix.cases])
+            pytest.fail("\n".join(filter(None, [summary, *lines, pasted])), pytrace=False)
         if outcome.verdict == "inconclusive":
             warnings.warn(pytest.PytestWarning(summary), stacklevel=3)
         return outcome.head
 
     @cached_property
     def _live(self) -> LiveComparison:
-        return LiveComparison(self._request, self._checkouts, self.rig, self._matrix)
+        live = LiveComparison(self._request, self._checkouts, self.rig, self._matrix)
+        live.narrow(self._collected)
+        return live
 
 
 class ComparisonRecorder(Recorder):
@@ -88,7 +91,7 @@ class ComparisonRecorder(Recorder):
         # Two xdist workers may compare one case. A later pass must not hide a failure.
         cases = {case.id: case for case in whole.cases}
         for case in part.cases:
-            if case.id not in cases or compare_exit_code([case], strict=False):
+            if case.id not in cases or case_exit_code(case, strict=False):
                 cases[case.id] = case
         merged = {
             "cases": list(cases.values()),
@@ -99,7 +102,10 @@ class ComparisonRecorder(Recorder):
 
     def finish(self, *, complete: bool) -> None:
         if self._comparison:
-            write_json(self._copy_to, self._comparison.model_dump() | {"complete": complete})
+            whole = self._comparison.model_copy(update={"complete": complete})
+            self._comparison = judge_whole(whole)
+            self._has_failed = bool(self._comparison.errors)
+            write_json(self._copy_to, self._comparison.model_dump())
 
     def summary(self) -> str | None:
         width = shutil.get_terminal_size().columns

@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 
 from perfsuite.errors import ResultsError
+from perfsuite.matrix.case import Matrix
 from perfsuite.pytest_plugin.suite import REPORT_ATTRIBUTE
 from perfsuite.report.terminal import run_report
 from perfsuite.results.records import CaseResult, Provenance
@@ -21,6 +22,7 @@ class Recorder(ABC):
         self._skipped_ours = False
         self._ran_any = False
         self._lost_a_worker = False
+        self._has_failed = False  # as a whole, whatever each test has said
 
     @abstractmethod
     def store(self, record: dict[str, Any]) -> None: ...
@@ -54,6 +56,8 @@ class Recorder(ABC):
         ended = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
         cut_short = session.shouldstop or session.shouldfail or self._lost_a_worker
         self.finish(complete=ended and not cut_short)
+        if exitstatus == pytest.ExitCode.OK and self._has_failed:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
         if exitstatus == pytest.ExitCode.OK and self._skipped_ours and not self._ran_any:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
             self.warnings.append("every test was skipped, and measuring nothing is not a pass")
@@ -69,9 +73,9 @@ class Recorder(ABC):
 
 
 class RunRecorder(Recorder):
-    def __init__(self, root: Path, copy_to: Path | None) -> None:
+    def __init__(self, matrix: Matrix, copy_to: Path | None) -> None:
         super().__init__()
-        self._root = root
+        self._matrix = matrix
         self._copy_to = copy_to
         self._writer: RunWriter | None = None
         self._results: dict[str, CaseResult] = {}
@@ -80,7 +84,7 @@ class RunRecorder(Recorder):
         origin = Provenance(**record["provenance"])
         if self._writer is None:
             self._writer = open_run(
-                self._root, origin, copy_to=self._copy_to, warn=self.warnings.append
+                self._matrix, origin, copy_to=self._copy_to, warn=self.warnings.append
             )
         result, run = CaseResult.model_validate(record["case"]), self._writer.provenance
         if origin.machine != run.machine:

@@ -3,14 +3,15 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from perfsuite.report import comparison, history, terminal
+from perfsuite.report.accepting import paste_lines, with_invitation
 from perfsuite.report.causes import cause_lines
 from perfsuite.report.content import Content
 from perfsuite.report.markdown import escape, table
 
 MARKER = "<!-- perfsuite -->"  # by which a workflow finds its own comment
 
-# GitHub takes 65,536 characters, and there are at most nine parts.
-_BYTES_PER_PART = 6500
+# GitHub takes 65,536 characters, and there are at most ten parts.
+_BYTES_PER_PART = 6000
 _LONGEST_TEXT = 400
 
 
@@ -18,15 +19,17 @@ def comment(content: Content) -> str:
     parts = [MARKER]
     if found := content.comparison:
         cases = comparison.worst_first(found)
-        tally = terminal.tally(case.verdict for case in cases) or "nothing was measured"
+        tally = comparison.headline(found) or "nothing was measured"
         explained = (f"{case.id}: {line}" for case in cases for line in cause_lines(case, most=3))
         parts += [
             f"### perfsuite: {tally}",
             escape(comparison.heading(found)[:_LONGEST_TEXT]),
+            _bullets(f"error: {text}" for text in found.errors),
             _table(comparison.HEADER, map(comparison.comparison_row, cases)),
             _bullets(explained),
             _bullets(comparison.comparison_remarks(cases)),
-            _bullets([*comparison.warnings(found), *map(comparison.package_text, found.packages)]),
+            _bullets([*comparison.warnings(found), *comparison.difference_lines(found)]),
+            _pasted(paste_lines(found)),
         ]
     if content.runs:
         results = content.results()
@@ -42,6 +45,11 @@ def comment(content: Content) -> str:
             _bullets(history.history_remarks(past)),
         ]
     return "\n\n".join(filter(None, [*parts, _bullets(content.unfinished())])) + "\n"
+
+
+def _pasted(lines: str) -> str:
+    whole = lines if len(lines) < _BYTES_PER_PART else lines[:_BYTES_PER_PART].rpartition("\n\n")[0]
+    return whole and with_invitation(f"```toml\n{whole}\n```")
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -1,27 +1,32 @@
 """A comparison as plain text, worst first."""
 
+import json
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from perfsuite.metrics import more_is_better
+from perfsuite.report.accepting import paste_lines, with_invitation
 from perfsuite.report.causes import cause_lines
 from perfsuite.report.terminal import printable, remarks, render_table, tally
 from perfsuite.results.comparison import CaseComparison, Change, Comparison, PackageChange
+from perfsuite.verdict.waivers import describe
 
 _WORST_FIRST = (
     "wrong",
     "regressed",
     "error",
     "inconclusive",
+    "accepted",
     "improved",
     "added",
     "removed",
     "skipped",
     "unchanged",
 )
-_MOST_PACKAGES = 20
+_MOST_NAMED = 20
 
 
 HEADER = ["case", "verdict", "metric", "change", "interval"]
@@ -39,25 +44,60 @@ def package_text(change: PackageChange) -> str:
     return f"{change.name} {change.base or 'absent'} -> {change.head or 'absent'}"
 
 
+def difference_lines(comparison: Comparison) -> list[str]:
+    """What the sides do not have in common."""
+    cases: dict[str, list[str]] = defaultdict(list)
+    for case in comparison.cases:
+        for each in case.differences:
+            cases[f"{each.key} {_value(each.base)} -> {_value(each.head)}"].append(case.id)
+    lines = [
+        f"{ids[0]}{f' and {len(ids) - 1} more' if ids[1:] else ''}: {text}"
+        for text, ids in cases.items()
+    ]
+    lists = {
+        "Model files": comparison.model_files,
+        "Packages": list(map(package_text, comparison.packages)),
+    }
+    return lines + [f"{title}: {_some(names)}" for title, names in lists.items() if names]
+
+
+def headline(comparison: Comparison) -> str:
+    counts = tally(case.verdict for case in worst_first(comparison))
+    return f"not compared in full: {counts}" if counts and comparison.errors else counts
+
+
+def _value(value: object) -> str:
+    return "unset" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def _some(names: list[str]) -> str:
+    more = f", and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
+
+
 def comparison_remarks(cases: list[CaseComparison]) -> list[str]:
     budgets = (f"{case.id}: {text}" for case in cases for text in case.broken_budgets)
-    return [*map(printable, budgets), *remarks(cases)]
+    in_part = (case for case in cases if case.accepted and case.verdict != "accepted")
+    accepted = (f"{case.id}: {describe(case.accepted)}" for case in in_part)
+    return [*map(printable, budgets), *remarks(cases), *map(printable, accepted)]
 
 
 def comparison_report(comparison: Comparison, *, width: int) -> str:
     cases = worst_first(comparison)
     table = render_table(HEADER, map(comparison_row, cases), width=width)
-    packages = list(map(package_text, comparison.packages))
-    if len(packages) > _MOST_PACKAGES:
-        packages[_MOST_PACKAGES:] = [f"and {len(packages) - _MOST_PACKAGES} more"]
+    differing = difference_lines(comparison)
     parts = [
         printable(heading(comparison)),
         table if cases else "",
         "\n".join(comparison_remarks(cases)),
         *(_explained(case) for case in cases if case.causes or case.explanation),
-        printable(f"Packages: {', '.join(packages)}") if packages else "",
+        printable("\n  ".join(["What differs between the sides:", *differing]))
+        if differing
+        else "",
         "\n".join(printable(f"warning: {text}") for text in warnings(comparison)),
-        tally(case.verdict for case in cases) or "Nothing was measured.",
+        "\n".join(printable(f"error: {text}") for text in comparison.errors),
+        with_invitation(paste_lines(comparison)),
+        headline(comparison) or "Nothing was measured.",
     ]
     return "\n\n".join(filter(None, parts))
 
@@ -72,7 +112,7 @@ def warnings(comparison: Comparison) -> list[str]:
     found = list(comparison.warnings)
     if undecided := [case.id for case in comparison.cases if case.verdict == "inconclusive"]:
         found.append(f"inconclusive, so a regression is not ruled out: {', '.join(undecided)}")
-    if comparison.cases and not any(case.metrics for case in comparison.cases):
+    if comparison.cases and not comparison.errors and not any(c.metrics for c in comparison.cases):
         found.append("no case was compared on both sides")
     return found
 
@@ -86,12 +126,15 @@ def _side(label: Mapping[str, Any]) -> str:
 
 
 def leading_metric(case: CaseComparison) -> tuple[str, Change] | None:
-    """The first metric that shares the case's verdict. Latency comes before the others."""
+    """The first metric that accounts for the case's verdict. Latency comes before the others."""
     metrics = sorted(case.metrics.items(), key=lambda item: item[0] != "latency")
-    return next(
-        (item for item in metrics if item[1].verdict == case.verdict),
-        metrics[0] if metrics else None,
+    accepted = {each.metric for each in case.accepted}
+    telling = (
+        *(item for item in metrics if item[1].fails and item[0] not in accepted),
+        *(item for item in metrics if case.verdict == "accepted" and item[0] in accepted),
+        *(item for item in metrics if item[1].verdict == case.verdict),
     )
+    return next(iter([*telling, *metrics]), None)
 
 
 def _severity(case: CaseComparison) -> tuple[int, float]:

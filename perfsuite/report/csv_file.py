@@ -90,9 +90,13 @@ def _general_rows(content: Content) -> Iterator[Row]:
         measured = {each["metric"]: each for each in _figures(outcome.head)}
         for name, change in outcome.metrics.items():
             ratios = {"ratio": change.ratio, "low": change.low, "high": change.high}
-            verdict = outcome.verdict if outcome.verdict in ("wrong", "error") else change.verdict
+            verdict: str = change.verdict
+            if outcome.verdict in ("wrong", "error"):
+                verdict = outcome.verdict
+            elif any(each.metric == name for each in outcome.accepted):
+                verdict = "accepted"
             yield case | measured.get(name, {"metric": name}) | ratios | {"outcome": verdict}
-        if not outcome.metrics:
+        if not outcome.metrics or any(a.metric not in outcome.metrics for a in outcome.accepted):
             yield case | {"outcome": outcome.verdict}
 
 

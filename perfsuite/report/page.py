@@ -8,6 +8,7 @@ from typing import Any
 
 from perfsuite.metrics import STAGE_PREFIX
 from perfsuite.report import comparison, history, terminal
+from perfsuite.report.accepting import INVITATION, paste_lines
 from perfsuite.report.causes import cause_lines
 from perfsuite.report.content import Content
 from perfsuite.results.comparison import CaseComparison
@@ -35,12 +36,15 @@ def page(content: Content) -> str:
         plotly=get_plotlyjs(),
         heading=comparison.heading(found) if found else "",
         tallies=[
-            terminal.tally(case.verdict for case in compared),
+            comparison.headline(found) if found else "",
             terminal.tally(result.status for result in results),
             history.history_tally(past) if past else "",
         ],
         warnings=[*(comparison.warnings(found) if found else ()), *content.unfinished()],
-        packages=list(map(comparison.package_text, found.packages if found else ())),
+        errors=found.errors if found else (),
+        differences=comparison.difference_lines(found) if found else (),
+        invitation=INVITATION,
+        pasted=paste_lines(found) if found else "",
         overview=_overview(compared),
         compared=(comparison.HEADER, list(map(_compared_case, compared))),
         results=(run_header, list(map(_result, results, run_rows))),

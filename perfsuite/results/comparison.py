@@ -4,10 +4,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, FiniteFloat, SerializerFunctionWrapHandler, model_serializer
 
-from perfsuite.results.records import FORMAT, CaseRecord, CaseResult, Record, Shard
+from perfsuite.metrics import more_is_better
+from perfsuite.results.records import FORMAT, CaseRecord, CaseResult, Record, Shard, StoredWaiver
 
 MetricVerdict = Literal["regressed", "improved", "unchanged", "inconclusive"]
-Verdict = Literal[MetricVerdict, "wrong", "added", "removed", "skipped", "error"]
+Verdict = Literal[MetricVerdict, "wrong", "accepted", "added", "removed", "skipped", "error"]
 
 
 class Change(Record):
@@ -19,7 +20,23 @@ class Change(Record):
     high: float | None = None
     bound: float | None = None  # a worse ratio is ruled out at 99%, for this case alone
     threshold: float | None = None
+    ceiling: float | None = None
     unit: str = ""
+
+    @property
+    def worsening(self) -> float:
+        """0.25 for a time that is 25% longer, and for the rate that goes with it."""
+        return (1 / self.ratio if more_is_better(self.unit) else self.ratio) - 1
+
+    @property
+    def is_past_ceiling(self) -> bool:
+        if self.verdict != "inconclusive" or self.ceiling is None:
+            return False
+        return self.worsening > max(self.ceiling, self.threshold or 0)
+
+    @property
+    def fails(self) -> bool:
+        return self.verdict == "regressed" or self.is_past_ceiling
 
     @model_serializer(mode="wrap")
     def _without_absent_figures(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -50,8 +67,28 @@ class Explanation(Record):
     traces: list[str] = []
 
 
+class Acceptance(Record):
+    """Something that would have failed, and what covers it."""
+
+    metric: str  # or "outputs", "comparison" or "budget"
+    finding: str
+    reason: str
+    waiver: StoredWaiver | None = None  # None where HEAD has loosened a limit
+
+
+class Difference(Record):
+    """In what the two sides ran. None stands for a key that is not set."""
+
+    key: str
+    base: Any
+    head: Any
+
+
 class CaseComparison(CaseRecord):
     verdict: Verdict
+    accepted: list[Acceptance] = []
+    differences: list[Difference] = []
+    basis: str | None = None  # a digest of its definitions and limits, for `--resume`
     metrics: dict[str, Change] = {}
     causes: list[Cause] = []
     explanation: Explanation | None = None
@@ -60,6 +97,11 @@ class CaseComparison(CaseRecord):
     launches: int = 0
     base: CaseResult | None = None
     head: CaseResult | None = None
+
+    @property
+    def unwaived(self) -> dict[str, Change]:
+        waived = {each.metric for each in self.accepted if each.waiver}
+        return {name: change for name, change in self.metrics.items() if name not in waived}
 
 
 class PackageChange(Record):
@@ -75,6 +117,9 @@ class Comparison(Record):
     base: dict[str, Any] = {}
     head: dict[str, Any] = {}
     false_alarm_rate: float | None = None
+    gate: list[str] = []  # the metrics that `--gate` named
     packages: list[PackageChange] = []
+    model_files: list[str] = []  # that git shows as changed
+    errors: list[str] = []  # which fail the comparison as a whole
     warnings: list[str] = []
     cases: list[CaseComparison]

@@ -68,6 +68,7 @@ class CaseResult(CaseRecord):
     artifacts: dict[str, str | bytes] = {}
     machine: dict[str, Any] | None = None  # only where it is not the run's
     threshold: Annotated[FiniteFloat, Field(gt=0)] | None = None
+    ceiling: Annotated[FiniteFloat, Field(gt=0)] | None = None
 
     def figure(self, metric: str, statistic: str = "median") -> float | None:
         return self.metrics[metric].statistic(statistic) if metric in self.metrics else None
@@ -88,6 +89,23 @@ class Shard(Record):
     of: list[str]  # the ids of all the shards' cases
 
 
+class StoredWaiver(Record):
+    """An `[[accept]]` entry."""
+
+    cases: str
+    metric: str
+    up_to: Annotated[FiniteFloat, Field(gt=0)] | None = None
+    reason: str
+    commit: str | None = None  # that added it, where a comparison has several
+
+
+class MatrixFacts(Record):
+    """What a later comparison must know of a run's matrix."""
+
+    cases: dict[str, list[str]] = {}  # every id, selected or not, with its tags
+    waivers: list[StoredWaiver] = []
+
+
 class Provenance(Record):
     """Where and from what a run was made."""
 
@@ -97,6 +115,7 @@ class Provenance(Record):
     dirty: bool | None = None
     changes: str | None = None  # a digest of the tree, by which a resumed run knows its code
     shard: Shard | None = None
+    matrix: MatrixFacts | None = None
     machine: dict[str, Any] = {}
 
 

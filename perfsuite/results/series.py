@@ -7,6 +7,7 @@ from array import array
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -14,9 +15,10 @@ from typing import Any
 import msgspec
 
 from perfsuite.errors import ResultsError
-from perfsuite.metrics import is_gated_when_stored
+from perfsuite.metrics import is_gated_when_stored, is_never_gated
 from perfsuite.results.read import MAX_BYTES, Warn, read_run
 from perfsuite.results.records import FORMAT
+from perfsuite.units import conversion
 
 # Hosted runners get a new name each time. A host with fewer runs is pooled with its like.
 _FEWEST_RUNS_OF_A_HOST = 3
@@ -63,6 +65,7 @@ class Series:
     versions: list[bytes] = field(default_factory=list)  # JSON; equal ones are one object
 
 
+_conversion = cache(conversion)
 _decode_run = msgspec.json.Decoder(_Run).decode
 _decode_samples = msgspec.json.Decoder(list[list[float]]).decode
 
@@ -75,6 +78,7 @@ def read_series(
     commits: list[str | None] = []
     hosts: Counter[tuple[str, str]] = Counter()
     interned: dict[bytes, bytes] = {}
+    unknown: set[str] = set()
     for position, path in enumerate(paths):
         run = _read(path, warn)
         commits.append(run.commit if run else None)
@@ -87,7 +91,7 @@ def read_series(
             machine = _describe(case.machine) if case.machine else here
             versions = interned.setdefault(text := bytes(case.versions), text)
             seen.add(machine)
-            for name, unit, value in _figures(case):
+            for name, unit, value in _figures(case, unknown):
                 key = (case.id, case.fingerprint, name, unit, *machine)
                 series = found.get(key) or found.setdefault(key, Series(case.id, name, unit, ""))
                 series.threshold = case.threshold
@@ -95,6 +99,8 @@ def read_series(
                 series.values.append(value)
                 series.versions.append(versions)
         hosts.update(seen)
+    if unknown:
+        warn(f"not followed, as their units are not known: {', '.join(sorted(unknown))}")
     return _pool_passing_hosts(found, hosts), commits
 
 
@@ -114,9 +120,12 @@ def _read(path: Path, warn: Warn) -> _Run | None:
         return None
 
 
-def _figures(case: _Case) -> Iterator[tuple[str, str, float]]:
+def _figures(case: _Case, unknown: set[str]) -> Iterator[tuple[str, str, float]]:
     for name, metric in case.metrics.items():
-        if not is_gated_when_stored(name, metric.unit):
+        unit, scale = _conversion(metric.unit) or ("", 1)
+        if not unit and not is_never_gated(name):
+            unknown.add(f"{name} ({metric.unit or 'no unit'})")
+        if not is_gated_when_stored(name, unit):
             continue
         value = metric.summary.median if metric.summary else None
         if value is None:
@@ -126,7 +135,7 @@ def _figures(case: _Case) -> Iterator[tuple[str, str, float]]:
                 continue
             value = median(samples) if samples else 0
         if value > 0:
-            yield name, metric.unit, value
+            yield name, unit, value * scale
 
 
 def _describe(machine: dict[str, Any]) -> tuple[str, str]:

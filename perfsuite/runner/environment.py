@@ -12,7 +12,9 @@ import perfsuite
 from perfsuite.cache import Cache
 from perfsuite.errors import CaseError, EngineUnavailableError, SetupError
 from perfsuite.matrix.case import Matrix, Part
-from perfsuite.runner.overlay import install_overlay, merge_requirements
+from perfsuite.runner.git import outside_hooks
+from perfsuite.runner.overlay import install_overlay
+from perfsuite.runner.requirements import merge_requirements
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -44,10 +46,21 @@ class Side:
     checkout: Path | None = None
     working_tree: Path | None = None
     failure: str | None = None  # why nothing can run on this side
+    # Files that git ignores and this checkout lacks, each with the changed file it may come from.
+    withheld: Mapping[str, str] = field(default_factory=dict, repr=False)
+    pins: Sequence[str] = ()  # the project's own, of the packages that one case imports
+    pip_options: Sequence[str] = ()  # that came with them
 
     @classmethod
     def of(cls, matrix: Matrix) -> "Side":
         return cls(matrix.root, matrix.defaults.pythonpath)
+
+    @property
+    def import_folders(self) -> list[Path]:
+        folders = [self.root / name for name in (*self.pythonpath, ".", "src")]
+        if self.checkout:
+            folders += [self.checkout, self.checkout / "src"]
+        return [folder for folder in dict.fromkeys(folders) if folder.is_dir()]
 
     @property
     def users_root(self) -> Path:
@@ -73,7 +86,7 @@ def build_environment(side: Side, engine: Part, cache: Cache) -> Environment:
     options = engine.options
     written = side.overrides.python or options.get("python")
     python = find_interpreter(written, side.users_root) if written else sys.executable
-    variables = dict(os.environ, PYTHONUNBUFFERED="1")
+    variables = dict(outside_hooks(), PYTHONUNBUFFERED="1")
     if python != sys.executable:
         for name in _INTERPRETER_VARIABLES:
             variables.pop(name, None)
@@ -82,10 +95,15 @@ def build_environment(side: Side, engine: Part, cache: Cache) -> Environment:
     variables.update({**options.get("env", {}), **side.overrides.env})
     overlay = None
     engines = merge_requirements(engine.traits.requires, options.get("requires", []))
-    if requires := merge_requirements(engines, side.overrides.requires):
+    asked_for = merge_requirements(engines, side.overrides.requires)
+    if requires := merge_requirements(side.pins, asked_for):
         try:
-            overlay = install_overlay(python, requires, root=side.root, env=variables, cache=cache)
+            overlay = install_overlay(
+                python, requires, side.pip_options, root=side.root, env=variables, cache=cache
+            )
         except CaseError as error:
+            if side.pins:
+                raise SetupError(f"its pins cannot be installed: {error}") from error
             if side.overrides.requires:
                 raise SetupError(str(error)) from error
             raise
@@ -96,11 +114,9 @@ def build_environment(side: Side, engine: Part, cache: Cache) -> Environment:
 
 
 def _worker_config(side: Side, overlay: Path | None, cache: Cache) -> dict[str, Any]:
-    folders = [side.root / name for name in (*side.pythonpath, ".", "src")]
     package = Path(perfsuite.__file__).parent
     own_code = None
     if side.checkout:
-        folders += [side.checkout, side.checkout / "src"]
         own_code = {
             "checkout": str(side.checkout),
             "working_tree": str(side.working_tree),
@@ -111,7 +127,7 @@ def _worker_config(side: Side, overlay: Path | None, cache: Cache) -> dict[str, 
     return {
         "package": str(package),
         "overlay": overlay and str(overlay),
-        "project_path": [str(folder) for folder in dict.fromkeys(folders) if folder.is_dir()],
+        "project_path": list(map(str, side.import_folders)),
         "own_code": own_code,
     }
 

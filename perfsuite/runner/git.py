@@ -3,24 +3,40 @@
 import os
 import re
 import shlex
-import shutil
 import subprocess
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 
 from perfsuite.errors import UsageError, suggest
 
-_SUBMODULE_MODE = "160000"
+
+def outside_hooks() -> dict[str, str]:
+    """This process's variables, less those by which a git hook is tied to its repository."""
+    if not any(name.startswith("GIT_") for name in os.environ):
+        return dict(os.environ)
+    return {name: value for name, value in os.environ.items() if name not in _local_variables()}
 
 
-def run_git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None) -> str:
+@cache
+def _local_variables() -> set[str]:
+    try:
+        names = subprocess.check_output(["git", "rev-parse", "--local-env-vars"], text=True).split()
+    except (OSError, subprocess.CalledProcessError):
+        return set()
+    return {name for name in names if not name.startswith("GIT_CONFIG_")}  # the user's settings
+
+
+def run_git(
+    folder: Path, *arguments: str, env: Mapping[str, str] | None = None, stdin: str = ""
+) -> str:
     try:
         done = subprocess.run(
             ["git", *arguments],
             cwd=folder,
             # Without this, `status` refreshes the index.
-            env={**os.environ, "GIT_OPTIONAL_LOCKS": "0", **(env or {})},
-            stdin=subprocess.DEVNULL,
+            env={**outside_hooks(), "GIT_OPTIONAL_LOCKS": "0", **(env or {})},
+            input=os.fsencode(stdin),
             capture_output=True,
         )
     except OSError as error:
@@ -72,33 +88,8 @@ def _fetch_command(repository: Path, ref: str) -> str:
     return f"{command} {shlex.quote(name.removeprefix('origin/') + ':' + local)}"
 
 
-def export_commit(repository: Path, commit: str, folder: Path, warn: Callable[[str], None]) -> None:
-    """Write a commit's files, through an index of our own so that filters such as LFS apply."""
-    folder.mkdir(parents=True, exist_ok=True)
-    index = folder / ".perfsuite-index"
-    settings = ("-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false")
-    for command in (("read-tree", commit), ("checkout-index", "--all", f"--prefix={folder}/")):
-        run_git(repository, *settings, *command, env={"GIT_INDEX_FILE": str(index)})
-    index.unlink()
-    for entry in list_paths(repository, "ls-tree", "-r", "-z", commit):
-        facts, _, name = entry.partition("\t")
-        mode, _, pinned = facts.split()
-        if mode != _SUBMODULE_MODE:
-            continue
-        inner = repository / name
-        if (inner / ".git").exists() and ask_git(inner, "cat-file", "-e", pinned) is not None:
-            export_commit(inner, pinned, folder / name, warn)
-        else:
-            warn(f"submodule {name} is empty at {commit[:8]}: {pinned[:8]} has not been fetched")
-
-
-def copy_working_tree(repository: Path, folder: Path) -> None:
-    """Copy what git tracks or would add."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for name in set(list_paths(repository, "ls-files", "-z", "-c", "-o", "--exclude-standard")):
-        source, target = repository / name, folder / name
-        if source.is_symlink() or source.is_file():
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(source, target, follow_symlinks=False)
-        elif (source / ".git").exists():
-            copy_working_tree(source, target)
+def changed_files(repository: Path, old: str, new: str | None = None) -> list[str]:
+    """Between two commits, or a commit and the working tree with the files that git would add."""
+    diff = ("diff", "--name-only", "-z", "--no-renames", "--no-relative", old)
+    added = [] if new else list_paths(repository, "ls-files", "-z", "-o", "--exclude-standard")
+    return [*list_paths(repository, *diff, *filter(None, [new]), "--"), *added]

@@ -80,6 +80,7 @@ def result_of(
         artifacts=subject.artifacts,
         duration=duration,
         threshold=subject.case.settings.threshold,
+        ceiling=subject.case.settings.ceiling,
     )
 
 
@@ -100,8 +101,7 @@ def measure(case: Case, side: Side, rig: Rig) -> CaseResult:
 
 
 def failure_status(case: Case, error: CaseError) -> Status:
-    optional = case.engine.options.get("optional", False)
-    missing = optional and isinstance(error, EngineUnavailableError)
+    missing = case.is_optional and isinstance(error, EngineUnavailableError)
     return "skipped" if missing or isinstance(error, NotMeasuredError) else "error"
 
 

@@ -9,19 +9,28 @@ from typing import Any
 
 from perfsuite.cache import Cache
 from perfsuite.errors import CaseError
-from perfsuite.files import digest_files
 from perfsuite.runner.process import run_to_end
+from perfsuite.runner.requirements import content, location, without_passwords
 
 _LIST_PACKAGES = """
 import importlib.metadata as m, json, sys, sysconfig
-found = {d.name: d.version for d in reversed(list(m.distributions())) if d.name}
-print(json.dumps({"build": [sys.version, sysconfig.get_platform()], "packages": found}))
+found = {d.name: d for d in reversed(list(m.distributions())) if d.name}
+print(json.dumps({
+    "build": [sys.version, sysconfig.get_platform()],
+    "packages": {name: d.version for name, d in found.items()},
+    "origins": {name: d.read_text("direct_url.json") for name, d in found.items()},
+}))
 """
-_BUILD_PRODUCTS = ("build", "dist", "__pycache__")
 
 
 def install_overlay(
-    python: str, requires: Sequence[str], *, root: Path, env: Mapping[str, str], cache: Cache
+    python: str,
+    requires: Sequence[str],
+    options: Sequence[str] = (),
+    *,
+    root: Path,
+    env: Mapping[str, str],
+    cache: Cache,
 ) -> Path:
     """A folder with what `requires` needs beyond the interpreter's own packages."""
     for requirement in requires:
@@ -30,48 +39,39 @@ def install_overlay(
                 f"{requirement!r} is an option, not a requirement. "
                 "Set pip's options in the engine's `env`, as in PIP_INDEX_URL."
             )
+    facts = inspect_interpreter(python, env)
     key = {
-        "interpreter": inspect_interpreter(python, env),
-        "requires": {name: _local_content(root / name) for name in requires},
-        "pip": {name: value for name, value in env.items() if name.startswith("PIP_")},
+        "interpreter": {part: facts[part] for part in ("build", "packages")},
+        "requires": {requirement: content(requirement, root) for requirement in requires},
+        "pip": [{name: value for name, value in env.items() if name.startswith("PIP_")}, *options],
     }
+    doing = without_passwords(f"installing {' '.join(requires)}")
 
     def pip_install(*arguments: str) -> None:
         command = [sys.executable, "-m", "pip", "--python", python, "install", "--no-input"]
-        doing = f"pip, installing {' '.join(requires)},"
-        run_to_end([*command, *arguments], cwd=root, env=env, doing=doing)
+        run_to_end([*command, *options, *arguments], cwd=root, env=env, doing=f"pip, {doing},")
 
     def build(folder: Path) -> None:
-        cache.emit("progress", f"installing {' '.join(requires)}")
+        def would_install(*arguments: str) -> dict[str, str]:
+            report = folder / "pip-report.json"
+            pip_install("--dry-run", "--break-system-packages", "--report", str(report), *arguments)
+            items = json.loads(report.read_bytes())["install"]
+            return {item["metadata"]["name"]: _pinned(item) for item in items}
+
+        cache.emit("progress", doing)
         # `--target` alone ignores what is installed, and would fetch a second torch or numpy.
-        report = folder / "pip-report.json"
-        pip_install("--dry-run", "--break-system-packages", "--report", str(report), *requires)
-        if missing := [_pinned(item) for item in json.loads(report.read_bytes())["install"]]:
-            pip_install("--no-deps", "--target", str(folder), *missing)
+        missing = would_install(*requires)
+        # pip takes an equal version for the same code, which a wheel or a commit need not be.
+        if direct := list(filter(location, requires)):
+            missing |= would_install("--no-deps", "--ignore-installed", *direct)
+        if missing:
+            pip_install("--no-deps", "--target", str(folder), *missing.values())
 
     return cache.fetch("overlays", key, build)
 
 
-def merge_requirements(engine: Sequence[str], side: Sequence[str]) -> list[str]:
-    """A side's requirement replaces the engine's for the same package."""
-    replaced = {_package_name(requirement) for requirement in side}
-    return [*(item for item in engine if _package_name(item) not in replaced), *side]
-
-
-def _package_name(requirement: str) -> str:
-    from packaging.requirements import Requirement
-    from packaging.utils import canonicalize_name, parse_wheel_filename
-
-    try:
-        if requirement.endswith(".whl") and "@" not in requirement:
-            return parse_wheel_filename(Path(requirement).name)[0]
-        return canonicalize_name(Requirement(requirement).name)
-    except ValueError:
-        return requirement  # a folder or a URL
-
-
 def inspect_interpreter(python: str, env: Mapping[str, str]) -> dict[str, Any]:
-    """Its build, and its packages with their versions."""
+    """Its build, and its packages with their versions and origins."""
     done = subprocess.run(
         [python, "-c", _LIST_PACKAGES], env=env, cwd="/", capture_output=True, text=True
     )
@@ -91,20 +91,3 @@ def _pinned(item: Mapping[str, Any]) -> str:
     if subdirectory := source.get("subdirectory"):
         url += f"#subdirectory={subdirectory}"
     return f"{name} @ {url}"
-
-
-def _local_content(path: Path) -> str | None:
-    """A wheel or a project on disk can change under the same name."""
-    if path.is_file():
-        return digest_files([path])
-    if not ((path / "pyproject.toml").is_file() or (path / "setup.py").is_file()):
-        return None
-    return digest_files(
-        file
-        for file in sorted(path.rglob("*"))
-        if file.is_file() and not any(map(_is_generated, file.relative_to(path).parts))
-    )
-
-
-def _is_generated(name: str) -> bool:
-    return name.startswith(".") or name.endswith(".egg-info") or name in _BUILD_PRODUCTS

@@ -1,6 +1,6 @@
 """The cases that an interrupted run had finished, where they still count."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from perfsuite.errors import ResultsError
@@ -10,7 +10,7 @@ from perfsuite.results.comparison import CaseComparison, Comparison
 from perfsuite.results.read import Warn, read_run
 from perfsuite.results.records import CaseResult, Provenance
 
-_DECIDED = ("regressed", "improved", "unchanged", "wrong", "added")
+_DECIDED = ("regressed", "improved", "unchanged", "wrong", "accepted", "added")
 
 
 def finished_results(
@@ -44,17 +44,15 @@ def finished_results(
 
 
 def decided_cases(
-    earlier: Comparison, now: Comparison, cases: Iterable[Case], warn: Warn
+    earlier: Comparison, now: Comparison, bases: Mapping[str, str], warn: Warn
 ) -> list[CaseComparison]:
+    """`bases` has each selected case's `basis`, by id."""
     if (earlier.base, earlier.head) != (now.base, now.head):
         warn("the sides have changed since the interrupted comparison, so every case is compared")
         return []
-    jobs = {case.id: (case.fingerprint, case.settings.threshold) for case in cases}
-    return [
-        case
-        for case in earlier.cases
-        if case.verdict in _DECIDED
-        and not case.open
-        and case.head
-        and (case.fingerprint, case.head.threshold) == jobs.get(case.id)
-    ]
+    decided = [c for c in earlier.cases if c.verdict in _DECIDED and not c.open and c.id in bases]
+    same_rate = earlier.false_alarm_rate == now.false_alarm_rate
+    kept = [case for case in decided if same_rate and case.basis == bases[case.id]]
+    if len(kept) < len(decided):
+        warn("cases that were judged on other metrics or limits are compared again")
+    return kept

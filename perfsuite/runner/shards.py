@@ -13,6 +13,7 @@ from perfsuite.results.comparison import Comparison
 from perfsuite.results.history import History
 from perfsuite.results.read import Warn, read_any
 from perfsuite.results.records import Run, Shard
+from perfsuite.verdict.whole import judge_whole
 
 Document = TypeVar("Document", Run, Comparison)
 
@@ -74,7 +75,9 @@ def merge(parts: Mapping[Path, Document]) -> tuple[Document, list[str]]:
         if not first.shard and len(parts) > 1:
             warnings.append("these were not shards, so each had a false-alarm rate of its own")
         packages = {repr(change): change for part in documents for change in part.packages}
+        errors = [text for part in documents for text in part.errors]
         update |= {"warnings": list(dict.fromkeys(warnings)), "packages": list(packages.values())}
+        return judge_whole(first.model_copy(update=update | {"errors": errors})), problems
     return first.model_copy(update=update), problems
 
 
@@ -83,6 +86,7 @@ def _must_agree(part: Run | Comparison) -> dict[str, object]:
     return {
         "kinds": type(part),
         "commits": part.commit if isinstance(part, Run) else [side.get("commit") for side in sides],
+        "gated metrics": sorted(part.gate) if isinstance(part, Comparison) else None,
         "cases or counts of shards": part.shard and (part.shard.count, part.shard.of),
     }
 

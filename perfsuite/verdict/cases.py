@@ -1,16 +1,19 @@
 """A case's verdict, from the results of its two sides."""
 
-from collections.abc import Collection, Mapping
-from statistics import median
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from perfsuite.metrics import (
-    is_gated_when_stored,
-)
-from perfsuite.results.comparison import CaseComparison, Change, Verdict
-from perfsuite.results.records import CaseResult, Metric
-from perfsuite.verdict.intervals import FEWEST_LAUNCHES, unpaired
-from perfsuite.verdict.judge import Plan, case_verdict, effective_threshold, judge
+from perfsuite.metrics import COMPARISON
+from perfsuite.results.comparison import Acceptance, CaseComparison, Change, Verdict
+from perfsuite.results.records import CaseResult
+from perfsuite.verdict import waivers as waiving
+from perfsuite.verdict.exit_codes import ExitCode, case_exit_code
+from perfsuite.verdict.intervals import FEWEST_LAUNCHES
+from perfsuite.verdict.judge import case_verdict
+from perfsuite.verdict.waivers import Waivers
+
+# These fail only where nothing else is compared, so only then do they need a waiver.
+UNPAIRED = ("added", "removed", "skipped")
 
 
 def has_run(result: CaseResult | None) -> bool:
@@ -29,7 +32,35 @@ def without_both(base: CaseResult | None, head: CaseResult | None) -> tuple[Verd
         return "skipped", head.reason or "it is skipped on HEAD"
     if base is None:
         return "added", "only HEAD has this case"
-    return None if has_run(base) else ("added", f"it does not run on the base: {base.reason}")
+    return None if has_run(base) else ("error", f"it does not run on the base: {base.reason}")
+
+
+def by_changes(
+    changes: Mapping[str, Change], waivers: Waivers, launches: int, *, ended: str
+) -> tuple[Verdict, str | None]:
+    """Of the metrics that no waiver covers."""
+    changes = waiving.unwaived(changes, waivers)
+    verdict = case_verdict(changes.values())
+    named = {name: change for name, change in changes.items() if change.verdict == verdict}
+    failing = [_failure(name, change, waivers) for name, change in named.items() if change.fails]
+    if verdict == "regressed":
+        return verdict, ", ".join(failing)
+    if verdict != "inconclusive":
+        return verdict, None
+    if launches < FEWEST_LAUNCHES:
+        why = f"{ended}, and a verdict needs {FEWEST_LAUNCHES} launches a side, not {launches}"
+    else:
+        why = f"{ended} with {' and '.join(named)} undecided after {launches} launches"
+    return (
+        verdict,
+        f"{why}. It looks worse than its ceiling: {', '.join(failing)}" if failing else why,
+    )
+
+
+def _failure(name: str, change: Change, waivers: Waivers) -> str:
+    allowed = waiving.allowance(name, waivers)
+    beyond = f" (beyond the {allowed * 100:.4g}% that is accepted)" if allowed else ""
+    return waiving.finding(name, change) + beyond
 
 
 def conclude(
@@ -37,83 +68,42 @@ def conclude(
     head: CaseResult | None,
     verdict: Verdict,
     reason: str | None,
+    *,
+    waivers: Waivers = (),
+    accepted: Sequence[Acceptance] = (),
     **more: Any,
 ) -> CaseComparison:
+    """`accepted` is what the caller has let pass already."""
     named = head or base
     assert named is not None
-    return CaseComparison(
+    found = [*accepted, *waiving.waive_changes(more.get("metrics", {}), waivers)]
+    if verdict in UNPAIRED or (verdict == "error" and has_run(head)):
+        found += waiving.waive(COMPARISON, reason or verdict, waivers)
+    outcome = CaseComparison(
         **named.model_dump(include={"id", "workload", "engine", "params", "fingerprint"}),
         verdict=verdict,
         reason=reason,
+        accepted=found,
         broken_budgets=[head.reason or "failed"] if head and head.status == "failed" else [],
         base=base,
         head=head,
         **more,
     )
+    if verdict in UNPAIRED and not accepted:
+        return outcome
+    return as_accepted(outcome)
 
 
-def explain(changes: Mapping[str, Change], launches: int, *, ended: str) -> str | None:
-    """The reason for a regressed or inconclusive case."""
-    verdict = case_verdict(changes.values())
-    named = {name: change for name, change in changes.items() if change.verdict == verdict}
-    if verdict == "regressed":
-        return ", ".join(f"{name} {change.ratio - 1:+.1%}" for name, change in named.items())
-    if verdict != "inconclusive":
-        return None
-    if launches < FEWEST_LAUNCHES:
-        return f"{ended}, and a verdict needs {FEWEST_LAUNCHES} launches a side, not {launches}"
-    return f"{ended} with {' and '.join(named)} undecided after {launches} launches"
-
-
-def gated_metrics(base: CaseResult, requested: Collection[str]) -> list[str]:
-    """Of stored results, which may come from another tool: whatever the base has measured."""
-    return [
-        name
-        for name, metric in base.metrics.items()
-        if (name in requested or is_gated_when_stored(name, metric.unit))
-        and _launch_figures(metric)
-    ]
-
-
-def compare_stored(
-    base: CaseResult | None,
-    head: CaseResult | None,
-    *,
-    gate: Collection[str],
-    threshold: float,
-    memory_floor: float,
-    plan: Plan,
-) -> CaseComparison:
-    """The unpaired form, for sides that were not measured together."""
-    if outcome := without_both(base, head):
-        return conclude(base, head, *outcome)
-    assert base is not None
-    assert head is not None
-    if base.fingerprint and head.fingerprint and base.fingerprint != head.fingerprint:
-        reason = "its inputs or options differ between the runs, so they did different jobs"
-        return conclude(base, head, "inconclusive", reason)
-    changes, launches, lost = {}, [], []
-    for name in gate:
-        unit = base.metrics[name].unit
-        before = _launch_figures(base.metrics[name])
-        metric = head.metrics.get(name)
-        if not (after := _launch_figures(metric) if metric and metric.unit == unit else []):
-            lost.append(f"{name} ({unit})")
-            continue
-        limit = effective_threshold(
-            threshold, unit=unit, base=median(before), memory_floor=memory_floor
-        )
-        estimate = unpaired(before, after)
-        changes[name] = judge(estimate, unit=unit, threshold=limit, plan=plan)
-        launches.append(estimate.launches)
-    if lost or not changes:
-        reason = f"HEAD did not measure {', '.join(lost)}" if lost else "no metric can be compared"
-        return conclude(base, head, "error", reason, metrics=changes)
-    why = explain(changes, min(launches), ended="the stored launches ran out")
-    verdict = case_verdict(changes.values())
-    return conclude(base, head, verdict, why, metrics=changes, launches=min(launches))
-
-
-def _launch_figures(metric: Metric) -> list[float]:
-    """A zero stands for a figure that was not measured."""
-    return [figure for launch in metric.samples if launch and (figure := median(launch)) > 0]
+def as_accepted(case: CaseComparison) -> CaseComparison:
+    """If it has something accepted, and nothing else that fails."""
+    unwaived_error = case.verdict == "error" and COMPARISON not in {a.metric for a in case.accepted}
+    if not case.accepted or case.verdict == "wrong" or unwaived_error:
+        return case
+    passing = case.model_copy(
+        update={"verdict": "accepted", "reason": waiving.describe(case.accepted)}
+    )
+    if case_exit_code(passing, strict=False) == ExitCode.PASSED:
+        return passing
+    if case.verdict in ("unchanged", "improved"):  # of the metrics that were not waived
+        return case.model_copy(update={"verdict": case_verdict(case.metrics.values())})
+    return case

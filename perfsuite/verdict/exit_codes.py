@@ -5,7 +5,7 @@ from enum import IntEnum
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from perfsuite.results.comparison import CaseComparison
+    from perfsuite.results.comparison import CaseComparison, Comparison
 
 
 class ExitCode(IntEnum):
@@ -24,12 +24,24 @@ def run_exit_code(statuses: Collection[str]) -> ExitCode:
     return ExitCode.PASSED
 
 
-def compare_exit_code(cases: "Collection[CaseComparison]", *, strict: bool) -> ExitCode:
-    verdicts = {case.verdict for case in cases}
+def case_exit_code(case: "CaseComparison", *, strict: bool) -> ExitCode:
+    changes = case.unwaived.values()
     # A case that lost one metric may still have regressed in another.
-    regressed = any(c.verdict == "regressed" for case in cases for c in case.metrics.values())
-    if regressed or "wrong" in verdicts or any(case.broken_budgets for case in cases):
+    regressed = any(change.verdict == "regressed" for change in changes)
+    if regressed or case.verdict == "wrong" or case.broken_budgets:
         return ExitCode.FAILED
-    if "error" in verdicts or verdicts <= {"removed", "skipped"}:
+    if case.verdict == "error":
         return ExitCode.NOT_MEASURED
-    return ExitCode.INCONCLUSIVE if strict and "inconclusive" in verdicts else ExitCode.PASSED
+    undecided = "inconclusive" in {case.verdict, *(each.verdict for each in case.metrics.values())}
+    if (strict and undecided) or any(change.is_past_ceiling for change in changes):
+        return ExitCode.INCONCLUSIVE
+    return ExitCode.PASSED
+
+
+def compare_exit_code(comparison: "Comparison", *, strict: bool) -> ExitCode:
+    codes = {case_exit_code(case, strict=strict) for case in comparison.cases}
+    verdicts = {case.verdict for case in comparison.cases}
+    is_spare_shard = comparison.shard is not None and verdicts <= {"removed"}
+    if comparison.errors or (verdicts <= {"removed", "skipped"} and not is_spare_shard):
+        codes.add(ExitCode.NOT_MEASURED)
+    return min(codes - {ExitCode.PASSED}, default=ExitCode.PASSED)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from perfsuite.metrics import BYTES, more_is_better
 from perfsuite.results.comparison import Change, MetricVerdict, Verdict
@@ -53,10 +54,13 @@ def effective_threshold(threshold: float, *, unit: str, base: float, memory_floo
     return max(threshold, memory_floor / base) if unit == BYTES else threshold
 
 
-def judge(estimate: Estimate, *, unit: str, threshold: float, plan: Plan) -> Change:
+def judge(
+    estimate: Estimate, *, unit: str, threshold: float, plan: Plan, ceiling: float | None = None
+) -> Change:
     centre = estimate.centre
+    known: dict[str, Any] = {"threshold": threshold, "ceiling": ceiling, "unit": unit}
     if estimate.launches < FEWEST_LAUNCHES:
-        return Change(verdict="inconclusive", ratio=_ratio(centre), threshold=threshold, unit=unit)
+        return Change(verdict="inconclusive", ratio=_ratio(centre), **known)
     worse = -1 if more_is_better(unit) else 1
     limit = math.log1p(threshold)
     margin = estimate.margin(plan.alarm_tail(estimate.launches))
@@ -72,13 +76,12 @@ def judge(estimate: Estimate, *, unit: str, threshold: float, plan: Plan) -> Cha
         low=_ratio(centre - margin),
         high=_ratio(centre + margin),
         bound=_ratio(worse * worst),
-        threshold=threshold,
-        unit=unit,
+        **known,
     )
 
 
 def case_verdict(changes: Iterable[Change]) -> Verdict:
-    return min((change.verdict for change in changes), key=_WORST_FIRST.index)
+    return min((change.verdict for change in changes), key=_WORST_FIRST.index, default="unchanged")
 
 
 def is_decided(changes: Collection[Change], launches: int, plan: Plan) -> bool:

@@ -1,6 +1,6 @@
 """Whether two sets of outputs agree."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -61,6 +61,17 @@ def unchecked(outputs: Outputs) -> list[str]:
         for name, leaf in outputs.items()
         if "opaque" in leaf or (len(outputs) == 1 and leaf.get("value", 0) is None)
     ]
+
+
+def non_finite_in(outputs: Outputs) -> Iterator[tuple[str, str]]:
+    """The name of each output that holds "NaN" or "Inf", and which."""
+    import numpy as np
+
+    for name, leaf in outputs.items():
+        array, _ = as_array(leaf)
+        if array.dtype.kind in "fc":
+            tests = {"NaN": np.isnan, "Inf": np.isinf}
+            yield from ((name, kind) for kind, test in tests.items() if test(array).any())
 
 
 def as_array(leaf: Mapping[str, Any]) -> "tuple[NDArray[Any], str]":

@@ -33,11 +33,22 @@ def library_versions() -> dict[str, str]:
     return {"python": sys.version.split()[0], **dict(sorted(versions.items()))}
 
 
+def module_files() -> dict[str, str]:
+    modules = (each for each in list(sys.modules.items()) if each[0] != "__main__")
+    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in modules}
+    return {k: file for k, file in files.items() if isinstance(file, str) and file.startswith("/")}
+
+
+def mapped_files() -> set[str]:
+    """Shared libraries, above all. Empty without /proc."""
+    try:
+        maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
+    except OSError:
+        return set()
+    return set(re.findall(r" (/.*)$", maps, re.MULTILINE))
+
+
 def gpu_libraries() -> list[str]:
     """The CUDA and ROCm libraries that were really loaded, which pip's list does not tell."""
-    try:
-        maps = Path("/proc/self/maps").read_text(errors="replace")
-    except OSError:
-        return []
     names = "cuda|cudart|cudnn|cublas|cublasLt|nvinfer|nvrtc|amdhip64|migraphx|MIOpen"
-    return sorted(set(re.findall(rf"(/.*/lib(?:{names})\.so[.\d]*)$", maps, re.MULTILINE)))
+    return sorted(filter(re.compile(rf"/lib(?:{names})\.so[.\d]*$").search, mapped_files()))

@@ -15,6 +15,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from perfsuite.worker.imports import mapped_files, module_files
+
 
 class _SourceOnlyLoader(SourceFileLoader):
     """Bytecode may be stale, and only one side would have any."""
@@ -29,9 +31,8 @@ class OwnCode:
     def __init__(self, *, checkout: str, working_tree: str, exempt: Sequence[str]) -> None:
         self._checkout = Path(checkout).resolve()
         self._working_tree = Path(working_tree).resolve()
-        self._exempt = [
-            Path(folder).resolve() for folder in (*exempt, str(Path(os.__file__).parent))
-        ]
+        self._laid_over = [Path(folder).resolve() for folder in exempt]
+        self._exempt = [*self._laid_over, Path(os.__file__).parent.resolve()]
 
     def install(self) -> None:
         sys.path[:] = [str(self._counterpart(entry) or entry) for entry in sys.path]
@@ -62,15 +63,17 @@ class OwnCode:
         """The top-level modules that came from the checkout, and files that should have."""
         own, foreign = set(), []
         copies = list(self._installed_copies())
-        for name, module in list(sys.modules.items()):
-            file = getattr(module, "__dict__", {}).get("__file__")
-            if not isinstance(file, str) or not Path(file).is_absolute() or name == "__main__":
-                continue
+        for name, file in module_files().items():
             if self._is_own(file):
                 own.add(name.partition(".")[0])
             elif self._counterpart(file) or any(file in copy for copy in copies):
                 foreign.append(file)
         return {"own_modules": sorted(own), "foreign_files": foreign}
+
+    def loaded(self) -> list[str]:
+        """The checkout's modules and mapped files that are in use, as paths within it."""
+        files = filter(self._is_own, {*module_files().values(), *mapped_files()})
+        return sorted(os.path.relpath(os.path.realpath(file), self._checkout) for file in files)
 
     def _is_own(self, file: str) -> bool:
         return _is_source_in(file, self._checkout)
@@ -89,6 +92,8 @@ class OwnCode:
         if self._checkout == self._working_tree:
             return
         for entry in sys.path:
+            if any(map(Path(entry).resolve().is_relative_to, self._laid_over)):
+                continue  # built from the same files as this side has
             for record in Path(entry).glob("*.dist-info/direct_url.json"):
                 source = json.loads(record.read_bytes())
                 built_here = f"{source['url']}/".startswith(f"{self._working_tree.as_uri()}/")

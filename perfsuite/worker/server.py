@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from perfsuite.worker import clock, imports, memory, protocol
 from perfsuite.worker.own_code import OwnCode
 from perfsuite.worker.protocol import Message
+from perfsuite.worker.survey import survey
 
 if TYPE_CHECKING:
     from perfsuite.call_watch import CallWatch
@@ -50,6 +51,15 @@ class Server:
         if hasattr(self._job, "watch"):  # an older commit's has none
             self._watch = self._job.watch()
         return {"seconds": seconds, **self._job.facts()}
+
+    def survey(self, spec: Message, calls: bool, of: list[str]) -> Message:
+        def run() -> None:
+            self._open(spec)
+            call = self._job.load(self._job.prepare())
+            if calls:
+                call()
+
+        return survey(run, of)
 
     def time(self, calls: int, samples: int, look_at_all: bool) -> Message:
         call, synchronize = self._call, self._job.synchronize
@@ -102,7 +112,8 @@ class Server:
         details = self._job.details() | proof
         if libraries := imports.gpu_libraries():
             details["gpu_libraries"] = libraries
-        return {"versions": self._versions(), "details": details}
+        loaded = self._own_code.loaded() if self._own_code else []
+        return {"versions": self._versions(), "details": details, "own_files": loaded}
 
     def close(self) -> Message:
         self._job.close()

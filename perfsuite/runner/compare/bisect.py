@@ -30,6 +30,7 @@ class Bisector:
         self._steps: list[Step] = []
 
     def run(self, cases: list[Case]) -> Bisection:
+        self._request.check_gate(cases)
         commits = self._commits()
         outcomes = self._compare(commits[0], commits[-1], cases)
         worse = [outcome for outcome in outcomes if outcome.verdict in _WORSE]
@@ -59,7 +60,10 @@ class Bisector:
             parts.append(f"inconclusive, so one is not ruled out: {', '.join(undecided)}")
         if unmeasured:
             parts.append(f"not run at both ends: {', '.join(unmeasured)}")
-        return self._answer(None, "; ".join(parts), unmeasured=unmeasured)
+        suspect = [o.id for o in outcomes if any(c.is_past_ceiling for c in o.metrics.values())]
+        if suspect:
+            parts.append(f"these look worse than their ceiling: {', '.join(suspect)}")
+        return self._answer(None, "; ".join(parts), unmeasured=unmeasured, undecided=suspect)
 
     def _narrow(self, commits: list[str], case: Case, target: CaseComparison) -> tuple[int, int]:
         """The positions of the last good commit and the first bad one."""
@@ -93,7 +97,7 @@ class Bisector:
             self._request,
             base=SideRequest(base, build=self._request.base.build),
             head=SideRequest(head, build=self._request.head.build),
-            base_has_every_case=True,
+            job_is_fixed=True,
             **({"threshold": None, "also_gate": ()} if adjusted else {}),  # type: ignore[arg-type]
         )
         with closing(Checkouts(self._matrix.path, self._rig)) as checkouts:
@@ -126,6 +130,7 @@ class Bisector:
         *,
         candidates: Sequence[str] = (),
         unmeasured: Sequence[str] = (),
+        undecided: Sequence[str] = (),
     ) -> Bisection:
         return Bisection(
             commit=commit,
@@ -133,6 +138,7 @@ class Bisector:
             reason=reason,
             candidates=list(candidates),
             unmeasured=list(unmeasured),
+            undecided=list(undecided),
             steps=self._steps,
         )
 

@@ -8,17 +8,20 @@ from functools import cached_property
 from pathlib import Path
 
 from perfsuite.errors import CaseError, MatrixError, UsageError
+from perfsuite.files import decode_text
 from perfsuite.matrix.case import Matrix
 from perfsuite.matrix.load import load_matrix
+from perfsuite.matrix.tables import Defaults
 from perfsuite.runner import git
+from perfsuite.runner.compare import export
+from perfsuite.runner.compare.harness import Harness
+from perfsuite.runner.compare.ignored import IgnoredFiles
 from perfsuite.runner.environment import Overrides, Side
 from perfsuite.runner.process import run_to_end
 from perfsuite.runner.rig import Rig
 from perfsuite.runner.watchdog import Watchdog
 
 WORKING_TREE = "."
-
-_CODE_SUFFIXES = (".py", ".pyc", ".so", ".dylib", ".a", ".o")
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,10 @@ class Tree:
     commit: str | None  # None for the working tree
     top: Path
     matrix_path: Path
+
+    @property
+    def root(self) -> Path:
+        return self.matrix_path.parent
 
     def read_matrix(self) -> Matrix:
         try:
@@ -70,29 +77,49 @@ class Checkouts:
             return Tree(ref, None, self._working_tree, self._matrix_path)
         top = self._new_folder()
         with self._rig.lock.shared():
-            git.export_commit(self._working_tree, commit, top, self.warnings.append)
-        return Tree(ref, commit, top, self._moved_to(top))
+            export.export_commit(self._working_tree, commit, top, self.warnings.append)
+        return Tree(ref, commit, top, self._matrix_in(top))
 
-    def side(self, tree: Tree, matrix: Matrix, overrides: Overrides, build: str | None) -> Side:
+    def side(
+        self,
+        tree: Tree,
+        defaults: Defaults,
+        overrides: Overrides,
+        build: str | None = None,
+        harness: Harness | None = None,
+    ) -> Side:
         """Builds the tree if there is a command for it. The user's own tree is copied first."""
-        top = tree.top
-        if build and tree.commit is None:
+        build = build or defaults.build
+        if harness and (harness.source == tree.root or not tree.root.is_relative_to(tree.top)):
+            harness = None
+        top, root = tree.top, tree.root
+        if (build or harness) and tree.commit is None:
             if self.repository is None:
                 raise UsageError("a build command needs a git repository, to know what to copy")
             top = self._new_folder()
             with self._rig.lock.shared():
-                git.copy_working_tree(self.repository, top)
-        root = self._moved_to(top).parent
+                export.copy_working_tree(self.repository, top)
+            root = self._moved_to(top).parent
         root.mkdir(parents=True, exist_ok=True)
-        side = Side(root, matrix.defaults.pythonpath, overrides, top, self._working_tree)
-        if build:
+        side = Side(root, defaults.pythonpath, overrides, top, self._working_tree)
+        if top == self._working_tree:
+            return side
+        with self._rig.lock.shared():
+            if harness:
+                harness.copy_to(root, top)
+            export.repoint_links(top, self._working_tree)
             try:
-                self._build(side, build, tree.ref)
+                if build:
+                    self._build(side, build, tree.ref)
             except CaseError as error:
                 return dataclasses.replace(side, failure=str(error))
-        if top != self._working_tree:
-            self._link_ignored_data(top)  # after the build, which must not write through a link
-        return side
+            # After the build, which must not write through a link.
+            withheld = self._lend_ignored_files(tree, top, is_built=bool(build))
+        return dataclasses.replace(side, withheld=withheld)
+
+    def changed_files(self, one: Tree, other: Tree) -> list[str]:
+        commits = [tree.commit for tree in (one, other) if tree.commit]
+        return git.changed_files(self._working_tree, *commits) if commits else []
 
     def close(self) -> None:
         while self._folders:
@@ -108,6 +135,15 @@ class Checkouts:
             return self._matrix_path
         return top / self._matrix_path.relative_to(self._working_tree)
 
+    def _matrix_in(self, top: Path) -> Path:
+        """Follows a matrix whose folder has moved since."""
+        usual = self._moved_to(top)
+        if usual.exists():
+            return usual
+        names = git.list_paths(top, "ls-files", "-z", "--", f":(glob)**/{usual.name}")
+        gone = [top / name for name in names if not (self._working_tree / name).exists()]
+        return gone[0] if len(gone) == 1 else usual
+
     def _new_folder(self) -> Path:
         parent = self._rig.cache_dir / "checkouts"  # not /tmp, which may be held in memory
         try:
@@ -117,35 +153,24 @@ class Checkouts:
             raise UsageError(
                 f"cannot write to the cache folder {parent}: {error.strerror}"
             ) from error
-        return self._folders[-1].folder
+        top = self._folders[-1].folder / (self._working_tree.name or "checkout")
+        top.mkdir()
+        return top
 
     def _build(self, side: Side, command: str, ref: str) -> None:
         self._rig.progress(f"building {ref}")
         programs = str(Path(side.overrides.python or sys.executable).parent)
-        env = {**os.environ, **side.overrides.env}
+        env = {**git.outside_hooks(), **side.overrides.env}
         env["PATH"] = os.pathsep.join([programs, env.get("PATH", os.defpath)])
-        with self._rig.lock.shared():
-            run_to_end(
-                ["/bin/sh", "-c", command], cwd=side.root, env=env, doing=f"the build of {ref}"
-            )
+        run_to_end(["/bin/sh", "-c", command], cwd=side.root, env=env, doing=f"the build of {ref}")
 
-    def _link_ignored_data(self, top: Path) -> None:
-        """Large models are often ignored by git. Ignored code is never shared: it is HEAD's."""
-        listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-        linked = []
-        for name in git.list_paths(self._working_tree, *listing):
-            source, target = self._working_tree / name, top / name
-            hidden = source.name.startswith(".") or source.name.endswith(".egg-info")
-            absent = target.parent.resolve().is_relative_to(top) and not os.path.lexists(target)
-            if absent and not hidden and not top.is_relative_to(source) and not _holds_code(source):
-                target.parent.mkdir(parents=True, exist_ok=True)
-                target.symlink_to(source)
-                linked.append(name)
-        if linked:
-            shown = ", ".join(linked[:5]) + (", ..." if len(linked) > 5 else "")
+    def _lend_ignored_files(self, tree: Tree, top: Path, *, is_built: bool) -> dict[str, str]:
+        """Returns those that were withheld."""
+        changed = git.changed_files(self._working_tree, tree.commit) if tree.commit else []
+        matrix = tree.matrix_path.read_bytes() if tree.matrix_path.is_file() else b""
+        ignored = IgnoredFiles(self._working_tree, top, changed, decode_text(matrix))
+        if lent := ignored.lend(is_built=is_built):
+            shown = ", ".join(lent[:5]) + (", ..." if len(lent) > 5 else "")
             self.warnings.append(f"git ignores {shown}, so both sides read the working tree's copy")
-
-
-def _holds_code(path: Path) -> bool:
-    files = path.rglob("*") if path.is_dir() else [path]
-    return any(not set(file.suffixes).isdisjoint(_CODE_SUFFIXES) for file in files)
+        export.link_neighbours(top, self._working_tree)
+        return ignored.withheld

@@ -9,18 +9,23 @@ from pathlib import Path
 from statistics import fmean, median
 
 from perfsuite.errors import CaseError, SetupError
-from perfsuite.metrics import UNITS
-from perfsuite.results.comparison import CaseComparison, Change, Verdict
+from perfsuite.matrix.case import Case
+from perfsuite.metrics import COMPARISON, UNITS
+from perfsuite.results.comparison import Acceptance, CaseComparison, Change, Verdict
+from perfsuite.results.records import CaseResult
 from perfsuite.runner.compare.explain import explain
+from perfsuite.runner.compare.output_check import OutputCheck
 from perfsuite.runner.compare.side_by_side import DoesNotFitError, SideBySide, blaming
-from perfsuite.runner.launch import Launch
+from perfsuite.runner.compare.terms import Terms
+from perfsuite.runner.compare.withheld import check_withheld, hint_at_withheld
 from perfsuite.runner.measure import Readings, failure_status, measure_launch
 from perfsuite.runner.subject import Subject
 from perfsuite.verdict import cases
+from perfsuite.verdict.budgets import broken_budgets
 from perfsuite.verdict.intervals import FEWEST_LAUNCHES, paired
-from perfsuite.verdict.judge import Plan, case_verdict, effective_threshold, is_decided, judge
-from perfsuite.verdict.outputs import Limits, Outputs, first_difference, unchecked
+from perfsuite.verdict.judge import Plan, effective_threshold, is_decided, judge
 from perfsuite.verdict.pairs import LaunchRatio
+from perfsuite.verdict.waivers import excuse, excuse_changes, unwaived
 
 # Past this, the change is so near the threshold that more launches are unlikely to settle it.
 MAX_LAUNCHES = 40
@@ -30,12 +35,15 @@ _PRECISION = 1 / 4
 
 
 class Contest:
-    def __init__(self, base: Subject | None, head: Subject, plan: Plan) -> None:
+    def __init__(
+        self, base: Subject | None, head: Subject, plan: Plan, terms: Terms | None = None
+    ) -> None:
         """`base` is None for a case that only HEAD has. It may be another engine's."""
         self.case = case = head.case
-        self.notes: list[str] = []
+        self.subjects = (base, head) if base else None
         self.launches = 0
         self._plan = plan
+        self._terms = terms or Terms()
         self._base = Readings(base) if base else None
         self._head = Readings(head)
         self._chance = random.Random()
@@ -43,8 +51,7 @@ class Contest:
         if not all(side.case.engine.traits.is_called for side in (base or head, head)):
             self._why_apart = "as perfsuite does not make this engine's calls"
         self._log_ratios: dict[str, list[float]] = defaultdict(list)
-        self._outputs: dict[Subject, list[Outputs]] = defaultdict(list)
-        self._wrong: str | None = None
+        self._check = OutputCheck(base or head, head, self._terms)
         self._seconds = 0.0
 
     @property
@@ -55,7 +62,7 @@ class Contest:
 
     @property
     def finished(self) -> bool:
-        if self._head.error or self._wrong or (self.launches and not self._changes()):
+        if self._head.error or self._wrong or (self.launches and not self._changes(self.case)):
             return True
         if self._base is None or self._base.error:
             return bool(self._head.samples)
@@ -64,7 +71,7 @@ class Contest:
         return (
             self._seconds >= self.case.settings.compare_time
             or self.launches >= MAX_LAUNCHES
-            or is_decided(self._changes().values(), self.launches, self._plan)
+            or all(is_decided(each.values(), self.launches, self._plan) for each in self._open())
         )
 
     def advance(self) -> None:
@@ -79,70 +86,93 @@ class Contest:
         except CaseError:
             self._after_failure()
         finally:
-            self._outputs.clear()
+            self._check.forget()
         if self.launches > 1:  # the first may have exported or installed
             waited = self._head.subject.lock.seconds_waited - waited
             self._seconds += time.monotonic() - start - waited
 
     def outcome(self) -> CaseComparison:
-        reason: str | None
         if not self.has_outcome:
             reason = "the run ended before it was measured"
             return CaseComparison(**self.case.identity(), verdict="error", reason=reason)
         head = self._head.result()
         ran = self._base is not None and (self._base.samples or self._base.error)
         base = self._base.result() if self._base and ran else None
-        changes = {} if cases.without_both(base, head) else self._changes()
-        verdict: Verdict
+        changes = {} if cases.without_both(base, head) else self._changes(self.case)
+        verdict, why = self._verdict(base, head, changes)
+        return cases.conclude(
+            None if self._terms.on_trial and verdict in cases.UNPAIRED else base,
+            head,
+            verdict,
+            why,
+            waivers=self._terms.waivers,
+            accepted=[*(self._check.accepted() if changes else ()), *self._excused(head, changes)],
+            metrics=changes,
+            launches=self.launches,
+            duration=self._seconds or None,
+            open=not self.finished,
+            notes=self._notes(base, head, verdict, compared=bool(changes)),
+        )
+
+    def _verdict(
+        self, base: CaseResult | None, head: CaseResult, changes: dict[str, Change]
+    ) -> tuple[Verdict, str | None]:
         if self._wrong:
-            verdict, reason = "wrong", self._wrong
-        elif self._base and isinstance(self._base.error, SetupError):
-            verdict, reason = "error", f"the base cannot be trusted: {self._base.error}"
-        elif partial := cases.without_both(base, head):
-            verdict, reason = partial
-        elif not changes:
-            verdict, reason = "error", "none of the gated metrics was measured on both sides"
-        else:
-            ended = (
-                "the limit on launches came" if self.launches >= MAX_LAUNCHES else "time ran out"
-            )
-            verdict = case_verdict(changes.values())
-            reason = cases.explain(changes, self.launches, ended=ended)
-        notes = [*self.notes, *head.notes]
-        builds = [side.details.get("builds") for side in (base, head) if side]
-        if changes and all(builds) and builds[0] != builds[1]:
+            return "wrong", self._wrong
+        if self._base and isinstance(self._base.error, SetupError) and head.status != "error":
+            return "error", f"the base cannot be trusted: {self._base.error}"
+        if self._terms.on_trial and base and cases.has_run(head) and not cases.has_run(base):
+            return "added", f"only HEAD has this case, and on the base: {base.reason}"
+        if partial := cases.without_both(base, head):
+            return partial
+        if not changes:
+            return "error", "none of the gated metrics was measured on both sides"
+        ended = "the limit on launches came" if self.launches >= MAX_LAUNCHES else "time ran out"
+        return cases.by_changes(changes, self._terms.waivers, self.launches, ended=ended)
+
+    def _excused(self, head: CaseResult, changes: dict[str, Change]) -> list[Acceptance]:
+        """What the base's limits would have failed."""
+        stricter, loosened = self._terms.stricter, self._terms.loosened
+        if stricter is None:
+            return []
+        if self._head.error:
+            was_required = head.status != failure_status(stricter, self._head.error)
+            is_excused = was_required and self._base and self._base.error
+            return [excuse(COMPARISON, str(head.reason), loosened)] if is_excused else []
+        broken = [] if head.status == "failed" else broken_budgets(head.metrics, stricter.budget)
+        found = [excuse("budget", text, loosened) for text in broken]
+        return found + excuse_changes(changes, self._changes(stricter) if changes else {}, loosened)
+
+    def _notes(
+        self, base: CaseResult | None, head: CaseResult, verdict: Verdict, *, compared: bool
+    ) -> list[str]:
+        notes = [f"HEAD's matrix has loosened {change}" for change in self._terms.loosened]
+        notes += [*self._check.notes, *head.notes]
+        for side in (self._base, self._head):
+            if side and side.error and (hint := hint_at_withheld(side.subject)):
+                notes.append(hint)
+        if not (base and compared):
+            return notes
+        builds = [side.details.get("builds") for side in (base, head)]
+        if all(builds) and builds[0] != builds[1]:
             notes.append("the sides run different TensorRT builds, so build variance is included")
-        if base and changes:
-            notes += [f"on the base: {note}" for note in base.notes if "the GPU" in note]
-        if changes and self._why_apart:
+        notes += [f"on the base: {note}" for note in base.notes if "the GPU" in note]
+        if self._why_apart:
             notes.append(f"launches alternated instead of calls, {self._why_apart}")
         if verdict in ("regressed", "improved") and self.launches < self._plan.launches_to_confirm:
             notes.append(
                 "time ran out before enough launches to rule out a streak of slow processes"
             )
-        return cases.conclude(
-            base,
-            head,
-            verdict,
-            reason,
-            metrics=changes,
-            launches=self.launches,
-            duration=self._seconds or None,
-            open=not self.finished,
-            notes=notes,
-        )
+        return notes
 
     def explained(self, traces: Path) -> CaseComparison:
         outcome = self.outcome()
-        if self._base is None or outcome.verdict != "regressed":
+        if self.subjects is None or outcome.verdict != "regressed":
             return outcome
-        sides = self._base.subject, self._head.subject
-        return explain(outcome, *sides, together=not self._why_apart, traces=traces)
+        return explain(outcome, *self.subjects, together=not self._why_apart, traces=traces)
 
     def _launch_both(self, base: Readings) -> None:
-        same_engine = base.subject.case.engine == self.case.engine
-        checks = same_engine and self.case.engine.traits.is_called and not self.launches
-        inspect = self._keep_outputs if checks else None
+        inspect = self._check.keep if self._check.applies and not self.launches else None
         ratio = None
         if not self._why_apart:
             try:
@@ -154,9 +184,12 @@ class Contest:
             for side in self._chance.sample([base, self._head], 2):
                 with blaming(side):
                     measure_launch(side, inspect)
+        for side, other in ((base, self._head), (self._head, base)):
+            with blaming(side):
+                check_withheld(side.subject, other.subject)
         self._record(base, ratio)
         if inspect:
-            self._check_outputs(base)
+            self._check.compare_kept()
 
     def _after_failure(self) -> None:
         base, error = self._base, self._head.error
@@ -194,36 +227,34 @@ class Contest:
             self._log_ratios[name].append(value)
         self.launches += 1
 
-    def _changes(self) -> dict[str, Change]:
+    @property
+    def _wrong(self) -> str | None:
+        return self._check.wrong if self.launches else None
+
+    def _open(self) -> list[dict[str, Change]]:
+        """The sets of metrics that each need a verdict. What is waived must not end the others."""
+        changes = self._changes(self.case)
+        rest = unwaived(changes, self._terms.waivers)
+        stricter = self._terms.stricter
+        if stricter is None or any(change.verdict == "regressed" for change in rest.values()):
+            return [changes, rest]
+        return [changes, rest, self._changes(stricter)]
+
+    def _changes(self, by: Case) -> dict[str, Change]:
+        """Judged by the limits of that definition."""
         assert self._base is not None
-        settings = self.case.settings
+        settings = by.settings
         changes = {}
-        for name in filter(self._log_ratios.get, self.case.gated):
+        for name in filter(self._log_ratios.get, by.gated):
             unit, base = UNITS[name], median(self._base.samples[name][0])
             threshold = effective_threshold(
                 settings.threshold, unit=unit, base=base, memory_floor=settings.memory_floor
             )
             estimate = paired(self._log_ratios[name])
-            changes[name] = judge(estimate, unit=unit, threshold=threshold, plan=self._plan)
-        return changes
-
-    def _keep_outputs(self, launch: Launch) -> None:
-        self._outputs[launch.subject].append(launch.outputs({}))
-
-    def _check_outputs(self, base: Readings) -> None:
-        tolerance = self.case.settings.tolerance
-        limits = Limits(tolerance.rtol, tolerance.atol, self.case.repeatable)
-        expected, actual = self._outputs[base.subject], self._outputs[self._head.subject]
-        with base.subject.rig.lock.shared():
-            differences = (
-                first_difference(*pair, limits) for pair in zip(expected, actual, strict=True)
+            changes[name] = judge(
+                estimate, unit=unit, threshold=threshold, ceiling=settings.ceiling, plan=self._plan
             )
-            difference = next(filter(None, differences), None)
-        if difference:
-            hint = ". If it is random by design, set repeatable = false on the workload"
-            self._wrong = difference + (hint if self.case.repeatable else "")
-        if names := unchecked(actual[0]):
-            self.notes.append(f"these outputs cannot be compared: {', '.join(names[:5])}")
+        return changes
 
 
 def _latest_figures(side: Readings) -> dict[str, float]:

@@ -1,64 +1,61 @@
 """Compares two sides that can both be run."""
 
-import contextlib
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
-from perfsuite.errors import CaseError, MatrixError, UsageError
 from perfsuite.locations import results_dir
 from perfsuite.matrix.case import Case, Matrix
-from perfsuite.matrix.loosened import loosened
-from perfsuite.results.comparison import CaseComparison, Comparison, PackageChange
+from perfsuite.results.comparison import CaseComparison, Comparison, Difference, PackageChange
 from perfsuite.results.read import Warn
 from perfsuite.results.records import Shard
 from perfsuite.results.store import make_ignored_folder
 from perfsuite.runner.compare.checkouts import Checkouts
 from perfsuite.runner.compare.contest import Contest
-from perfsuite.runner.compare.packages import package_changes
 from perfsuite.runner.compare.request import Request
-from perfsuite.runner.provenance import describe_tree
+from perfsuite.runner.compare.sides import Match, Sides
+from perfsuite.runner.compare.unpaired import Unpaired
 from perfsuite.runner.resume import decided_cases
 from perfsuite.runner.rig import Rig
-from perfsuite.runner.subject import Subject
 from perfsuite.verdict.judge import Plan
+from perfsuite.verdict.whole import judge_whole
 
 
 class LiveComparison:
     def __init__(
-        self, request: Request, checkouts: Checkouts, rig: Rig, matrix: Matrix | None = None
+        self, request: Request, checkouts: Checkouts, rig: Rig, working: Matrix | None = None
     ) -> None:
-        """HEAD's matrix defines both sides, unless `matrix` does."""
+        """`working` is the working tree's matrix, for callers that take their cases from it."""
         self._request = request
         self._rig = rig
         self._warnings = checkouts.warnings
-        self._base_tree, self._head_tree = (
-            checkouts.tree(s.ref) for s in (request.base, request.head)
-        )
-        self.matrix = matrix or self._head_tree.read_matrix()
-        self.cases = request.select(self.matrix)
-        self._base_matrix = None if request.base_has_every_case else self._read_base_matrix()
-        self._base_cases = (
-            {case.id: case for case in self._base_matrix.cases} if self._base_matrix else None
-        )
-        self._base, self._head = (
-            checkouts.side(
-                tree, self.matrix, side.overrides, side.build or self.matrix.defaults.build
-            )
-            for tree, side in ((self._base_tree, request.base), (self._head_tree, request.head))
-        )
+        self._sides = Sides(request, checkouts, rig, working)
+        self._unpaired = Unpaired(self._sides)
+        self.matrix = self._sides.matrix
+        self.cases = (request.select_in_other if working else request.select)(self.matrix)
+        self._is_narrowed = False
+        self._matches: dict[str, Match] = {}
         self._contests: list[Contest] = []
         self._decided: dict[str, CaseComparison] = {}
         self._traces = (
             results_dir(checkouts.matrix_folder) / "traces" / time.strftime("%Y%m%dT%H%M%S")
         )
-        self._labels = [
-            side.label(tree.commit, None if tree.commit else describe_tree(tree.top))
-            for side, tree in ((request.base, self._base_tree), (request.head, self._head_tree))
-        ]
         self.shard: Shard | None = None
-        self._packages: dict[str, list[PackageChange]] = {}
+        self._packages: dict[str, PackageChange] = {}
+
+    def narrow(self, working_cases: Sequence[Case]) -> dict[str, Case]:
+        """To a selection made by other means. Returns HEAD's case for each id that has one."""
+        heirs = {c.id: self._sides.heirs[c.id] for c in working_cases if c.id in self._sides.heirs}
+        chosen = {case.id: case for case in heirs.values()}
+        offered = {case.id for case in self._sides.heirs.values()}
+        self._is_narrowed = any(c.id in offered and c.id not in chosen for c in self.cases)
+        self.cases = (
+            list(chosen.values())
+            if self._is_narrowed
+            else [*chosen.values(), *(case for case in self.cases if case.id not in chosen)]
+        )
+        return heirs
 
     def plan(self, cases: Sequence[Case]) -> Plan:
         tests = sum(len(self._request.adjust(case).gated) for case in cases)
@@ -86,95 +83,78 @@ class LiveComparison:
                 out_of_time = clock() >= deadline and contest.has_outcome
                 if not out_of_time:
                     contest.advance()
-                    self._note_packages(contest.case)
+                    self._note_packages(contest)
                 if out_of_time or contest.finished:
                     waiting.remove(contest)
                     yield self._conclude(contest)
 
     def resume(self, earlier: Comparison, warn: Warn) -> None:
         """Take over what an interrupted comparison had decided."""
-        cases = map(self._request.adjust, self.cases)
-        decided = decided_cases(earlier, self.record(complete=False), cases, warn)
+        bases = {case.id: self._sides.match(case).basis for case in self.cases}
+        decided = decided_cases(earlier, self.record(complete=False), bases, warn)
         self._decided = {case.id: case for case in decided}
-
-    def _conclude(self, contest: Contest) -> CaseComparison:
-        outcome = contest.outcome()
-        if self._request.explain and outcome.verdict == "regressed":
-            make_ignored_folder(self._traces.parents[1])
-            outcome = contest.explained(self._traces)
-        self._decided[outcome.id] = outcome
-        return outcome
+        if decided:
+            self._packages = {repr(change): change for change in earlier.packages}
 
     def record(self, *, complete: bool, outcomes: Sequence[CaseComparison] = ()) -> Comparison:
         """`outcomes`, or else everything so far, with open cases as inconclusive."""
         cases = list(outcomes) or self._outcomes()
         if self.shard is None or self.shard.index == 1:
             cases += self._removed
-        warnings = list(dict.fromkeys(self._warnings))
-        if cases and self._base.failure:
-            warnings.append("the base does not build, so nothing was compared with it")
-        packages = {repr(change): change for found in self._packages.values() for change in found}
-        return Comparison(
+        comparison = Comparison(
             complete=complete,
             shard=self.shard,
-            base=self._labels[0],
-            head=self._labels[1],
+            base=self._sides.labels[0],
+            head=self._sides.labels[1],
             false_alarm_rate=self._request.false_alarm_rate,
-            packages=list(packages.values()),
-            warnings=warnings,
+            gate=list(self._request.also_gate),
+            packages=list(self._packages.values()),
+            model_files=self._sides.model_files,
+            warnings=list(dict.fromkeys(self._warnings)),
             cases=cases,
         )
+        return judge_whole(comparison)
+
+    def _enter(self, case: Case, plan: Plan) -> Contest:
+        match = self._matches[case.id] = self._sides.match(case)
+        return Contest(*self._sides.subjects(match), plan, match.terms)
+
+    def _conclude(self, contest: Contest) -> CaseComparison:
+        outcome = contest.outcome()
+        if self._request.explain and outcome.verdict == "regressed":
+            make_ignored_folder(self._traces.parents[1])
+            outcome = contest.explained(self._traces)
+        self._decided[outcome.id] = self._described(outcome)
+        return self._decided[outcome.id]
 
     def _outcomes(self) -> list[CaseComparison]:
         undecided = (each for each in self._contests if each.case.id not in self._decided)
-        known = self._decided | {each.case.id: each.outcome() for each in undecided}
+        known = self._decided | {c.case.id: self._described(c.outcome()) for c in undecided}
         return [known[case.id] for case in self.matrix.cases if case.id in known]
 
-    def _read_base_matrix(self) -> Matrix | None:
-        try:
-            return self._base_tree.read_matrix()
-        except MatrixError:
-            self._warnings.append("the base has no valid matrix, so every case is tried on it")
-            return None
-
-    def _enter(self, case: Case, plan: Plan) -> Contest:
-        is_new = self._base_cases is not None and case.id not in self._base_cases
-        adjusted = self._request.adjust(case)
-        base, head = (Subject(adjusted, side, self._rig) for side in (self._base, self._head))
-        contest = Contest(None if is_new else base, head, plan)
-        if self._base_cases and not is_new:
-            changes = loosened(self._base_cases[case.id], case)
-            contest.notes += [f"HEAD's matrix has loosened {change}" for change in changes]
-        return contest
+    def _described(self, outcome: CaseComparison) -> CaseComparison:
+        match = self._matches[outcome.id]
+        more = {
+            "basis": match.basis,
+            "differences": [*match.differences, *_model_difference(outcome)],
+            "notes": [*outcome.notes, *self._unpaired.hints(match.head)],
+        }
+        return outcome.model_copy(update=more)
 
     @cached_property
     def _removed(self) -> list[CaseComparison]:
-        if self._base_matrix is None:
-            return []
-        try:
-            earlier = self._request.select(self._base_matrix)
-        except UsageError:
-            return []  # the tag is new
-        kept, selected = ({case.id for case in group} for group in (self.matrix.cases, self.cases))
-        return [
-            CaseComparison(
-                **case.identity(),
-                verdict="removed",
-                reason="HEAD's tags leave it out"
-                if case.id in kept
-                else "only the base has this case",
-            )
-            for case in earlier
-            if case.id not in selected
-        ]
+        matrix = None if self._is_narrowed else self._sides.base_matrix
+        on_base = self._request.select_in_other(matrix) if matrix else []
+        return self._unpaired.removed(self.cases, {case.id for case in on_base})
 
-    def _note_packages(self, case: Case) -> None:
-        key = case.engine.name
-        if key not in self._packages:
-            self._packages[key] = []
-            with contextlib.suppress(CaseError), self._rig.lock.shared():  # the case reports it
-                base, head = (
-                    self._rig.environment(side, case.engine, lambda *_: None)
-                    for side in (self._base, self._head)
-                )
-                self._packages[key] = package_changes(base, head)
+    def _note_packages(self, contest: Contest) -> None:
+        if contest.subjects:
+            changes = self._sides.package_changes(*contest.subjects)
+            self._packages |= {repr(change): change for change in changes}
+
+
+def _model_difference(outcome: CaseComparison) -> list[Difference]:
+    sides = (outcome.base, outcome.head)
+    old, new = (side.details.get("model_sha256", "") if side else "" for side in sides)
+    differs = old and new and old != new
+    return [Difference(key="model_sha256", base=old[:12], head=new[:12])] if differs else []

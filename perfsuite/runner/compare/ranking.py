@@ -6,6 +6,7 @@ from dataclasses import replace
 from perfsuite.matrix.case import Case
 from perfsuite.results.comparison import CaseComparison
 from perfsuite.runner.compare.contest import Contest
+from perfsuite.runner.compare.terms import Terms
 from perfsuite.runner.environment import Side
 from perfsuite.runner.rig import Rig
 from perfsuite.runner.subject import Subject
@@ -19,7 +20,7 @@ def rank(cases: Sequence[Case], side: Side, rig: Rig) -> Iterator[CaseComparison
         shared = [name for name in case.gated if case.reference.traits.gives(name)]
         judged = replace(case, settings=replace(case.settings, gate=shared[:1]), budget={})
         base, head = (Subject(each, side, rig) for each in (judged.on(case.reference), judged))
-        contest = Contest(base, head, plan)
+        contest = Contest(base, head, plan, Terms(checks_outputs=False))
         while not contest.finished:
             contest.advance()
         yield contest.outcome()

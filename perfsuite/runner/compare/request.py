@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from perfsuite.errors import UsageError
 from perfsuite.files import digest_value
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.matrix.select import select
@@ -47,12 +48,23 @@ class Request:
     false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE
     time_budget: float | None = None
     explain: bool = False
-    base_has_every_case: bool = False  # whatever its own matrix says
+    # As under bisect: the working tree has the job and the limits, and waivers do not count.
+    job_is_fixed: bool = False
 
     def select(self, matrix: Matrix) -> list[Case]:
         return select(
             matrix, expression=self.expression, tags=self.tags, everything=self.everything
         )
+
+    def select_in_other(self, matrix: Matrix) -> list[Case]:
+        """In another commit's matrix, which need not know every tag."""
+        tags = [tag for tag in self.tags if any(tag in case.tags for case in matrix.cases)]
+        return dataclasses.replace(self, tags=tags).select(matrix) if tags or not self.tags else []
+
+    def check_gate(self, cases: Sequence[Case]) -> None:
+        for name in self.also_gate:
+            if cases and not any(case.engine.traits.gives(name) for case in cases):
+                raise UsageError(f"--gate names {name}, which no selected case's engine measures")
 
     def adjust(self, case: Case) -> Case:
         settings = dataclasses.replace(

@@ -1,0 +1,1 @@
+"""Runs each side of a comparison with the package versions that its own files name."""

@@ -1,0 +1,146 @@
+"""A case's verdict, where its sides were not measured together."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from statistics import median
+
+from perfsuite.metrics import is_gated_when_stored, is_never_gated
+from perfsuite.results.comparison import CaseComparison, Change
+from perfsuite.results.records import CaseResult, Metric
+from perfsuite.units import conversion
+from perfsuite.verdict.cases import by_changes, conclude, without_both
+from perfsuite.verdict.intervals import unpaired
+from perfsuite.verdict.judge import Plan, effective_threshold, judge
+from perfsuite.verdict.waivers import Waivers, excuse_changes
+
+# Of scores and counts, which are no cost and have no known direction.
+_NO_COST = ("", "%", "1", "db", "count", "ratio", "score")
+
+
+@dataclass(frozen=True)
+class StoredLimits:
+    threshold: float
+    ceiling: float
+    memory_floor: float
+
+
+def in_base_units(result: CaseResult) -> CaseResult:
+    metrics = dict(result.metrics)
+    for name, metric in result.metrics.items():
+        if (found := conversion(metric.unit)) and found[0] != metric.unit:
+            unit, scale = found
+            metrics[name] = Metric.of(unit, [[v * scale for v in each] for each in metric.samples])
+    return result.model_copy(update={"metrics": metrics})
+
+
+def gated_metrics(base: CaseResult, requested: Collection[str]) -> list[str]:
+    """Of stored results, which may come from another tool: whatever the base has measured."""
+    return [
+        name
+        for name, metric in base.metrics.items()
+        if conversion(metric.unit)
+        and (name in requested or is_gated_when_stored(name, metric.unit))
+        and _launch_figures(metric)
+    ]
+
+
+def scores(result: CaseResult) -> list[str]:
+    """Another tool's metrics that are not judged, each with its unit."""
+    return [
+        f"{name} ({unit or 'no unit'})" for name, unit in _unconverted(result) if _is_score(unit)
+    ]
+
+
+def compare_stored(
+    base: CaseResult | None,
+    head: CaseResult | None,
+    *,
+    gate: Collection[str],
+    limits: tuple[StoredLimits, StoredLimits],
+    plan: Plan,
+    waivers: Waivers = (),
+) -> CaseComparison:
+    """`limits` are the base's and HEAD's."""
+    if outcome := without_both(base, head):
+        return conclude(base, head, *outcome, waivers=waivers)
+    assert base is not None
+    assert head is not None
+    known = base.fingerprint and head.fingerprint and base.params == head.params
+    if known and base.fingerprint != head.fingerprint:
+        why = (
+            "its inputs or options differ between the runs, so they may have done different jobs. "
+            "Compare the two commits instead"
+        )
+        return conclude(base, head, "error", why, waivers=waivers)
+    figures = {name: _figures(base, head, name) for name in gate}
+    lost = [f"{name} ({base.metrics[name].unit})" for name in gate if not figures[name][1]]
+    figures = {name: both for name, both in figures.items() if both[1]}
+    by_old_limits, changes = (
+        {
+            name: _change(*both, base.metrics[name].unit, each, plan)
+            for name, both in figures.items()
+        }
+        for each in limits
+    )
+    if problem := _unknown_units(base, head) or (
+        lost and f"HEAD did not measure {', '.join(lost)}"
+    ):
+        return conclude(base, head, "error", problem, waivers=waivers, metrics=changes)
+    if not changes:
+        return conclude(base, head, "error", "no metric can be compared", waivers=waivers)
+    launches = min(len(side) for both in figures.values() for side in both)
+    old, new = map(vars, limits)
+    loosened = [key for key in old if new[key] > old[key]]
+    return conclude(
+        base,
+        head,
+        *by_changes(changes, waivers, launches, ended="the stored launches ran out"),
+        waivers=waivers,
+        accepted=excuse_changes(changes, by_old_limits, loosened) if loosened else (),
+        metrics=changes,
+        launches=launches,
+        notes=[f"HEAD's matrix has loosened {key}" for key in loosened],
+    )
+
+
+def _figures(base: CaseResult, head: CaseResult, name: str) -> tuple[list[float], list[float]]:
+    before, after = base.metrics[name], head.metrics.get(name)
+    alike = after is not None and after.unit == before.unit
+    return _launch_figures(before), _launch_figures(after) if after and alike else []
+
+
+def _change(
+    before: list[float], after: list[float], unit: str, limits: StoredLimits, plan: Plan
+) -> Change:
+    threshold = effective_threshold(
+        limits.threshold, unit=unit, base=median(before), memory_floor=limits.memory_floor
+    )
+    estimate = unpaired(before, after)
+    return judge(estimate, unit=unit, threshold=threshold, ceiling=limits.ceiling, plan=plan)
+
+
+def _unknown_units(*sides: CaseResult) -> str | None:
+    unknown = {
+        f"{name} is in {unit!r}": None
+        for side in sides
+        for name, unit in _unconverted(side)
+        if not _is_score(unit)
+    }
+    if not unknown:
+        return None
+    return f"{', '.join(unknown)}, which is no known unit of time, memory, rate or energy"
+
+
+def _unconverted(result: CaseResult) -> Iterator[tuple[str, str]]:
+    for name, metric in result.metrics.items():
+        if not (conversion(metric.unit) or is_never_gated(name)):
+            yield name, metric.unit
+
+
+def _is_score(unit: str) -> bool:
+    return unit.strip().lower() in _NO_COST
+
+
+def _launch_figures(metric: Metric) -> list[float]:
+    """A zero stands for a figure that was not measured."""
+    return [figure for launch in metric.samples if launch and (figure := median(launch)) > 0]

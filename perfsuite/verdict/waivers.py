@@ -1,0 +1,75 @@
+"""What a case's waivers, and the limits that HEAD has loosened, let pass."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from perfsuite.results.comparison import Acceptance, Change
+from perfsuite.results.records import StoredWaiver
+
+Waivers = Sequence[StoredWaiver]
+
+_SAME_COST = {"throughput": "latency"}
+
+
+def cost_of(metric: str) -> str:
+    """Equal for metrics that cover each other."""
+    return _SAME_COST.get(metric, metric)
+
+
+def finding(metric: str, change: Change) -> str:
+    return f"{metric} {change.ratio - 1:+.1%}"
+
+
+def waive(metric: str, found: str, waivers: Waivers) -> list[Acceptance]:
+    """Of something that has no size: outputs, or the comparison itself."""
+    named = (each for each in waivers if each.metric == metric)
+    return [Acceptance(metric=metric, finding=found, reason=w.reason, waiver=w) for w in named]
+
+
+def waive_changes(changes: Mapping[str, Change], waivers: Waivers) -> list[Acceptance]:
+    return [
+        Acceptance(metric=name, finding=finding(name, change), reason=each.reason, waiver=each)
+        for name, change in changes.items()
+        if change.fails and change.worsening <= allowance(name, waivers)
+        for each in _counting(name, waivers)
+    ]
+
+
+def allowance(metric: str, waivers: Waivers) -> float:
+    """The costs that several commits have accepted come on top of one another."""
+    return math.prod(1 + (each.up_to or 0) for each in _counting(metric, waivers)) - 1
+
+
+def unwaived(changes: Mapping[str, Change], waivers: Waivers) -> dict[str, Change]:
+    waived = {each.metric for each in waive_changes(changes, waivers)}
+    return {name: change for name, change in changes.items() if name not in waived}
+
+
+def excuse(metric: str, found: str, loosened: Sequence[str]) -> Acceptance:
+    reason = f"HEAD's matrix has loosened {', '.join(loosened)}"
+    return Acceptance(metric=metric, finding=found, reason=reason)
+
+
+def excuse_changes(
+    changes: Mapping[str, Change], by_old_limits: Mapping[str, Change], loosened: Sequence[str]
+) -> list[Acceptance]:
+    return [
+        excuse(name, finding(name, change), loosened)
+        for name, change in by_old_limits.items()
+        if change.fails and not (name in changes and changes[name].fails)
+    ]
+
+
+def describe(accepted: Sequence[Acceptance]) -> str:
+    findings: dict[str, dict[str, None]] = {}
+    for each in accepted:
+        limit = each.waiver and each.waiver.up_to
+        why = f"accepted up to {limit * 100:g}%" if limit else "accepted"
+        findings.setdefault(f"{why}: {each.reason}", {})[each.finding] = None
+    return "; ".join(f"{', '.join(found)} ({why})" for why, found in findings.items())
+
+
+def _counting(metric: str, waivers: Waivers) -> list[StoredWaiver]:
+    """The widest of each commit."""
+    named = [each for each in waivers if cost_of(each.metric) == cost_of(metric)]
+    return list({w.commit: w for w in sorted(named, key=lambda w: w.up_to or 0)}.values())
