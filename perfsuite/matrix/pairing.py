@@ -24,6 +24,7 @@ class Rename:
     section: str  # "workload" or "engine"
     old: str
     new: str
+    is_sure: bool = False  # nothing but the name differs
 
 
 # Takes the ids of a base's case and of HEAD's, whose params have other names.
@@ -68,7 +69,8 @@ def likely_renames(base: Sequence[Case], head: Sequence[Case]) -> Iterator[Renam
         for name, part in after.items():
             alike = [each for each in gone if each.kind == part.kind]
             if former[name] not in before and alike:
-                yield Rename(section, max(alike, key=lambda e: _likeness(e, part)).name, name)
+                best = max(alike, key=lambda each: _likeness(each, part))
+                yield Rename(section, best.name, name, best.options == part.options)
 
 
 def _likeness(one: Part, other: Part) -> int:

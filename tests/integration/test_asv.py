@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support.project import GATE, QUICK, naps
+from support.project import GATE, QUICK, naps, pasted
 
 FAST, SLOW = "return nap(0.02)", "return nap(0.06)"
 
@@ -50,6 +50,36 @@ def test_continuous_fails_on_a_wrong_output_and_on_a_case_that_stops_running(pro
     project.commit()
     outcome = asv("continuous", "main", "HEAD")
     assert (outcome.code, "an_engine" in outcome.output) == (2, True)
+
+
+@pytest.mark.slow
+def test_continuous_runs_each_commits_own_matrix_and_takes_waivers(project, asv):
+    project.append("bench.py", f"def slow(): {SLOW}")
+    project.edit("perfsuite.toml", "bench:slower", "bench:slow")
+    project.commit()
+    failed = asv("continuous", "main", "HEAD")
+    assert failed.code == 1, failed.output
+    project.git("checkout", "-q", "main")
+    assert asv("continuous", "main", "work").code == 1, "whatever is checked out"
+    project.git("checkout", "-q", "work")
+    project.append("perfsuite.toml", pasted(failed.output))
+    project.commit()
+    passed = asv("continuous", "main", "HEAD")
+    assert (passed.code, "1 accepted" in passed.output) == (0, True), passed.output
+
+
+@pytest.mark.slow
+def test_continuous_fails_where_the_base_was_not_compared(project, asv):
+    naps(project, renamed=SLOW)
+    project.commit()
+    outcome = asv("continuous", "main", "HEAD")
+    assert (outcome.code, "none of them was compared" in outcome.output) == (2, True)
+    naps(project, renamed="import absent")
+    project.commit()
+    naps(project, renamed=SLOW)
+    project.commit()
+    outcome = asv("continuous", "HEAD~1", "HEAD")
+    assert (outcome.code, "does not run on the base" in outcome.output) == (2, True)
 
 
 def test_run_loads_once_a_round_and_publishes(project, asv):

@@ -33,16 +33,16 @@ def test_the_dirty_tree_against_a_ref_leaves_tree_and_index_alone(project):
     assert not list((project.root.parent / "cache/checkouts").iterdir())
 
 
-def test_new_removed_and_mended_cases_pass_and_one_that_stops_running_fails(project):
+def test_new_and_removed_cases_pass_and_one_that_fails_on_either_side_does_not(project):
     naps(project, gone=FAST, mended=BROKEN, breaks=FAST)
     project.commit()
     naps(project, new=FAST, mended=FAST, breaks=BROKEN)
     project.commit()
     outcome = project.perfsuite("compare", "HEAD~1", "HEAD")
-    expected = {"new": "added", "mended": "added", "breaks": "error", "gone": "removed"}
+    expected = {"new": "added", "mended": "error", "breaks": "error", "gone": "removed"}
     assert (verdicts(outcome), outcome.code) == (expected, 3)
-    assert "out of order" in outcome.output
-    assert project.perfsuite("compare", "HEAD~1", "HEAD", "-k", "not breaks").code == 0
+    assert "on the base: ValueError: out of order" in outcome.cases["mended-plain"]["reason"]
+    assert project.perfsuite("compare", "HEAD~1", "HEAD", "-k", "new").code == 0
 
 
 def test_an_optional_engine_that_vanishes_is_an_error(project):
@@ -91,7 +91,7 @@ def test_a_loosened_matrix_is_reported_and_random_outputs_can_be_declared(projec
     text = matrix.read_text().replace("50%", "60%")
     matrix.write_text(text.replace('"bench:a"', '"bench:a"\nrepeatable = false'))
     outcome = project.perfsuite("compare", "main")
-    assert outcome.only["verdict"] == "unchanged"
+    assert (outcome.only["verdict"], outcome.code) == ("accepted", 0)
     assert "loosened threshold from 50% to 60%" in outcome.output
 
 
@@ -229,7 +229,8 @@ def results_file(project, name, machine=None, **metrics):
         ({"throughput": [50, 50.1, 49.9]}, "regressed", 1),
         ({"throughput": [200, 200.1, 199.9]}, "improved", 0),
         ({"throughput": [100, 100.1, 99.9]}, "unchanged", 0),
-        ({"throughput": [50, 50]}, "inconclusive", 0),
+        ({"throughput": [95, 95]}, "inconclusive", 0),
+        ({"throughput": [50, 50]}, "inconclusive", 4),
         ({"latency": [1, 1, 1]}, "error", 3),
     ],
 )
@@ -285,6 +286,18 @@ def test_the_selu_change_between_two_onnxruntime_releases(project):
 
 
 @pytest.mark.slow
+def test_raising_the_onnxruntime_pin_fails_with_no_flag(project):
+    operator_matrix(project, {"selu": ("Selu", "uniform")})
+    project.write("requirements.txt", "onnxruntime==1.20.0\n")
+    project.commit()
+    project.write("requirements.txt", "onnxruntime==1.21.0\n")
+    outcome = project.perfsuite("compare", "main")
+    print(outcome.output)
+    assert (outcome.code, verdicts(outcome)) == (1, {"selu": "regressed"})
+    assert "onnxruntime 1.20.0 -> 1.21.0" in outcome.output
+
+
+@pytest.mark.slow
 def test_the_add_at_gain_between_two_numpy_releases(project):
     code = """
     import numpy as np
@@ -316,7 +329,7 @@ def test_perfsuites_own_engines_come_from_each_sides_checkout(project):
     shutil.copytree(Path(perfsuite.__file__).parent, project.root / "perfsuite", ignore=ignored)
     naps(project, a=FAST)
     project.commit()
-    engine = project.root / "perfsuite/engines/python.py"
-    thrice = "return lambda: [self._call() for _ in range(3)][0]"
-    engine.write_text(engine.read_text().replace("return self._call", thrice))
+    engine = project.root / "perfsuite/engines/python/__init__.py"
+    thrice = "return lambda: [finished_call() for _ in range(3)][0]"
+    engine.write_text(engine.read_text().replace("return finished_call", thrice))
     assert project.perfsuite("compare", "main").only["verdict"] == "regressed"

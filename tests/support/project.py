@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -106,6 +107,14 @@ class Project:
         self.git("commit", "-q", "--allow-empty", "-m", "change")
         return self.git("rev-parse", "HEAD")
 
+    def edit(self, name, old, new):
+        path = self.root / name
+        assert old in path.read_text()
+        path.write_text(path.read_text().replace(old, new))
+
+    def append(self, name, text):
+        self.write(name, f"{(self.root / name).read_text()}\n{text}\n")
+
     def stored_runs(self):
         return sorted((self.root / ".perfsuite" / "results").glob("*.json"))
 
@@ -142,6 +151,16 @@ def naps(project, *, block="", defaults=GATE, **bodies):
     """A factory for each keyword, whose body may call `nap`."""
     code = NAPS + "".join(f"def {name}(): {body}\n" for name, body in bodies.items())
     project.factories(code, *bodies, block=block, defaults=defaults)
+
+
+def waiver(cases, metric="latency", up_to=None, reason="it does more"):
+    limit = f'up_to = "{up_to}"\n' if up_to else ""
+    return f'[[accept]]\ncases = "{cases}"\nmetric = "{metric}"\n{limit}reason = "{reason}"\n'
+
+
+def pasted(output):
+    """The entries that a failure offers, as a user would copy them."""
+    return "\n".join(re.findall(r"^\[\[accept\]\]\n(?:\w+ = .*\n)+", output, re.MULTILINE))
 
 
 def verdicts(outcome):

@@ -24,11 +24,12 @@ class Unpaired:
         ]
 
     def removed(self, selected: Sequence[Case], on_base: Collection[str]) -> list[CaseComparison]:
-        """`on_base` is what the selection names there. A new name need not match an old one."""
+        """`on_base` is what the selection names there. It also stands for a plain former name."""
         paired = self._sides.paired
         compared = {paired[case.id].id for case in selected if case.id in paired}
         kept = {case.id for case in paired.values()}
-        former = {(each.section, each.old) for case in selected for each in self._renames_of(case)}
+        renames = (each for case in selected for each in self._renames_of(case))
+        former = {(each.section, each.old) for each in renames if each.is_sure}
         return [
             self._record(case, is_kept=case.id in kept)
             for case in self._base_cases

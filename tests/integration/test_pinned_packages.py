@@ -1,0 +1,81 @@
+"""Each side runs with the versions that its own files name."""
+
+import zipfile
+
+import pytest
+from support.models import save_wheel
+from support.project import naps, verdicts
+
+FAST = "return nap(0.01)"
+USES = "import speed; return nap(speed.SECONDS)"
+LOCK = '[[package]]\nname = "{}"\nversion = "{}"\n'
+
+
+@pytest.fixture
+def wheels(project, monkeypatch):
+    """An index of our own. `installed` also puts a wheel where the interpreter finds it."""
+    folder, site = project.root.parent / "wheels", project.root.parent / "site"
+    for name, value in {"PIP_NO_INDEX": 1, "PIP_FIND_LINKS": folder, "PYTHONPATH": site}.items():
+        monkeypatch.setenv(name, str(value))
+
+    def publish(name, version, code, *, installed=False, to=folder):
+        path = save_wheel(to, name, version, code)
+        if installed:
+            zipfile.ZipFile(path).extractall(site)
+        return path
+
+    return publish
+
+
+def test_a_raised_pin_counts_for_the_cases_that_import_it(project, wheels):
+    wheels("speed", "1.0", "SECONDS = 0.01")
+    wheels("speed", "2.0", "SECONDS = 0.04", installed=True)
+    naps(project, uses=USES, ignores=FAST)
+    project.write("requirements.txt", "speed==1.0\nlinter==1\n")
+    project.commit()
+    project.write("requirements.txt", "speed==2.0\nlinter==2\n")
+    outcome = project.perfsuite("compare", "main")
+    assert verdicts(outcome) == {"uses": "regressed", "ignores": "unchanged"}
+    assert "speed 1.0 -> 2.0" in outcome.output
+    assert outcome.output.count("installing") == 1
+
+
+@pytest.mark.slow
+def test_a_locked_package_that_only_the_old_version_imports(project, wheels):
+    wheels("speed", "1.0", "from inner import SECONDS")
+    wheels("speed", "2.0", "SECONDS = 0.04", installed=True)
+    wheels("inner", "1.0", "SECONDS = 0.01")
+    naps(project, a=USES)
+    project.write("uv.lock", LOCK.format("speed", "1.0") + LOCK.format("inner", "1.0"))
+    project.commit()
+    project.write("uv.lock", LOCK.format("speed", "2.0"))
+    outcome = project.perfsuite("compare", "main")
+    assert verdicts(outcome) == {"a": "regressed"}
+    assert [each["name"] for each in outcome.document["packages"]] == ["inner", "speed"]
+
+
+@pytest.mark.slow
+def test_a_pin_that_cannot_be_installed_fails_and_an_unchanged_one_is_not_tried(project, wheels):
+    wheels("speed", "2.0", "SECONDS = 0.01", installed=True)
+    naps(project, a=USES)
+    project.write("requirements.txt", "speed==404\n")
+    project.commit()
+    unchanged = project.perfsuite("compare", "main")
+    assert (unchanged.code, "pins" in unchanged.output) == (0, False)
+    project.write("requirements.txt", "speed==2.0\n")
+    for sides in (("main", "."), (".", "main")):
+        outcome = project.perfsuite("compare", *sides)
+        assert (outcome.code, "cannot be installed" in outcome.only["reason"]) == (3, True)
+
+
+@pytest.mark.slow
+def test_a_vendored_wheel_is_installed_although_its_version_is_there(project, wheels):
+    path = wheels("speed", "1.0", "SECONDS = 0.01", installed=True, to=project.root / "vendor")
+    naps(project, a=USES)
+    project.write("requirements.txt", f"vendor/{path.name}\n")
+    project.commit()
+    wheels("speed", "1.0", "SECONDS = 0.04", to=path.parent)
+    outcome = project.perfsuite("compare", "main")
+    assert verdicts(outcome) == {"a": "regressed"}
+    (package,) = outcome.document["packages"]
+    assert path.name in package["head"] != package["base"]
