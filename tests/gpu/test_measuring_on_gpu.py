@@ -23,6 +23,12 @@ class Held(torch.nn.Module):
 def held():
     return Held(), torch.zeros(4)
 """
+PLAIN = """
+import torch
+
+def spin():
+    return lambda: torch.cuda._sleep(40_000_000)
+"""
 STRANGER = "import torch; torch.ones(1).cuda(); print(flush=True); input()"
 
 
@@ -83,3 +89,9 @@ def test_another_process_on_the_gpu_marks_the_launch(job):
         assert stranger.stdout.readline()
         case = job.perfsuite("run").only
     assert "was used by another process" in case["details"]["gpu_disturbances"][0]
+
+
+def test_a_plain_callables_device_work_is_waited_for(project):
+    project.factories(PLAIN, "spin")
+    metrics = project.perfsuite("run").only["metrics"]
+    assert metrics["latency"]["summary"]["min"] > 0.005
