@@ -1,16 +1,18 @@
 """Requirements laid over an interpreter, which itself stays untouched."""
 
 import json
+import shutil
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from perfsuite.cache import Cache
 from perfsuite.errors import CaseError
 from perfsuite.runner.process import run_to_end
-from perfsuite.runner.requirements import content, location, without_passwords
+from perfsuite.runner.requirements import content, local_path, location, without_passwords
 
 _LIST_PACKAGES = """
 import importlib.metadata as m, json, sys, sysconfig
@@ -18,9 +20,14 @@ found = {d.name: d for d in reversed(list(m.distributions())) if d.name}
 print(json.dumps({
     "build": [sys.version, sysconfig.get_platform()],
     "packages": {name: d.version for name, d in found.items()},
-    "origins": {name: d.read_text("direct_url.json") for name, d in found.items()},
+    "origins": {
+        name: [url, d.read_text("RECORD") or ""]
+        for name, d in found.items()
+        if (url := d.read_text("direct_url.json"))
+    },
 }))
 """
+_LEFT_BY_A_BUILD = ("build", "*.egg-info", "*/*.egg-info")
 
 
 def install_overlay(
@@ -49,25 +56,41 @@ def install_overlay(
 
     def pip_install(*arguments: str) -> None:
         command = [sys.executable, "-m", "pip", "--python", python, "install", "--no-input"]
-        run_to_end([*command, *options, *arguments], cwd=root, env=env, doing=f"pip, {doing},")
+        # pip 23 refuses a named requirement whose URL has no host.
+        words = (each.replace("+file:///", "+file://localhost/") for each in arguments)
+        with _without_build_products(filter(None, (local_path(r, root) for r in requires))):
+            run_to_end([*command, *options, *words], cwd=root, env=env, doing=f"pip, {doing},")
 
     def build(folder: Path) -> None:
-        def would_install(*arguments: str) -> dict[str, str]:
+        def would_install(*arguments: str) -> dict[str, Any]:
             report = folder / "pip-report.json"
             pip_install("--dry-run", "--break-system-packages", "--report", str(report), *arguments)
             items = json.loads(report.read_bytes())["install"]
-            return {item["metadata"]["name"]: _pinned(item) for item in items}
+            return {item["metadata"]["name"]: item for item in items}
 
         cache.emit("progress", doing)
         # `--target` alone ignores what is installed, and would fetch a second torch or numpy.
         missing = would_install(*requires)
         # pip takes an equal version for the same code, which a wheel or a commit need not be.
-        if direct := list(filter(location, requires)):
+        direct = list(filter(location, requires))
+        if len(direct) > sum(each["requested"] and each["is_direct"] for each in missing.values()):
             missing |= would_install("--no-deps", "--ignore-installed", *direct)
         if missing:
-            pip_install("--no-deps", "--target", str(folder), *missing.values())
+            pip_install("--no-deps", "--target", str(folder), *map(_pinned, missing.values()))
 
     return cache.fetch("overlays", key, build)
+
+
+@contextmanager
+def _without_build_products(projects: Iterable[Path]) -> Iterator[None]:
+    """pip builds a folder in place, and that may be in the user's tree."""
+    places = [(each, name) for each in projects for name in _LEFT_BY_A_BUILD]
+    before = {path for folder, name in places for path in folder.glob(name)}
+    try:
+        yield
+    finally:
+        for path in {path for folder, name in places for path in folder.glob(name)} - before:
+            shutil.rmtree(path, ignore_errors=True)
 
 
 def inspect_interpreter(python: str, env: Mapping[str, str]) -> dict[str, Any]:

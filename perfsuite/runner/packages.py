@@ -4,6 +4,7 @@ import json
 import os
 from dataclasses import dataclass
 
+from perfsuite.files import digest_value
 from perfsuite.results.comparison import PackageChange
 from perfsuite.runner.environment import Environment
 from perfsuite.runner.overlay import inspect_interpreter
@@ -27,8 +28,9 @@ def packages_of(environment: Environment) -> dict[str, Package]:
     path = [str(environment.overlay or ""), environment.variables.get("PYTHONPATH")]
     variables = {**environment.variables, "PYTHONPATH": os.pathsep.join(filter(None, path))}
     facts = inspect_interpreter(environment.python, variables)
+    origins = {name: _origin(*each) for name, each in facts["origins"].items()}
     found: dict[str, Package] = {
-        canonicalize_name(name): Package(name, version, _origin(facts["origins"][name]))
+        canonicalize_name(name): Package(name, version, origins.get(name, ""))
         for name, version in facts["packages"].items()
     }
     return found | {"python": Package("python", facts["build"][0].split()[0])}
@@ -49,10 +51,10 @@ def _change(base: Package | None, head: Package | None) -> PackageChange:
     return PackageChange(name=known[-1].name, base=old, head=new)
 
 
-def _origin(direct_url: str | None) -> str:
-    if not direct_url:
-        return ""
+def _origin(direct_url: str, record: str) -> str:
+    """The wheel, folder or repository, with its hash, or else a digest of what it installed."""
     source = json.loads(direct_url)
+    files = sorted(line for line in record.splitlines() if ".dist-info/" not in line)
     archive = source.get("archive_info", {}).get("hash", "").partition("=")[2]
-    digest = source.get("vcs_info", {}).get("commit_id", archive)
-    return f"{source['url'].rstrip('/').rpartition('/')[2]} {digest[:8]}".strip()
+    digest = source.get("vcs_info", {}).get("commit_id") or archive or digest_value(files)
+    return f"{source['url'].rstrip('/').rpartition('/')[2]} {digest[:8]}"

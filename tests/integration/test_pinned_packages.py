@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 from support.models import save_wheel
-from support.project import naps, verdicts
+from support.project import Project, naps, verdicts
 
 FAST = "return nap(0.01)"
 USES = "import speed; return nap(speed.SECONDS)"
@@ -79,3 +79,23 @@ def test_a_vendored_wheel_is_installed_although_its_version_is_there(project, wh
     assert verdicts(outcome) == {"a": "regressed"}
     (package,) = outcome.document["packages"]
     assert path.name in package["head"] != package["base"]
+
+
+@pytest.mark.slow
+def test_a_folder_and_a_git_url_are_installed_by_their_content(project, tmp_path):
+    library = Project(tmp_path / "library")
+    for each, folder, name in ((library, ".", "far"), (project, "lib", "near")):
+        each.write(f"{folder}/pyproject.toml", f'[project]\nname = "{name}"\nversion = "1.0"')
+        each.write(f"{folder}/{name}.py", "SECONDS = 0.01")
+    naps(project, **{name: USES.replace("speed", name) for name in ("far", "near")})
+    pins = f"./lib\nfar @ git+{library.root.as_uri()}@"
+    project.write("requirements.txt", pins + library.commit())
+    project.commit()
+    library.write("far.py", "SECONDS = 0.04")
+    project.write("lib/near.py", "SECONDS = 0.04")
+    project.write("requirements.txt", pins + library.commit())
+    before = project.git("status", "--porcelain")
+    outcome = project.perfsuite("compare", "main")
+    assert verdicts(outcome) == {"far": "regressed", "near": "regressed"}, outcome.output
+    assert [each["name"] for each in outcome.document["packages"]] == ["far", "near"]
+    assert project.git("status", "--porcelain") == before

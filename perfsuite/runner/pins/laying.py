@@ -72,6 +72,8 @@ class Pins:
         one_sided = {n for n in changed if not all(n in needs.wanted for _, needs in running)}
         used: set[str] = set()
         looked: dict[int, Side] = {}
+        if unmet:
+            self._rig.progress(f"finding which of the changed pins {running[-1][0].id} depends on")
         while unmet - used:
             known = set(used)
             for index, (case, needs) in enumerate(running):
@@ -87,7 +89,6 @@ class Pins:
     def _survey(
         self, subject: Subject, needs: _Needs, changed: set[str], used: set[str]
     ) -> set[str]:
-        self._rig.progress(f"finding which of the changed pins {subject.case.id} depends on")
         with subject.lock.shared():
             try:
                 worker = subject.start_worker()
