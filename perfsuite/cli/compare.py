@@ -63,7 +63,10 @@ def _interrupted(path: Path | None) -> Comparison | None:
 def _compare_live(live: LiveComparison, arguments: Namespace) -> Comparison:
     output: Path | None = arguments.json
     if not live.cases:
-        _present(live.record(complete=True), arguments)
+        comparison = live.record(complete=True)
+        _present(comparison, arguments)
+        if any(case.verdict == "accepted" for case in comparison.cases):
+            return comparison  # a waiver covers the removal of the last cases
         raise empty_selection(live.matrix)
     cases, live.shard = take_shard(live.cases, arguments.shard, arguments.durations, warn)
     complete, next_save = False, 0.0

@@ -157,7 +157,7 @@ def _expression(written: object) -> object:
         try:
             parse_expression(written)
         except UsageError as error:
-            raise ValueError(str(error).removeprefix("-k")) from None
+            raise ValueError(str(error).removeprefix("-k ")) from None
     return written
 
 

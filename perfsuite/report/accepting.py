@@ -19,6 +19,8 @@ _HEADROOM, _POINTS, _STEP = 1.25, 2, 5
 
 
 def paste_lines(comparison: Comparison) -> str:
+    if comparison.base.get("ref") == comparison.head.get("ref"):
+        return ""  # the base would have them too
     ids = [case.id for case in comparison.cases]
     entries = list(_entries(comparison.cases, ids))
     if NOTHING_COMPARED in comparison.errors:

@@ -263,3 +263,24 @@ def test_resuming_with_another_gate_judges_decided_cases_again(project):
     hold.unlink()
     resumed = project.finish(project.start(*command, "--resume", "--gate", "load_time"))
     assert "load_time" in resumed.cases["a-plain"]["metrics"]
+
+
+@pytest.mark.slow
+def test_making_an_engine_optional_is_accepted_and_making_it_required_is_not(project):
+    naps(project, a="from perfsuite import errors; raise errors.EngineUnavailableError('gone')")
+    project.commit()
+    project.edit("perfsuite.toml", PLAIN_ENGINE, PLAIN_ENGINE + "optional = true\n")
+    assert verdicts(project.perfsuite("compare", "main")) == {"a": "accepted"}
+    project.commit()
+    project.edit("perfsuite.toml", "optional = true", "")
+    project.edit("perfsuite.toml", "50%", "60%")
+    assert verdicts(project.perfsuite("compare", "main")) == {"a": "error"}
+
+
+def test_removing_the_last_case_needs_a_waiver(project):
+    naps(project, a=FAST)
+    project.commit()
+    project.matrix("")
+    failed = project.perfsuite("compare", "main")
+    project.append("perfsuite.toml", pasted(failed.output))
+    assert (failed.code, project.perfsuite("compare", "main").code) == (3, 0)

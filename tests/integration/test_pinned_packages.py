@@ -55,6 +55,22 @@ def test_a_locked_package_that_only_the_old_version_imports(project, wheels):
 
 
 @pytest.mark.slow
+def test_a_package_that_another_has_replaced(project, wheels):
+    for name, seconds in (("old_kernels", 0.01), ("new_kernels", 0.04)):
+        with zipfile.ZipFile(path := wheels(name, "1.0", ""), "a") as wheel:
+            wheel.writestr("speed.py", f"SECONDS = {seconds}")
+    site = project.root.parent / "site"
+    zipfile.ZipFile(path).extractall(site)
+    (site / "new_kernels-1.0.dist-info/RECORD").write_text("speed.py,,\n")
+    naps(project, a=USES)
+    project.write("requirements.txt", "old-kernels==1.0\nperfsuite==0.0.1\n")
+    project.commit()
+    project.write("requirements.txt", "new-kernels==1.0\nperfsuite==0.0.2\nlinter==1\n")
+    outcome = project.perfsuite("compare", "main")
+    assert verdicts(outcome) == {"a": "regressed"}, outcome.output
+
+
+@pytest.mark.slow
 def test_a_pin_that_cannot_be_installed_fails_and_an_unchanged_one_is_not_tried(project, wheels):
     wheels("speed", "2.0", "SECONDS = 0.01", installed=True)
     naps(project, a=USES)

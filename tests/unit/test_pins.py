@@ -11,6 +11,7 @@ from perfsuite.runner.pins.files import read_both
 from perfsuite.runner.pins.wanted import unreadable, wanted_by
 from perfsuite.runner.requirements import content, package_name, without_passwords
 
+PYTHON = {"python": "3.11.2"}
 COMMIT = "0123456789" * 4
 GIT = "https://example.invalid/lib.git"
 UV = '[[package]]\nname = "lib"\nversion = "{}"\nsource.registry = "https://example.invalid"\n'
@@ -32,8 +33,8 @@ def read(tmp_path):
     return both
 
 
-def wants(pins, python="3.11.2"):
-    found = (wanted_by(own, other, python) for own, other in (pins, pins[::-1]))
+def wants(pins, **installed):
+    found = (wanted_by(own, other, PYTHON | installed) for own, other in (pins, pins[::-1]))
     return [[each.conflict or each.requirement for each in side.values()] for side in found]
 
 
@@ -123,13 +124,18 @@ def test_a_lock_narrows_a_range_unless_it_is_stale(read, ranges, locks, expected
     assert wants(read(*sides)) == expected
 
 
+def test_of_several_locked_builds_the_installed_kind_counts(read):
+    locks = [{"uv.lock": UV.format(f"{v}+cpu") + UV.format(f"{v}+cu130")} for v in (1, 2)]
+    assert wants(read(*locks), lib="2+cpu") == [["lib==1+cpu"], ["lib==2+cpu"]]
+
+
 def test_included_files_and_index_options_are_followed_from_a_subfolder(read, monkeypatch):
     monkeypatch.setenv("INDEX", "https://example.invalid")
     top = "--extra-index-url ${INDEX}\n-f wheels\n-r deps/all.in\n"
     sides = [{"requirements.txt": top, "deps/all.in": f"-rall.in\nlib=={v}"} for v in (1, 2)]
     base, head = read(*sides, folder="perf")
     options = ("--extra-index-url", "https://example.invalid", "-f", "./../wheels")
-    assert wanted_by(head, base, "3.11.2")["lib"].options == options
+    assert wanted_by(head, base, PYTHON)["lib"].options == options
 
 
 def test_a_pull_request_cannot_turn_its_own_pins_off(read):

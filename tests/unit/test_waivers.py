@@ -20,6 +20,8 @@ from perfsuite.verdict.cases import by_changes, conclude, without_both
 from perfsuite.verdict.exit_codes import case_exit_code, compare_exit_code
 from perfsuite.verdict.whole import judge_whole
 
+SIDES = {"base": {"ref": "main"}, "head": {"ref": "."}}
+
 
 def result(name="a-e", status="ok"):
     reason = None if status == "ok" else "it broke"
@@ -139,7 +141,7 @@ def test_a_gated_metric_that_nothing_has_fails():
 def test_the_offered_lines_accept_that_case_and_no_other(time, memory):
     changes = {"throughput": change(1 / time, unit="1/s"), "peak_rss": change(memory, unit="B")}
     longer = judged(name="a-e-n_16", latency=change(1, "unchanged"))
-    lines = paste_lines(Comparison(cases=[judged(name="a-e-n_1", **changes), longer]))
+    lines = paste_lines(Comparison(cases=[judged(name="a-e-n_1", **changes), longer], **SIDES))
     offered = as_stored(waivers_in(lines))
     assert len(offered) == len(tomllib.loads(lines)["accept"]) == 2
     assert outcome(judged(*naming(offered, ["a-e-n_1"]), **changes)) == ("accepted", 0)
@@ -149,7 +151,7 @@ def test_the_offered_lines_accept_that_case_and_no_other(time, memory):
 def test_every_report_shows_what_was_accepted_and_keeps_its_reason_as_text():
     accepted = judged(waiver(up_to=0.5, reason="<b>more</b>"), latency=change(1.4))
     failed = judged(name="b-e", latency=change(2))
-    content = Content(Comparison(cases=[SAME, accepted, failed], errors=["a <gap>"]))
+    content = Content(Comparison(cases=[SAME, accepted, failed], errors=["a <gap>"], **SIDES))
     for text in (content.text(width=200), comment(content), page(content)):
         assert "1 regressed, 1 accepted, 1 unchanged" in text
         assert "accepted up to 50%" in text

@@ -4,17 +4,16 @@ import contextlib
 import math
 import random
 import time
-from collections import defaultdict
 from pathlib import Path
-from statistics import fmean, median
 
 from perfsuite.errors import CaseError, SetupError
 from perfsuite.matrix.case import Case
-from perfsuite.metrics import COMPARISON, UNITS
+from perfsuite.metrics import COMPARISON
 from perfsuite.results.comparison import Acceptance, CaseComparison, Change, Verdict
 from perfsuite.results.records import CaseResult
 from perfsuite.runner.compare.explain import explain
 from perfsuite.runner.compare.output_check import OutputCheck
+from perfsuite.runner.compare.ratios import Ratios
 from perfsuite.runner.compare.side_by_side import DoesNotFitError, SideBySide, blaming
 from perfsuite.runner.compare.terms import Terms
 from perfsuite.runner.compare.withheld import check_withheld, hint_at_withheld
@@ -22,9 +21,8 @@ from perfsuite.runner.measure import Readings, failure_status, measure_launch
 from perfsuite.runner.subject import Subject
 from perfsuite.verdict import cases
 from perfsuite.verdict.budgets import broken_budgets
-from perfsuite.verdict.intervals import FEWEST_LAUNCHES, paired
-from perfsuite.verdict.judge import Plan, effective_threshold, is_decided, judge
-from perfsuite.verdict.pairs import LaunchRatio
+from perfsuite.verdict.intervals import FEWEST_LAUNCHES
+from perfsuite.verdict.judge import Plan, is_decided
 from perfsuite.verdict.waivers import excuse, excuse_changes, unwaived
 
 # Past this, the change is so near the threshold that more launches are unlikely to settle it.
@@ -50,21 +48,21 @@ class Contest:
         self._why_apart = None if case.settings.alternate == "calls" else "as asked"
         if not all(side.case.engine.traits.is_called for side in (base or head, head)):
             self._why_apart = "as perfsuite does not make this engine's calls"
-        self._log_ratios: dict[str, list[float]] = defaultdict(list)
+        self._ratios = Ratios(self._base or self._head, self._head)
         self._check = OutputCheck(base or head, head, self._terms)
         self._seconds = 0.0
 
     @property
     def has_outcome(self) -> bool:
         """False until HEAD has run or failed, and the base with it if it can."""
-        alone = self._base is None or self._base.error
-        return bool(self._head.error or self.launches or (alone and self._head.samples))
+        ran_alone = not self._base_runs and self._head.samples
+        return bool(self._head.error or self.launches or ran_alone)
 
     @property
     def finished(self) -> bool:
         if self._head.error or self._wrong or (self.launches and not self._changes(self.case)):
             return True
-        if self._base is None or self._base.error:
+        if not self._base_runs:
             return bool(self._head.samples)
         if self.launches < FEWEST_LAUNCHES:
             return False
@@ -136,8 +134,8 @@ class Contest:
         if stricter is None:
             return []
         if self._head.error:
-            was_required = head.status != failure_status(stricter, self._head.error)
-            is_excused = was_required and self._base and self._base.error
+            was_required = failure_status(stricter, self._head.error) == "error"
+            is_excused = head.status == "skipped" and was_required and not self._base_runs
             return [excuse(COMPARISON, str(head.reason), loosened)] if is_excused else []
         broken = [] if head.status == "failed" else broken_budgets(head.metrics, stricter.budget)
         found = [excuse("budget", text, loosened) for text in broken]
@@ -187,7 +185,9 @@ class Contest:
         for side, other in ((base, self._head), (self._head, base)):
             with blaming(side):
                 check_withheld(side.subject, other.subject)
-        self._record(base, ratio)
+        with blaming(self._head):
+            self._ratios.add_launch(ratio)
+        self.launches += 1
         if inspect:
             self._check.compare_kept()
 
@@ -211,21 +211,12 @@ class Contest:
                 measure_launch(base)  # if it runs there, the skip is an error
 
     def _precision(self) -> float:
-        seen = abs(fmean(self._log_ratios["latency"])) if self.launches else 0
+        seen = abs(self._ratios.mean_log("latency"))
         return _PRECISION * max(math.log1p(self.case.settings.threshold), seen)
 
-    def _record(self, base: Readings, ratio: LaunchRatio | None) -> None:
-        before, after = _latest_figures(base), _latest_figures(self._head)
-        if lost := [name for name in self.case.gated if name in before and name not in after]:
-            with blaming(self._head):
-                raise CaseError(f"HEAD did not measure {', '.join(lost)}")
-        logs = {name: math.log(after[name] / before[name]) for name in before if name in after}
-        if ratio:
-            logs["latency"] = ratio.typical
-            logs["throughput"] = math.log(self._head.items / base.items) - ratio.total
-        for name, value in logs.items():
-            self._log_ratios[name].append(value)
-        self.launches += 1
+    @property
+    def _base_runs(self) -> bool:
+        return self._base is not None and not self._base.error
 
     @property
     def _wrong(self) -> str | None:
@@ -241,23 +232,4 @@ class Contest:
         return [changes, rest, self._changes(stricter)]
 
     def _changes(self, by: Case) -> dict[str, Change]:
-        """Judged by the limits of that definition."""
-        assert self._base is not None
-        settings = by.settings
-        changes = {}
-        for name in filter(self._log_ratios.get, by.gated):
-            unit, base = UNITS[name], median(self._base.samples[name][0])
-            threshold = effective_threshold(
-                settings.threshold, unit=unit, base=base, memory_floor=settings.memory_floor
-            )
-            estimate = paired(self._log_ratios[name])
-            changes[name] = judge(
-                estimate, unit=unit, threshold=threshold, ceiling=settings.ceiling, plan=self._plan
-            )
-        return changes
-
-
-def _latest_figures(side: Readings) -> dict[str, float]:
-    """Of the metrics that every launch has given, and that can have a ratio."""
-    complete = {name: each for name, each in side.samples.items() if len(each) == side.launches}
-    return {name: figure for name, each in complete.items() if (figure := median(each[-1])) > 0}
+        return self._ratios.judged(by, self._plan)

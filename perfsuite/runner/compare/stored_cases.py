@@ -1,6 +1,7 @@
 """Pairs the cases of two runs, and judges each pair."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 from perfsuite.matrix.case import Case
 from perfsuite.matrix.pairing import Entry, pair
@@ -36,12 +37,21 @@ class StoredCases:
         # A fingerprint leaves names out, so it follows a rename.
         gone = {c.fingerprint: c for c in before.values() if c.fingerprint and c.id not in after}
         heirs = [_entry(case, gone.get(case.fingerprint or "", case)) for case in after.values()]
+        heirs = [self._by_former_names(entry, before.values()) for entry in heirs]
         pairs = pair([_entry(case, case) for case in before.values()], heirs, lambda *_: False)
         taken = set(pairs.values())
         return [
             *((before.get(pairs.get(name, "")), case) for name, case in after.items()),
             *((case, None) for name, case in before.items() if name not in taken),
         ]
+
+    def _by_former_names(self, entry: Entry, base: Collection[CaseResult]) -> Entry:
+        case, names = self._cases.get(entry.id), {}
+        for key in ("workload", "engine") if case else ():
+            was = getattr(case, key).was
+            if was and all(getattr(each, key) != getattr(entry, key) for each in base):
+                names[key] = was
+        return replace(entry, **names)
 
     def _gate(self, both: Pair) -> list[str]:
         base, head = both

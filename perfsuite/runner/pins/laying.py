@@ -12,6 +12,7 @@ from perfsuite.runner.environment import Side
 from perfsuite.runner.packages import packages_of
 from perfsuite.runner.pins.files import Listed, read_both
 from perfsuite.runner.pins.wanted import Wanted, unreadable, wanted_by
+from perfsuite.runner.requirements import package_name
 from perfsuite.runner.rig import Rig
 from perfsuite.runner.subject import Subject
 
@@ -79,9 +80,10 @@ class Pins:
             for index, (case, needs) in enumerate(running):
                 if (side := needs.side_with(used)) != looked.get(index) and not side.failure:
                     looked[index] = side
-                    used |= self._survey(Subject(case, side, self._rig), needs, changed, used)
-            if used & one_sided:  # another package may have taken over its modules
-                used |= {name for _, needs in running for name in needs.absent & one_sided}
+                    found = self._survey(Subject(case, side, self._rig), needs, changed, used)
+                    # It imports what only the other pins, which may have replaced one of its own.
+                    is_replaced = found & (needs.installed.keys() - needs.wanted.keys())
+                    used |= found | (needs.absent & one_sided if is_replaced else set())
             if used == known:
                 break
         return used
@@ -114,7 +116,11 @@ class Pins:
             with contextlib.suppress(CaseError), self._rig.lock.shared():  # the case reports it
                 packages = packages_of(self._rig.environment(side, case.engine, self._say))
                 installed = {name: package.version for name, package in packages.items()}
-                wanted = wanted_by(own, other, installed["python"])
+                engine = [*case.engine.traits.requires, *case.engine.options.get("requires", ())]
+                # Workers run the parent's perfsuite, whichever is pinned.
+                settled = {"perfsuite", *map(package_name, [*engine, *side.overrides.requires])}
+                differing = wanted_by(own, other, installed)
+                wanted = {name: each for name, each in differing.items() if name not in settled}
                 self._needs[key] = _Needs(side, wanted, installed)
         return self._needs[key]
 

@@ -11,6 +11,7 @@ from packaging.specifiers import SpecifierSet
 from perfsuite.runner.pins.pin import UNREADABLE, Pin
 
 _HINT = "Name the files that count in defaults.pins"
+_OR_REQUIRES = "or the version in the engine's `requires`"
 # Any extra or group may be the one that is installed.
 _ABOUT_AN_EXTRA = re.compile(r'extra (==|!=) "[^"]*"|"[^"]*" (not )?in (extras|dependency_groups)')
 
@@ -37,9 +38,14 @@ def unreadable(own: Collection[Pin], other: Collection[Pin]) -> str | None:
     return None
 
 
-def wanted_by(own: Collection[Pin], other: Collection[Pin], python: str) -> dict[str, Wanted]:
-    """Of the packages that this side pins, and the other does not pin alike."""
-    mine, theirs = _by_name(own, python), _by_name(other, python)
+def wanted_by(
+    own: Collection[Pin], other: Collection[Pin], installed: Mapping[str, str]
+) -> dict[str, Wanted]:
+    """Of the packages that this side pins, and the other does not pin alike.
+
+    `installed` has versions by name, with the interpreter's as "python".
+    """
+    mine, theirs = _by_name(own, installed), _by_name(other, installed)
     found = {}
     for name, pins in mine.items():
         if pins != theirs[name]:
@@ -49,14 +55,31 @@ def wanted_by(own: Collection[Pin], other: Collection[Pin], python: str) -> dict
     return found
 
 
-def _by_name(pins: Iterable[Pin], python: str) -> Mapping[str, set[Pin]]:
-    variables = {"python_full_version": python, "python_version": ".".join(python.split(".")[:2])}
+def _by_name(pins: Iterable[Pin], installed: Mapping[str, str]) -> Mapping[str, set[Pin]]:
     found = defaultdict(set)
     for pin in sorted(pins):
-        marker = _ABOUT_AN_EXTRA.sub('os_name != ""', pin.marker)
-        if pin.name != UNREADABLE and (not marker or Marker(marker).evaluate(variables)):
+        if pin.name != UNREADABLE and _holds(pin.marker, installed["python"]):
             found[pin.name].add(replace(pin, marker=""))
+    # Of several builds, such as 2.9.0+cpu and 2.9.0+cu130, the installed kind is the one in use.
+    for name in found.keys() & installed.keys():
+        build = installed[name].partition("+")[2]
+        exact = set(filter(_version, found[name]))
+        if alike := {pin for pin in exact if _version(pin).partition("+")[2] == build}:
+            found[name] -= {pin for pin in exact - alike if _public(pin) in map(_public, alike)}
     return found
+
+
+def _holds(marker: str, python: str) -> bool:
+    variables = {"python_full_version": python, "python_version": ".".join(python.split(".")[:2])}
+    marker = _ABOUT_AN_EXTRA.sub('os_name != ""', marker)
+    try:
+        return not marker or Marker(marker).evaluate(variables)
+    except (ValueError, KeyError):  # a comparison that has no meaning
+        return True
+
+
+def _public(pin: Pin) -> str:
+    return _version(pin).partition("+")[0]
 
 
 def _wanted(own: set[Pin], other: set[Pin]) -> Wanted:
@@ -75,7 +98,7 @@ def _wanted(own: set[Pin], other: set[Pin]) -> Wanted:
     fitting = [p for p in exact_pins if all(_allows(c.specifier, _version(p)) for c in chosen)]
     if exact_pins and not fitting:
         shown = " and ".join(f"{pin.specifier} in {pin.file}" for pin in chosen if pin.specifier)
-        return Wanted(name, conflict=f"{name} is pinned to {shown}. {_HINT}")
+        return Wanted(name, conflict=f"{name} is pinned to {shown}. {_HINT}, {_OR_REQUIRES}")
     specifier = str(SpecifierSet(",".join(pin.specifier for pin in fitting[:1] or chosen)))
     extras = ",".join(sorted({pin.extras for pin in chosen} - {""}))
     return Wanted(f"{name}{extras and f'[{extras}]'}{specifier}", specifier, options=options)
