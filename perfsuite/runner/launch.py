@@ -51,6 +51,7 @@ class Launch:
         self.once["load_time"] = reply["seconds"]
         self.once["peak_rss_load"] = self._memory.peak()
         self.worker.suspend()
+        self.worker.process.await_stop()  # before the lock goes to another process
 
     @contextmanager
     def awake(self) -> Iterator[None]:

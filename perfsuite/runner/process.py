@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from perfsuite.runner.watchdog import Watchdog
 
 FLOOD_BYTES = 256 * 2**20
 
+_STOP_SECONDS, _STOP_POLL_SECONDS = 2.0, 1e-4
 _TAIL_BYTES = 16_384
 _TAIL_LINES = 25
 _LONGEST_LINE = 300
@@ -63,6 +65,16 @@ class GuardedProcess:
         if not self._closed:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, number)
+
+    def await_stop(self) -> None:
+        """Threads run on for a moment after SIGSTOP. One in a system call may never take it."""
+        if not hasattr(os, "waitid"):  # macOS, before Python 3.13
+            return
+        changes = os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT
+        deadline = time.monotonic() + _STOP_SECONDS
+        with contextlib.suppress(ChildProcessError):
+            while not os.waitid(os.P_PID, self.pid, changes) and time.monotonic() < deadline:
+                time.sleep(_STOP_POLL_SECONDS)
 
     def wait(self, timeout: float | None) -> int | None:
         """The exit status, or None if the process still runs after `timeout`."""

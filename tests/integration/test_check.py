@@ -49,6 +49,7 @@ def pipeline(warm_project, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_a_swapped_guidance_pair_and_a_perturbed_weight_are_caught(pipeline):
     outcome = pipeline("check", ["torch", "swap", "weight"], 'family = "sd15"')
     reference, swap, weight = outcome.cases.values()

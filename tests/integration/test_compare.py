@@ -147,6 +147,7 @@ def test_each_side_is_built_outside_the_users_tree(project):
     assert (failed.code, "no compiler" in failed.only["reason"]) == (3, True)
 
 
+@pytest.mark.slow
 def test_laid_over_requirements_are_compared_and_listed(project):
     old, new = (
         save_wheel(project.root.parent / "wheels", "speed", version, f"SECONDS = {seconds}")

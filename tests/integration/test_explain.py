@@ -57,6 +57,7 @@ def test_a_python_function_is_named(project):
     assert "bench.parse" in project.pytest("--perf-compare=main", "--perf-explain").output
 
 
+@pytest.mark.slow
 def test_a_torch_module_is_named_and_its_parents_are_not(project):
     project.write("net.py", MODULE)
     one_case(project, 'kind = "torch"', 'kind = "python"\nfactory = "net:make"')

@@ -67,6 +67,7 @@ def test_a_torch_module_gives_the_same_outputs_on_every_engine(project):
     assert (tuned["image"] != eager["image"]).any()
 
 
+@pytest.mark.slow
 def test_an_export_is_reused_until_the_graph_changes(project):
     project.write("bench.py", BENCH)
     project.matrix(ENGINES + FACTORY + block("ort"))
@@ -114,6 +115,7 @@ def test_a_plain_callable_says_which_engine_it_needs(project):
     assert 'kind = "python"' in project.perfsuite("run").only["reason"]
 
 
+@pytest.mark.slow
 def test_a_transformers_folder_gives_the_same_outputs_on_both_engines(project):
     from transformers import GPT2Config, GPT2LMHeadModel
 

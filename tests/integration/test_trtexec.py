@@ -91,6 +91,7 @@ def test_a_run_that_is_not_what_was_asked_gives_no_number(trtexec, options, env,
     assert (outcome.code, complaint in outcome.only["reason"]) == (3, True)
 
 
+@pytest.mark.slow
 def test_halved_throughput_is_a_regression_in_compare_pytest_and_asv(project, trtexec, tmp_path):
     trtexec()
     project.write("test_perf.py", PERF_TEST)

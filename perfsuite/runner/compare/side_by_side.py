@@ -92,6 +92,8 @@ class SideBySide:
             self._load(stack, [side])
         with self._lock.exclusive():
             self._on_each(Launch.first_calls)
+            for launch in self._launches.values():
+                launch.worker.process.await_stop()
 
     def _load(self, stack: ExitStack, sides: Sequence[Readings] | None = None) -> None:
         waiting = self._shuffled([s for s in sides or self._sides if s not in self._launches])
