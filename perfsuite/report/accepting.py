@@ -12,6 +12,7 @@ from perfsuite.verdict.whole import NOTHING_COMPARED, is_the_bases
 
 INVITATION = "If that is intended, add this to the matrix, with your reason:"
 
+_PLAIN_ID = re.compile(r"[\w.+-]+")
 _MOST_ENTRIES = 20
 _MOST_EXCLUSIONS = 8
 # Room for the next run's noise: a share of the change, and points on top. Then rounded up.
@@ -51,13 +52,13 @@ def _entries(cases: Sequence[CaseComparison], ids: Sequence[str]) -> Iterator[st
 
 def _is_ours(case: CaseComparison) -> bool:
     """Another tool's results have no matrix to paste into."""
-    return bool(case.fingerprint and re.fullmatch(r"[\w.+-]+", case.id))
+    return bool(case.fingerprint and _PLAIN_ID.fullmatch(case.id))
 
 
 def _entry(case_id: str, ids: Sequence[str], metric: str, limit: str = "") -> str:
     """A word matches any id that holds it, so the longer ones are named too."""
     longer = [each for each in ids if each != case_id and case_id.lower() in each.lower()]
-    plain = [each for each in longer if re.fullmatch(r"[\w.+-]+", each)][:_MOST_EXCLUSIONS]
+    plain = [each for each in longer if _PLAIN_ID.fullmatch(each)][:_MOST_EXCLUSIONS]
     cases = " and not ".join([case_id, *plain])
     return (
         f'[[accept]]\ncases = "{cases}"\nmetric = "{metric}"\n{limit}reason = "why it is worth it"'

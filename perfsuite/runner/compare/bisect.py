@@ -8,7 +8,6 @@ from pathlib import Path
 
 from perfsuite.errors import CaseError, UsageError
 from perfsuite.matrix.case import Case, Matrix
-from perfsuite.metrics import more_is_better
 from perfsuite.results.bisection import Bisection, Step
 from perfsuite.results.comparison import CaseComparison
 from perfsuite.runner import git
@@ -144,8 +143,7 @@ class Bisector:
 
 
 def _worsening(outcome: CaseComparison, metric: str) -> float:
-    change = outcome.metrics[metric]
-    return math.log(change.ratio) * (-1 if more_is_better(change.unit) else 1)
+    return math.log1p(outcome.metrics[metric].worsening)
 
 
 def _severity(outcome: CaseComparison) -> tuple[bool, float]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from pathlib import Path
 
 from perfsuite.errors import MatrixError
 from perfsuite.matrix.case import Case, Matrix
@@ -95,8 +96,8 @@ class Contender:
         return theirs if both else None
 
     @cached_property
-    def _own_harness(self) -> set[object]:
-        return set(replace(self._harness, source=self.source.tree.root).files)
+    def _own_harness(self) -> set[Path]:
+        return replace(self._harness, source=self.source.tree.root).files
 
     def _is_same_job(self, own: Case, job: Case) -> bool:
         if not _factory_name(job):

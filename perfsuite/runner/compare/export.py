@@ -4,13 +4,14 @@ import contextlib
 import json
 import os
 import shutil
-from collections.abc import Callable
 from pathlib import Path
 
 from perfsuite.errors import UsageError
+from perfsuite.results.read import Warn
 from perfsuite.runner.git import ask_git, list_paths, run_git
 
-_SUBMODULE_MODE = "160000"
+SUBMODULE_MODE = "160000"
+
 _LFS_POINTER = b"version https://git-lfs"
 _WHOLE_INDEX = ("-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false")
 _CONFIG = """
@@ -23,8 +24,6 @@ sparseCheckout = false
 splitIndex = false
 """
 _NO_QUESTIONS = {"GIT_TERMINAL_PROMPT": "0", "GIT_LFS_SKIP_DOWNLOAD_ERRORS": "1"}
-
-Warn = Callable[[str], None]
 
 
 def export_commit(repository: Path, commit: str, folder: Path, warn: Warn) -> None:
@@ -126,7 +125,7 @@ def _write_files(source: Path, commit: str, folder: Path, users: Path, warn: War
     for entry in list_paths(source, "ls-tree", "-r", "-z", commit):
         facts, _, name = entry.partition("\t")
         mode, _, pinned = facts.split()
-        if mode == _SUBMODULE_MODE:
+        if mode == SUBMODULE_MODE:
             _write_submodule(source, name, pinned, folder, users / name, warn)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from perfsuite.onnx_files import with_external_data
-from perfsuite.runner.compare.export import link_target
+from perfsuite.runner.compare.export import SUBMODULE_MODE, link_target
 from perfsuite.runner.git import list_paths
 
 _NEVER_NEEDED = re.compile(r"__pycache__|node_modules|\.git|.*\.(egg-info|pyc|o|a)")
@@ -56,7 +56,7 @@ class IgnoredFiles:
         names = [folder / name for name in list_paths(repository, *listing)]
         for entry in list_paths(repository, "ls-files", "-z", "--stage"):
             inner = folder / entry.partition("\t")[2]
-            if entry.startswith("160000") and (self._working_tree / inner / ".git").exists():
+            if entry.startswith(SUBMODULE_MODE) and (self._working_tree / inner / ".git").exists():
                 names += self._listed(inner)
         return [name for name in names if all(map(self._is_wanted, (name, *name.parents[:-1])))]
 

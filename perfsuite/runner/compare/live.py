@@ -33,7 +33,7 @@ class LiveComparison:
         self._sides = Sides(request, checkouts, rig, working)
         self._unpaired = Unpaired(self._sides)
         self.matrix = self._sides.matrix
-        self.cases = (request.select_in_other if working else request.select)(self.matrix)
+        self.cases = self._sides.selected
         self._is_narrowed = False
         self._matches: dict[str, Match] = {}
         self._contests: list[Contest] = []
@@ -148,7 +148,7 @@ class LiveComparison:
         return self._unpaired.removed(self.cases, {case.id for case in on_base})
 
     def _note_packages(self, contest: Contest) -> None:
-        if contest.subjects:
+        if contest.subjects and contest.launches <= 1:  # later ones run in the same environments
             changes = self._sides.package_changes(*contest.subjects)
             self._packages |= {repr(change): change for change in changes}
 

@@ -11,6 +11,8 @@ from perfsuite.runner.subject import Subject
 from perfsuite.verdict.outputs import Limits, Outputs, first_difference, non_finite_in, unchecked
 from perfsuite.verdict.waivers import excuse, waive
 
+_IF_RANDOM = "If it is random by design, set repeatable = false on the workload"
+
 
 class OutputCheck:
     def __init__(self, base: Subject, head: Subject, terms: Terms) -> None:
@@ -37,16 +39,16 @@ class OutputCheck:
             if stricter and not self._difference:
                 self._by_old_limits = self._first_difference(stricter)
             self._spoiled_on_base = {e for o in self._kept[self._base] for e in non_finite_in(o)}
-        if self._difference and case.repeatable:
-            self._difference += (
-                ". If it is random by design, set repeatable = false on the workload"
-            )
         if names := unchecked(self._kept[self._head][0]):
             self.notes.append(f"these outputs cannot be compared: {', '.join(names[:5])}")
 
     @property
     def wrong(self) -> str | None:
-        return None if self._waived() else next(iter(self._findings()), None)
+        if self._waived():
+            return None
+        if self._difference and self._head.case.repeatable:
+            return f"{self._difference}. {_IF_RANDOM}"
+        return next(iter(self._findings()), None)
 
     def accepted(self) -> list[Acceptance]:
         if self._by_old_limits and not self._findings():
@@ -54,8 +56,7 @@ class OutputCheck:
         return self._waived()
 
     def _waived(self) -> list[Acceptance]:
-        findings = (each.partition(". If it is random")[0] for each in self._findings())
-        return [a for each in findings for a in waive(OUTPUTS, each, self._terms.waivers)]
+        return [a for each in self._findings() for a in waive(OUTPUTS, each, self._terms.waivers)]
 
     def _findings(self) -> list[str]:
         return list(filter(None, [self._difference, self._newly_spoiled()]))

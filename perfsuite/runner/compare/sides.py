@@ -68,6 +68,8 @@ class Sides:
         if working and job is not working:
             job = self._with_cases_of(working, job, base, head_tree)
         self.matrix = job
+        # Before any build, so that a wrong selection is refused at once.
+        self.selected = (request.select_in_other if working else request.select)(job)
         self._base = Contender(base, job, job_tree, own_harness=not fixed)
         self._head = Contender(head, job, job_tree, own_harness=False)
         self.waivers: list[StoredWaiver] = []
@@ -103,8 +105,10 @@ class Sides:
         terms = Terms(self.waivers_for(job), on_trial=own is None and not is_invalid)
         if own is None and self.base_matrix and job.id in self._heads_own and not fixed:
             return Match(None, head, terms, [])
-        if own and not fixed and (changes := loosened(self._request.adjust(own), job)):
-            terms = replace(terms, stricter=self._request.adjust(own), loosened=changes)
+        if own and not fixed:
+            stricter = self._request.adjust(own)
+            if changes := loosened(stricter, job):
+                terms = replace(terms, stricter=stricter, loosened=changes)
         base = self._base.case_for(job)
         defaults = self._base.defaults, self._head.defaults
         return Match(base, head, terms, differences(base, head, defaults))

@@ -2,12 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from urllib.parse import parse_qs, urlsplit
 
 from perfsuite.runner.pins.pin import Pin, PinFile
 from perfsuite.runner.pins.pyproject import Table, extra_index, git_requirement
-from perfsuite.runner.requirements import package_name
 
 
 def read_uv_lock(file: PinFile, document: Table) -> Iterator[Pin]:
@@ -75,8 +73,7 @@ def _locked(
         written = str(file.find(direct))
     else:
         written = direct if " @ " in direct else f"{name} @ {direct}"
-    pins = file.pins(written, marker, options)
-    return [replace(pin, name=package_name(name)) if pin.name else pin for pin in pins]
+    return file.pins_of(name, written, marker, options)
 
 
 def _index(file: PinFile, registry: str | None, usual: str | None) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import tomllib
@@ -56,6 +56,13 @@ class PinFile:
         except (ValueError, OSError):
             return [self.unreadable(repr(without_passwords(written.strip())[:200]))]
         return [pin] if pin else []
+
+    def pins_of(self, name: str, written: str, marker: str, options: Sequence[str]) -> list[Pin]:
+        """For a table that names the package, which a path or a URL may not."""
+        pins = self.pins(written, marker, options)
+        return [
+            pin if pin.name == UNREADABLE else replace(pin, name=package_name(name)) for pin in pins
+        ]
 
     def unreadable(self, what: str, content: str = "") -> Pin:
         return Pin(UNREADABLE, source=what, content=content, file=self.name)

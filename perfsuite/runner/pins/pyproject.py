@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from perfsuite.options import ONE_OR_MORE
 from perfsuite.runner.pins.pin import Pin, PinFile
 from perfsuite.runner.requirements import package_name
 
@@ -32,12 +32,12 @@ def read_pyproject(file: PinFile, document: Table) -> Iterator[Pin]:
     own = package_name(project.get("name", ""))
     for written in (item for each in lists for item in each if isinstance(item, str)):
         if (name := package_name(written)) != own:
-            for source in _one_or_more(sources.get(name, {})):
+            for source in ONE_OR_MORE.convert(sources.get(name, {})):
                 yield from _from_source(file, name, written, source, indexes)
     groups = [each.get("dependencies", {}) for each in (poetry, *poetry.get("group", {}).values())]
     for group in (*groups, poetry.get("dev-dependencies", {})):
         for name in group.keys() - {"python"}:
-            for entry in _one_or_more(group[name]):
+            for entry in ONE_OR_MORE.convert(group[name]):
                 yield from _of_poetry(file, name, entry, indexes)
 
 
@@ -65,8 +65,7 @@ def _from_source(
         written = str(file.find(source["path"]))
     index = source.get("index") or source.get("source")
     options = extra_index(index and indexes.get(index))
-    pins = file.pins(written, source.get("marker") or source.get("markers") or "", options)
-    return [replace(pin, name=package_name(name)) if pin.name else pin for pin in pins]
+    return file.pins_of(name, written, source.get("marker") or source.get("markers") or "", options)
 
 
 def _of_poetry(file: PinFile, name: str, entry: Any, indexes: Mapping[Any, str]) -> list[Pin]:
@@ -99,7 +98,3 @@ def _poetry_versions(written: str) -> str:
         elif version != "*":
             terms.append(f"{'==' if operator in ('', '=') else operator}{version}")
     return ",".join(terms)
-
-
-def _one_or_more(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
