@@ -12,15 +12,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from perfsuite.cache import Cache, Emit
-from perfsuite.call_watch import CallWatch
-from perfsuite.components import Call, Tensors
+from perfsuite.base.cache import Cache, Emit
+from perfsuite.base.files import digest_files
+from perfsuite.base.tensors import Leaves, coarsest, portable, portable_leaves
 from perfsuite.errors import CaseError
-from perfsuite.files import digest_files
-from perfsuite.interface import Context, Engine, Prepared, Runner, Workload
-from perfsuite.options import revive
-from perfsuite.profilers.base import Profiler
-from perfsuite.tensors import Leaves, coarsest, portable, portable_leaves
+from perfsuite.sdk.call_watch import CallWatch
+from perfsuite.sdk.components import Call, Tensors
+from perfsuite.sdk.interface import Context, Engine, LoadedComponent, Prepared, Workload
+from perfsuite.sdk.options import revive
+from perfsuite.sdk.profiler import Profiler
 
 _DEVICE_SAMPLES = 20
 _DEVICE_SECONDS = 0.5
@@ -37,7 +37,7 @@ class Job:
         self._engine: Engine[Any] = _create(spec["engine"], context)
         self._workload: Workload[Any] = _create(spec["workload"], context)
         self._workload.form = next(f for f in self._workload.provides if f in self._engine.accepts)
-        self._runners: dict[str, Runner] = {}
+        self._loaded: dict[str, LoadedComponent] = {}
         self._engine.start()
 
     @property
@@ -59,8 +59,8 @@ class Job:
     def load(self, prepared: Prepared) -> Call:
         built = prepared.get("engine", {})
         for name, component in self._workload.components(prepared.get("workload", {})).items():
-            self._runners[name] = self._engine.load(component, built.get(name, {}))
-        self._workload.runners = self._runners
+            self._loaded[name] = self._engine.load(component, built.get(name, {}))
+        self._workload.loaded = self._loaded
         self._workload.synchronize = self._wait
         self._workload.call = self._workload.drive()
         return self._workload.call
@@ -75,11 +75,11 @@ class Job:
         }
 
     def watch(self) -> CallWatch:
-        return CallWatch(self._workload.named, self._engine.watcher(self._runners))
+        return CallWatch(self._workload.named, self._engine.watcher(self._loaded))
 
     def figures(self) -> dict[str, list[float]]:
         """The samples of the metrics that the engine measures itself."""
-        figures = {k: v for runner in self._runners.values() for k, v in runner.figures().items()}
+        figures = {k: v for part in self._loaded.values() for k, v in part.figures().items()}
         if "throughput" in figures:  # an engine counts calls
             items = self._workload.items_per_call()
             figures["throughput"] = [calls * items for calls in figures["throughput"]]
@@ -94,7 +94,7 @@ class Job:
 
     @cached_property
     def _profiler(self) -> Profiler:
-        return self._engine.profiler(self._runners)
+        return self._engine.profiler(self._loaded)
 
     def profile(self) -> None:
         self._profiler.record(self._workload.call)
@@ -130,7 +130,7 @@ class Job:
 
     def _with_precision(self, leaves: Leaves) -> Leaves:
         own = getattr(self._workload.options, "dtype", None)
-        precision = coarsest([own, *(runner.precision for runner in self._runners.values())])
+        precision = coarsest([own, *(part.precision for part in self._loaded.values())])
         return {name: leaf | {"precision": precision} for name, leaf in leaves.items()}
 
     def _wait(self) -> None:

@@ -12,8 +12,8 @@ import diffusers
 import torch
 from common import mean_and_margin
 
+from perfsuite.base.locations import cache_dir
 from perfsuite.job import Job
-from perfsuite.locations import cache_dir
 from perfsuite.matrix.kinds import define
 from perfsuite.workloads.diffusion.options import PROMPTS
 

@@ -14,13 +14,13 @@ import numpy as np
 import onnx
 import rivals
 
+from perfsuite.comparing.explain import explain
+from perfsuite.comparing.sequential import SequentialComparison
+from perfsuite.environments.environment import Overrides, Side
+from perfsuite.host.host import Host
 from perfsuite.matrix.load import load_matrix
-from perfsuite.runner.compare.contest import Contest
-from perfsuite.runner.compare.explain import explain
-from perfsuite.runner.environment import Overrides, Side
-from perfsuite.runner.rig import Rig
-from perfsuite.runner.subject import Subject
-from perfsuite.verdict.judge import Plan
+from perfsuite.measuring.subject import Subject
+from perfsuite.verdict.judge import ErrorBudget
 
 TRIALS = 10  # on each engine
 # The first and last convolution of these blocks all do the same amount of arithmetic.
@@ -71,7 +71,7 @@ def plant_in_onnx(source: Path, layer: str, target: Path) -> set[str]:
 
 def first_cause(base: Subject, head: Subject, traces: Path) -> tuple[str, float]:
     """One launch sizes the slowdown. The gate's verdict has a benchmark of its own."""
-    contest = Contest(base, head, Plan(1))
+    contest = SequentialComparison(base, head, ErrorBudget(1))
     contest.advance()
     outcome = contest.outcome()
     assert outcome.metrics, outcome.reason
@@ -89,7 +89,7 @@ def planted_layers(root: Path) -> bool:
     (export,) = root.glob("cache/exports/*/content/model.onnx")
     onnx.save(onnx.load(export), root / "net.onnx")
     (root / "head").mkdir()
-    rig, right = Rig(root / "cache", lambda _: None), 0
+    host, right = Host(root / "cache", lambda _: None), 0
     for case in (on_torch, on_ort):
         for layer in random.Random(case.id).sample(LAYERS, TRIALS):
             names, head = {layer}, Side(root, overrides=Overrides(env={"PLANT": layer}))
@@ -98,7 +98,7 @@ def planted_layers(root: Path) -> bool:
                     plant_in_onnx(export, layer, root / "head/net.onnx"),
                     Side(root / "head"),
                 )
-            sides = (Subject(case, side, rig) for side in (Side(root), head))
+            sides = (Subject(case, side, host) for side in (Side(root), head))
             name, ratio = first_cause(*sides, root / "traces")
             right += name in names
             print(

@@ -15,12 +15,12 @@ import psutil
 from common import mean_and_margin
 
 from perfsuite.engines.ggml.library import default_folder
+from perfsuite.environments.environment import Side
+from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case
 from perfsuite.matrix.load import load_matrix
-from perfsuite.runner.environment import Side
-from perfsuite.runner.launch import Launch
-from perfsuite.runner.rig import Rig
-from perfsuite.runner.subject import Subject
+from perfsuite.measuring.launch import Launch
+from perfsuite.measuring.subject import Subject
 
 LAUNCHES = 10
 TURNS = 20
@@ -66,12 +66,12 @@ def ratio_to_bare(case: Case, subject: Subject, program: Path) -> float:
     return statistics.median(ratios)
 
 
-def plan_only_is_cheap(root: Path, cases: list[Case], side: Side, rig: Rig) -> bool:
+def plan_only_is_cheap(root: Path, cases: list[Case], side: Side, host: Host) -> bool:
     start = time.monotonic()
     subprocess.run([sys.executable, "-m", "perfsuite", "run", "-k", "plan"], cwd=root, check=True)
     seconds, peak = time.monotonic() - start, 0
     for case in cases:
-        with Launch(Subject(case, side, rig)) as launch:
+        with Launch(Subject(case, side, host)) as launch:
             launch.await_load()
             peak = max(peak, launch.once["peak_rss_load"] + psutil.Process().memory_info().rss)
     print(f"plan-only, both paths: {seconds:.2f} s, {peak / 1e6:.0f} MB with the parent")
@@ -84,11 +84,11 @@ def main() -> int:
         (root / "perfsuite.toml").write_text(MATRIX)
         compile_bare_loop(root / "bare")
         matrix = load_matrix(root / "perfsuite.toml")
-        side, rig = Side.of(matrix), Rig(root, print)
-        met = plan_only_is_cheap(root, list(matrix.cases[-2:]), side, rig)
+        side, host = Side.of(matrix), Host(root, print)
+        met = plan_only_is_cheap(root, list(matrix.cases[-2:]), side, host)
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # cores differ in speed
         for case in matrix.cases[:-2]:
-            subject = Subject(case, side, rig)
+            subject = Subject(case, side, host)
             ratios = [ratio_to_bare(case, subject, root / "bare") for _ in range(LAUNCHES)]
             print(f"{case.id}: ours / bare C = {mean_and_margin(ratios)}", flush=True)
             met &= abs(statistics.fmean(ratios) - 1) < 0.02

@@ -13,14 +13,14 @@ from pathlib import Path
 
 from common import mean_and_margin, save_convolutions
 
+from perfsuite.environments.environment import Side
+from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case
 from perfsuite.matrix.load import load_matrix
-from perfsuite.runner.environment import Side
-from perfsuite.runner.launch import Launch
-from perfsuite.runner.measure import measure
-from perfsuite.runner.rig import Rig
-from perfsuite.runner.sampling import sample, warm_up
-from perfsuite.runner.subject import Subject
+from perfsuite.measuring.launch import Launch
+from perfsuite.measuring.measure import measure
+from perfsuite.measuring.sampling import sample, warm_up
+from perfsuite.measuring.subject import Subject
 
 LAUNCHES = 10
 TURNS = 30
@@ -72,14 +72,14 @@ for line in sys.stdin:
 """
 
 
-def ratio_to_bare_loop(case: Case, side: Side, rig: Rig) -> tuple[float, float]:
+def ratio_to_bare_loop(case: Case, side: Side, host: Host) -> tuple[float, float]:
     """Reported over bare latency for one launch of each, taking turns, and the latency."""
     command = [sys.executable, "-c", BARE_LOOP, case.workload.name]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with (
-        rig.lock.exclusive(),
+        host.lock.exclusive(),
         subprocess.Popen(command, cwd=side.root, text=True, **pipes) as bare,
-        Launch(Subject(case, side, rig)) as launch,
+        Launch(Subject(case, side, host)) as launch,
     ):
 
         def time_bare() -> float:
@@ -123,7 +123,7 @@ def main(folder: Path) -> bool:
         MATRIX.partition("matrix =")[0] + f"matrix = [{{ {block} }}]"
     )
     matrix = load_matrix(folder / "perfsuite.toml")
-    side, rig = Side.of(matrix), Rig(folder / "cache", print)
+    side, host = Side.of(matrix), Host(folder / "cache", print)
     met = []
 
     default = Path(__file__).parents[2] / "perfsuite.toml"
@@ -137,13 +137,13 @@ def main(folder: Path) -> bool:
         )
 
     *timed, trivial = matrix.cases
-    peak = measure(trivial, side, rig).figure("peak_rss", "max")
+    peak = measure(trivial, side, host).figure("peak_rss", "max")
     met.append(report("trivial worker (under 60 MB)", f"{peak / 1e6:.1f} MB", met=peak < 60e6))
 
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # virtual cores differ in speed
     for case in timed:
         ratios, seconds = zip(
-            *(ratio_to_bare_loop(case, side, rig) for _ in range(LAUNCHES)), strict=True
+            *(ratio_to_bare_loop(case, side, host) for _ in range(LAUNCHES)), strict=True
         )
         latency = f"{statistics.median(seconds) * 1e3:.1f} ms"
         name = f"reported / bare, {case.engine.name}, {latency} (within 1%)"

@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from perfsuite.metrics import OF_A_CALL
+from perfsuite.base.metrics import OF_A_CALL
 from perfsuite.results.records import Metric
 
 CASES = 200

@@ -8,27 +8,27 @@ from collections.abc import Collection
 from typing import Any
 
 from perfsuite.asv_plugin.tracks import BLIND_SAMPLE_COUNT, VERDICT, Track
+from perfsuite.base.locations import cache_dir
+from perfsuite.base.metrics import more_is_better
+from perfsuite.comparing.alone import Alone
+from perfsuite.comparing.contender import Contender, Source
+from perfsuite.comparing.request import Request, SideRequest
+from perfsuite.comparing.scheduler import Scheduler
+from perfsuite.environments.checkouts import WORKING_TREE, Checkouts
+from perfsuite.environments.environment import Overrides
 from perfsuite.errors import CaseError
-from perfsuite.locations import cache_dir
+from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case, Matrix
-from perfsuite.metrics import more_is_better
 from perfsuite.report.comparison import comparison_report
 from perfsuite.results.records import CaseResult
-from perfsuite.runner.compare.alone import Alone
-from perfsuite.runner.compare.checkouts import WORKING_TREE, Checkouts
-from perfsuite.runner.compare.contender import Contender, Source
-from perfsuite.runner.compare.live import LiveComparison
-from perfsuite.runner.compare.request import Request, SideRequest
-from perfsuite.runner.environment import Overrides
-from perfsuite.runner.rig import Rig
 from perfsuite.verdict.exit_codes import case_exit_code
 from perfsuite.verdict.waivers import cost_of
 
 _NOT_APPLICABLE = math.nan  # asv shows n/a, and passes
 
 
-def _new_rig() -> Rig:
-    return Rig(cache_dir(), lambda text: print(f"\n  {text}", end="", file=sys.stderr, flush=True))
+def _new_host() -> Host:
+    return Host(cache_dir(), lambda text: print(f"\n  {text}", end="", file=sys.stderr, flush=True))
 
 
 class History:
@@ -37,8 +37,8 @@ class History:
     def __init__(self, matrix: Matrix, overrides: Overrides | None = None) -> None:
         self._matrix = matrix
         self._overrides = overrides or Overrides()
-        self._rig = _new_rig()
-        self._checkouts = Checkouts(matrix.path, self._rig)
+        self._host = _new_host()
+        self._checkouts = Checkouts(matrix.path, self._host)
         self._ref: str | None = None
         self._alone: Alone
         self._known_ids: Collection[str] = ()
@@ -66,7 +66,7 @@ class History:
         source, working = Source.read(self._checkouts.tree(ref)), self._checkouts.tree(WORKING_TREE)
         contender = Contender(source, self._matrix, working, own_harness=False)
         wanted = SideRequest(ref, self._overrides)
-        self._alone = Alone(contender, wanted, self._checkouts, self._rig)
+        self._alone = Alone(contender, wanted, self._checkouts, self._host)
         # A commit whose matrix lacks a case may well lack what it names.
         self._known_ids = contender.own_cases
         self._ref = ref
@@ -78,9 +78,9 @@ class Gate:
     def __init__(self, matrix: Matrix, cases: list[Case], request: Request, factor: float) -> None:
         self._head = request.head.ref
         self._step = max(2.0, 2 * factor)  # so that asv takes it for a change
-        rig = _new_rig()
-        self._checkouts = Checkouts(matrix.path, rig)
-        live = LiveComparison(request, self._checkouts, rig, matrix)
+        host = _new_host()
+        self._checkouts = Checkouts(matrix.path, host)
+        live = Scheduler(request, self._checkouts, host, matrix)
         heirs = live.narrow(cases)
         list(live.run(live.cases, live.plan(live.cases)))
         self._comparison = live.record(complete=True)

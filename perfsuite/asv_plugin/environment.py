@@ -18,12 +18,12 @@ from asv.machine import Machine, MachineCollection
 
 from perfsuite.asv_plugin.answers import Gate, History
 from perfsuite.asv_plugin.tracks import COMPARING, Track, chosen_tags, matrix_near, tracks_of
+from perfsuite.comparing.request import Request, SideRequest
+from perfsuite.environments.environment import Overrides
+from perfsuite.environments.git import resolve_commit
 from perfsuite.errors import CaseError, UsageError
+from perfsuite.host.watchdog import Watchdog
 from perfsuite.matrix.case import Matrix
-from perfsuite.runner.compare.request import Request, SideRequest
-from perfsuite.runner.environment import Overrides
-from perfsuite.runner.git import resolve_commit
-from perfsuite.runner.watchdog import Watchdog
 
 _ASV_DEFAULT_FACTOR = 1.1
 _THIS_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"

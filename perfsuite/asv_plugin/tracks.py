@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from perfsuite.base.files import digest_value
+from perfsuite.base.locations import MATRIX_NAME, find_matrix
+from perfsuite.base.metrics import BYTES, JOULES, RATE, TRANSFER_TIMES, UNITS
 from perfsuite.errors import UsageError
-from perfsuite.files import digest_value
-from perfsuite.locations import MATRIX_NAME, find_matrix
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.matrix.load import load_matrix
 from perfsuite.matrix.select import select
-from perfsuite.metrics import BYTES, JOULES, RATE, TRANSFER_TIMES, UNITS
 
 VERDICT = "verdict"
 # Set for asv's discovery process, under `asv continuous`.

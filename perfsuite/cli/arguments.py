@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import perfsuite
-from perfsuite.metrics import GATED_ON_REQUEST, SECONDS
-from perfsuite.units import PERCENT, parse_quantity
+from perfsuite.base.metrics import GATED_ON_REQUEST, SECONDS
+from perfsuite.base.units import PERCENT, parse_quantity
 
 Parser = argparse.ArgumentParser
 Command = Callable[[str, str, str], Parser]

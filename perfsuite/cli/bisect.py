@@ -2,14 +2,14 @@
 
 from argparse import Namespace
 
+from perfsuite.base.locations import cache_dir
 from perfsuite.cli.common import empty_selection, say, selected_cases
-from perfsuite.locations import cache_dir
+from perfsuite.comparing.bisect import Bisector
+from perfsuite.comparing.request import Request, SideRequest
+from perfsuite.environments.git import run_git
+from perfsuite.host.host import Host
 from perfsuite.report.terminal import printable
 from perfsuite.results.store import claim_output, write_json
-from perfsuite.runner.compare.bisect import Bisector
-from perfsuite.runner.compare.request import Request, SideRequest
-from perfsuite.runner.git import run_git
-from perfsuite.runner.rig import Rig
 from perfsuite.verdict.exit_codes import ExitCode
 
 
@@ -25,7 +25,7 @@ def bisect(arguments: Namespace) -> ExitCode:
         threshold=arguments.threshold,
         also_gate=arguments.gate,
     )
-    found = Bisector(matrix, request, Rig(cache_dir(arguments.cache_dir), say)).run(cases)
+    found = Bisector(matrix, request, Host(cache_dir(arguments.cache_dir), say)).run(cases)
     write_json(arguments.json, found.model_dump())
     lines = [
         run_git(matrix.root, "log", "-1", "--format=%H %s", commit)

@@ -5,9 +5,9 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+from perfsuite.base.locations import MATRIX_NAME, find_matrix, results_dir
 from perfsuite.cli.outputs import guard_outputs
 from perfsuite.errors import CaseError, UsageError
-from perfsuite.locations import MATRIX_NAME, find_matrix, results_dir
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.matrix.load import load_matrix
 from perfsuite.matrix.select import select

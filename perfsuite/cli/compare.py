@@ -5,22 +5,22 @@ from argparse import Namespace
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+from perfsuite.base.locations import cache_dir
+from perfsuite.base.variables import GGML_LIBRARY_VARIABLE
 from perfsuite.cli.common import empty_selection, matrix_path, say, warn
 from perfsuite.cli.report import present
+from perfsuite.comparing.request import Request, SideRequest
+from perfsuite.comparing.scheduler import Scheduler
+from perfsuite.comparing.stored import compare_with_files
+from perfsuite.environments.checkouts import Checkouts
+from perfsuite.environments.environment import Overrides, find_interpreter
 from perfsuite.errors import CaseError, UsageError
-from perfsuite.locations import cache_dir
+from perfsuite.host.host import Host
+from perfsuite.measuring.shards import take_shard
 from perfsuite.report.content import Content
 from perfsuite.results.comparison import Comparison
 from perfsuite.results.read import read_any
 from perfsuite.results.store import claim_output, write_json
-from perfsuite.runner.compare.checkouts import Checkouts
-from perfsuite.runner.compare.live import LiveComparison
-from perfsuite.runner.compare.request import Request, SideRequest
-from perfsuite.runner.compare.stored import compare_with_files
-from perfsuite.runner.environment import Overrides, find_interpreter
-from perfsuite.runner.rig import Rig
-from perfsuite.runner.shards import take_shard
-from perfsuite.variables import GGML_LIBRARY_VARIABLE
 from perfsuite.verdict.exit_codes import ExitCode, compare_exit_code
 from perfsuite.verdict.judge import DEFAULT_FALSE_ALARM_RATE
 
@@ -30,22 +30,22 @@ _WORK_PER_SAVE = 50
 
 def compare(arguments: Namespace) -> ExitCode:
     request = _request(arguments)
-    rig = Rig(cache_dir(arguments.cache_dir), say)
+    host = Host(cache_dir(arguments.cache_dir), say)
     earlier = _interrupted(arguments.json) if arguments.resume else None
     if arguments.json and earlier is None:
         claim_output(arguments.json)
     with ExitStack() as stack:
 
         def checkouts() -> Checkouts:
-            return stack.enter_context(closing(Checkouts(matrix_path(arguments), rig)))
+            return stack.enter_context(closing(Checkouts(matrix_path(arguments), host)))
 
         if request.base.is_file or request.head.is_file:
             if arguments.shard or arguments.resume or arguments.explain:
                 raise UsageError("--shard, --resume and --explain need two sides that can be run")
-            comparison = compare_with_files(request, checkouts, rig)
+            comparison = compare_with_files(request, checkouts, host)
             _present(comparison, arguments)
         else:
-            live = LiveComparison(request, checkouts(), rig)
+            live = Scheduler(request, checkouts(), host)
             request.check_gate(live.cases)
             if earlier:
                 live.resume(earlier, warn)
@@ -60,7 +60,7 @@ def _interrupted(path: Path | None) -> Comparison | None:
     return earlier if isinstance(earlier, Comparison) and not earlier.complete else None
 
 
-def _compare_live(live: LiveComparison, arguments: Namespace) -> Comparison:
+def _compare_live(live: Scheduler, arguments: Namespace) -> Comparison:
     output: Path | None = arguments.json
     if not live.cases:
         comparison = live.record(complete=True)

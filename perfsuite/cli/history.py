@@ -5,12 +5,12 @@ from functools import cache
 
 from perfsuite.cli.common import stored_runs, warn
 from perfsuite.cli.report import present
+from perfsuite.comparing.history import history_of
 from perfsuite.errors import CaseError, UsageError
 from perfsuite.matrix.expression import parse_expression
 from perfsuite.report.content import Content
 from perfsuite.results.series import read_series
 from perfsuite.results.store import write_json
-from perfsuite.runner.history import history_of
 from perfsuite.verdict.change_points import SHORTEST_LEVEL
 from perfsuite.verdict.exit_codes import ExitCode
 

@@ -6,12 +6,12 @@ from typing import Any
 from perfsuite.cli.common import say, warn
 from perfsuite.cli.report import present
 from perfsuite.errors import UsageError
+from perfsuite.measuring import shards
 from perfsuite.report.content import Content
 from perfsuite.results.comparison import Comparison
 from perfsuite.results.history import History
 from perfsuite.results.read import read_any
 from perfsuite.results.store import write_json
-from perfsuite.runner import shards
 from perfsuite.verdict.exit_codes import ExitCode, compare_exit_code, run_exit_code
 
 

@@ -2,15 +2,15 @@
 
 from argparse import Namespace
 
+from perfsuite.base.locations import cache_dir
 from perfsuite.cli.common import empty_selection, say, selected_cases, terminal_width
+from perfsuite.comparing import ranking
+from perfsuite.environments.environment import Side
 from perfsuite.errors import CaseError
-from perfsuite.locations import cache_dir
+from perfsuite.host.host import Host
 from perfsuite.report.ranking import ranking_markdown, ranking_text
 from perfsuite.results.comparison import CaseComparison, Comparison
 from perfsuite.results.store import claim_output, write_json, write_text
-from perfsuite.runner.compare import ranking
-from perfsuite.runner.environment import Side
-from perfsuite.runner.rig import Rig
 from perfsuite.verdict.exit_codes import ExitCode
 
 
@@ -23,10 +23,10 @@ def rank(arguments: Namespace) -> ExitCode:
     cases = [case for case in selected if case.engine != case.reference]
     if not cases:
         raise CaseError("every selected case is its own reference. Give its block a second engine.")
-    rig = Rig(cache_dir(arguments.cache_dir), say)
+    host = Host(cache_dir(arguments.cache_dir), say)
     outcomes: list[CaseComparison] = []
     try:
-        for outcome in ranking.rank(cases, Side.of(matrix), rig):
+        for outcome in ranking.rank(cases, Side.of(matrix), host):
             outcomes.append(outcome)
             say(f"[{len(outcomes)}/{len(cases)}] {outcome.id}")
     finally:

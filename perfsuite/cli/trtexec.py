@@ -5,9 +5,9 @@ import json
 import sys
 from argparse import Namespace
 
-from perfsuite import trtexec_log
+from perfsuite.base.files import decode_text
+from perfsuite.engines.trtexec import log as trtexec_log
 from perfsuite.errors import UsageError
-from perfsuite.files import decode_text
 from perfsuite.results.store import write_json
 from perfsuite.verdict.exit_codes import ExitCode
 

@@ -10,13 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from perfsuite.components import Call, Component, Tensors, require_python
+from perfsuite.base.files import digest_files
+from perfsuite.base.tensors import coarsest, to_numpy
 from perfsuite.engines.tracing import Traced, cached_export, seeded_inputs
 from perfsuite.errors import CaseError, EngineUnavailableError
-from perfsuite.files import digest_files
-from perfsuite.interface import Engine, Prepared, Runner, import_library
-from perfsuite.options import UNDER_TEST, Doc, EngineOptions, FloatType, Names, Traits, one_of
-from perfsuite.tensors import coarsest, to_numpy
+from perfsuite.sdk.components import Call, Component, Tensors, require_python
+from perfsuite.sdk.interface import Engine, LoadedComponent, Prepared, import_library
+from perfsuite.sdk.options import UNDER_TEST, Doc, EngineOptions, FloatType, Names, Traits, one_of
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class IreeOptions(EngineOptions):
         return replace(super().traits(), gpu={"cuda": "nvidia", "hip": "amd"}.get(self.target))
 
 
-class IreeRunner(Runner):
+class LoadedIreeModule(LoadedComponent):
     def __init__(self, config: Any, folder: Path, inputs: Tensors) -> None:
         from iree import runtime
 
@@ -114,12 +114,12 @@ class IreeEngine(Engine[IreeOptions]):
         )
         return {"export": str(folder)}
 
-    def load(self, component: Component, prepared: Prepared) -> Runner:
+    def load(self, component: Component, prepared: Prepared) -> LoadedComponent:
         folder = Path(prepared["export"])
         inputs = seeded_inputs(require_python(component, "iree"), folder)
-        runner = IreeRunner(self._config, folder, inputs)
-        runner.precision = coarsest([self.options.dtype])
-        return runner
+        part = LoadedIreeModule(self._config, folder, inputs)
+        part.precision = coarsest([self.options.dtype])
+        return part
 
     def _flags(self) -> list[str]:
         target, architecture = _TARGETS[self.options.target], self.options.architecture

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from perfsuite.components import Component, OnnxComponent, PythonComponent
+from perfsuite.base.files import digest_files
+from perfsuite.base.libraries import library_stamp
 from perfsuite.engines.tracing import OUTPUT_PREFIX, Traced, cached_export, seeded_inputs
 from perfsuite.errors import CaseError
-from perfsuite.files import digest_files
-from perfsuite.interface import Context, Prepared, import_library
-from perfsuite.libraries import library_stamp
+from perfsuite.sdk.components import Component, OnnxComponent, PythonComponent
+from perfsuite.sdk.interface import Context, Prepared, import_library
 
 _MODEL_FILE = "model.onnx"
 _EXPORTING_LIBRARIES = ("onnx", "onnxscript", "onnx_ir")

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from perfsuite.components import Call, Component, PipelineComponent, Tensors
+from perfsuite.base.libraries import library_stamp
 from perfsuite.engines.onnxruntime import OnnxRuntimeEngine
-from perfsuite.engines.onnxruntime_options import SessionEngineOptions
+from perfsuite.engines.onnxruntime.options import SessionEngineOptions
 from perfsuite.errors import CaseError, EngineUnavailableError
-from perfsuite.interface import Prepared, Runner
-from perfsuite.libraries import library_stamp
-from perfsuite.options import UNDER_TEST, Doc, Traits
-from perfsuite.profilers.base import Profiler
+from perfsuite.sdk.components import Call, Component, PipelineComponent, Tensors
+from perfsuite.sdk.interface import LoadedComponent, Prepared
+from perfsuite.sdk.options import UNDER_TEST, Doc, Traits
+from perfsuite.sdk.profiler import Profiler
 
 # optimum-onnx imports under nothing newer, and unpinned, pip backtracks for minutes.
 REQUIREMENTS = (
@@ -39,7 +39,7 @@ class OptimumOptions(SessionEngineOptions):
         return replace(super().traits(), requires=requires)
 
 
-class PipelineRunner(Runner):
+class LoadedPipeline(LoadedComponent):
     def __init__(self, pipeline: Any, precision: str) -> None:
         self.pipeline = pipeline
         self.precision = precision
@@ -94,7 +94,7 @@ class OptimumEngine(OnnxRuntimeEngine):
         key = {"optimum": arguments, "content": component.identity(), "libraries": stamps}
         return {"export": str(self.context.cache.fetch("exports", key, export))}
 
-    def load(self, component: Component, prepared: Prepared) -> Runner:
+    def load(self, component: Component, prepared: Prepared) -> LoadedComponent:
         assert isinstance(component, PipelineComponent)
         self.probe()  # or a provider that cannot start would leave the pipeline on the CPU
         pipeline = self._pipeline_type.from_pretrained(
@@ -107,11 +107,11 @@ class OptimumEngine(OnnxRuntimeEngine):
         )
         self.details["export"] = prepared["export"]
         self._require_provider((pipeline.unet or pipeline.transformer).session)
-        return PipelineRunner(pipeline, component.dtype)
+        return LoadedPipeline(pipeline, component.dtype)
 
-    def profiler(self, runners: Mapping[str, Any]) -> Profiler:
-        (runner,) = runners.values()
-        pipeline = runner.pipeline
+    def profiler(self, loaded: Mapping[str, Any]) -> Profiler:
+        (part,) = loaded.values()
+        pipeline = part.pipeline
         parts = {name: getattr(pipeline, name) for name in _PARTS}
         parts["denoiser"] = pipeline.unet or pipeline.transformer
         return super().profiler({name: part for name, part in parts.items() if part is not None})

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from perfsuite import leaves, tensors
-from perfsuite.components import PythonComponent, Tensors, TorchModel
+from perfsuite.base import leaves, tensors
+from perfsuite.base.files import digest_files
+from perfsuite.base.libraries import library_stamp
 from perfsuite.engines import casting
 from perfsuite.errors import CaseError
-from perfsuite.files import digest_files
-from perfsuite.interface import Context, import_library
-from perfsuite.libraries import library_stamp
+from perfsuite.sdk.components import PythonComponent, Tensors, TorchModel
+from perfsuite.sdk.interface import Context, import_library
 
 # ONNX has one namespace for inputs and outputs, and a model may use a name for both.
 OUTPUT_PREFIX = "out:"

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from perfsuite.files import digest_value
+from perfsuite.base.files import digest_value
 from perfsuite.matrix.tables import Defaults, KnownFault, Settings, Waiver
-from perfsuite.options import Group, Traits
+from perfsuite.sdk.options import Group, Traits
 
 _LONGEST_ID_PART = 40
 _LONGEST_ID = 160

@@ -10,7 +10,7 @@ from typing import Any
 from perfsuite.errors import suggest
 from perfsuite.matrix.case import Part
 from perfsuite.matrix.validate import Key, adapter, problem, validate
-from perfsuite.options import EngineOptions, Traits, declared_groups
+from perfsuite.sdk.options import EngineOptions, Traits, declared_groups
 
 _entry_points = cache(metadata.entry_points)  # one scan serves both groups
 

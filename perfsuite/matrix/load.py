@@ -6,8 +6,8 @@ from typing import Any
 
 import tomllib
 
+from perfsuite.base.files import decode_text
 from perfsuite.errors import MatrixError
-from perfsuite.files import decode_text
 from perfsuite.matrix.case import Matrix
 from perfsuite.matrix.expand import expand
 from perfsuite.matrix.tables import Document, Waiver

@@ -2,8 +2,8 @@
 
 import math
 
+from perfsuite.base.metrics import FIGURES, UNITS, more_is_better
 from perfsuite.matrix.case import Case
-from perfsuite.metrics import FIGURES, UNITS, more_is_better
 
 
 def loosened(base: Case, head: Case) -> list[str]:

@@ -6,8 +6,8 @@ from typing import Any
 
 from perfsuite.matrix.case import Case, Part
 from perfsuite.matrix.tables import Defaults
-from perfsuite.options import JOB, LIMIT
 from perfsuite.results.comparison import Difference
+from perfsuite.sdk.options import JOB, LIMIT
 
 _UNSIZED_AXIS = 1
 

@@ -5,10 +5,11 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from perfsuite.base.metrics import COMPARISON, DEFAULT_CEILING, FIGURES, GATED, OUTPUTS, UNITS
+from perfsuite.base.units import parse_quantity
 from perfsuite.errors import UsageError, suggest
 from perfsuite.matrix.expression import parse_expression
-from perfsuite.metrics import COMPARISON, DEFAULT_CEILING, FIGURES, GATED, OUTPUTS, UNITS
-from perfsuite.options import (
+from perfsuite.sdk.options import (
     JOB,
     LIMIT,
     ONE_OR_MORE,
@@ -25,7 +26,6 @@ from perfsuite.options import (
     Table,
     one_of,
 )
-from perfsuite.units import parse_quantity
 
 
 def _budget(written: object) -> object:

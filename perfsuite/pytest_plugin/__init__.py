@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from perfsuite.locations import MATRIX_NAME, find_matrix
+from perfsuite.base.locations import MATRIX_NAME, find_matrix
 
 _MARKERS = (
     "perf: measures the cases of the perfsuite matrix",

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from perfsuite.base.locations import cache_dir
 from perfsuite.errors import UsageError
-from perfsuite.locations import cache_dir
 from perfsuite.matrix.load import load_matrix
 from perfsuite.matrix.select import select
 from perfsuite.pytest_plugin import fixtures

@@ -9,6 +9,9 @@ from typing import Any
 
 import pytest
 
+from perfsuite.comparing.request import Request, SideRequest
+from perfsuite.comparing.scheduler import Scheduler
+from perfsuite.environments.checkouts import WORKING_TREE, Checkouts
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.pytest_plugin.recorder import Recorder
 from perfsuite.pytest_plugin.suite import Suite, case_of, junit_properties
@@ -18,9 +21,6 @@ from perfsuite.report.comparison import comparison_report
 from perfsuite.results.comparison import CaseComparison, Comparison
 from perfsuite.results.records import CaseResult
 from perfsuite.results.store import write_json
-from perfsuite.runner.compare.checkouts import WORKING_TREE, Checkouts
-from perfsuite.runner.compare.live import LiveComparison
-from perfsuite.runner.compare.request import Request, SideRequest
 from perfsuite.verdict.exit_codes import case_exit_code
 from perfsuite.verdict.whole import judge_whole
 
@@ -38,7 +38,7 @@ class ComparingSuite(Suite):
             everything=config.getoption("perf_all"),
             explain=config.getoption("perf_explain"),
         )
-        self._checkouts = Checkouts(matrix.path, self.rig)
+        self._checkouts = Checkouts(matrix.path, self.host)
         self._checkouts.resolve(self._request.base.ref)
         config.add_cleanup(self._checkouts.close)
         self._outcomes: dict[str, CaseComparison] = {}
@@ -71,8 +71,8 @@ class ComparingSuite(Suite):
         return outcome.head
 
     @cached_property
-    def _live(self) -> LiveComparison:
-        live = LiveComparison(self._request, self._checkouts, self.rig, self._matrix)
+    def _live(self) -> Scheduler:
+        live = Scheduler(self._request, self._checkouts, self.host, self._matrix)
         live.narrow(self._collected)
         return live
 

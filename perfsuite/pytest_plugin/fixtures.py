@@ -9,11 +9,11 @@ import pytest
 from perfsuite.errors import CaseError, UsageError
 from perfsuite.matrix.case import Case
 from perfsuite.matrix.select import matching
+from perfsuite.measuring.check import EXPECTED_FAILURE
+from perfsuite.measuring.measure import failure_status
+from perfsuite.measuring.proxies import EngineProxy, WorkloadHandle
 from perfsuite.pytest_plugin.suite import PARAMETER, SUITE, Suite, case_of
 from perfsuite.results.records import CaseResult
-from perfsuite.runner.check import EXPECTED_FAILURE
-from perfsuite.runner.measure import failure_status
-from perfsuite.runner.proxies import EngineProxy, WorkloadHandle
 
 
 class MatrixCase:
@@ -101,5 +101,5 @@ def workload(_perfsuite_case: Case) -> WorkloadHandle:
 def engine(_perfsuite_case: Case, pytestconfig: pytest.Config) -> Iterator[EngineProxy]:
     """The case's engine, in a worker: `engine.load(workload).run(inputs)`."""
     suite = pytestconfig.stash[SUITE]
-    with closing(EngineProxy(_perfsuite_case, suite.side, suite.rig)) as proxy:
+    with closing(EngineProxy(_perfsuite_case, suite.side, suite.host)) as proxy:
         yield proxy

@@ -9,11 +9,11 @@ import pytest
 
 from perfsuite.errors import ResultsError
 from perfsuite.matrix.case import Matrix
+from perfsuite.measuring.recording import open_run
 from perfsuite.pytest_plugin.suite import REPORT_ATTRIBUTE
 from perfsuite.report.terminal import run_report
 from perfsuite.results.records import CaseResult, Provenance
 from perfsuite.results.store import RunWriter
-from perfsuite.runner.recording import open_run
 
 
 class Recorder(ABC):

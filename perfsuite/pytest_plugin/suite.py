@@ -8,16 +8,16 @@ from typing import Any
 
 import pytest
 
+from perfsuite.base.metrics import FIGURES
+from perfsuite.environments.environment import Side
+from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case, Matrix
-from perfsuite.metrics import FIGURES
+from perfsuite.measuring.check import Checker
+from perfsuite.measuring.measure import measure
+from perfsuite.measuring.provenance import collect_provenance
+from perfsuite.measuring.resume import finished_results
 from perfsuite.results.read import Warn
 from perfsuite.results.records import CaseResult, Provenance
-from perfsuite.runner.check import Checker
-from perfsuite.runner.environment import Side
-from perfsuite.runner.measure import measure
-from perfsuite.runner.provenance import collect_provenance
-from perfsuite.runner.resume import finished_results
-from perfsuite.runner.rig import Rig
 
 # The attribute of a test report that carries results. xdist sends it to the controller.
 REPORT_ATTRIBUTE = "perfsuite_records"
@@ -32,9 +32,9 @@ class Suite:
     ) -> None:
         self.cases = cases
         self.side = Side.of(matrix)
-        self.rig = Rig(cache_dir, self._show_progress)
+        self.host = Host(cache_dir, self._show_progress)
         self._config = config
-        self._checker = Checker(self.side, self.rig)
+        self._checker = Checker(self.side, self.host)
         self._results: dict[str, CaseResult] = {}
         self._records: list[dict[str, Any]] = []
         self._properties: list[tuple[str, Any]] = []
@@ -42,7 +42,7 @@ class Suite:
     def measure(self, case: Case) -> CaseResult:
         """Once for each case, however many tests ask."""
         if case.id not in self._results:
-            self._results[case.id] = measure(case, self.side, self.rig)
+            self._results[case.id] = measure(case, self.side, self.host)
         return self._report(self._results[case.id])
 
     def resume(self, warn: Warn) -> None:
@@ -69,7 +69,7 @@ class Suite:
 
     @cached_property
     def _provenance(self) -> Provenance:
-        with self.rig.lock.shared():
+        with self.host.lock.shared():
             return collect_provenance(self.side.root)
 
     def attach(self, record: dict[str, Any], properties: list[tuple[str, Any]]) -> None:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
-from perfsuite.metrics import COMPARISON, OUTPUTS, UNITS
+from perfsuite.base.metrics import COMPARISON, OUTPUTS, UNITS
 from perfsuite.results.comparison import CaseComparison, Comparison
 from perfsuite.verdict.cases import has_run
 from perfsuite.verdict.waivers import cost_of

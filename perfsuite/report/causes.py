@@ -1,8 +1,8 @@
 """Where a regressed case's time went, in words."""
 
-from perfsuite.metrics import SECONDS
+from perfsuite.base.metrics import SECONDS
+from perfsuite.base.units import format_quantity
 from perfsuite.results.comparison import CaseComparison, Cause
-from perfsuite.units import format_quantity
 
 _SMALLEST_STAGE_SHARE = 0.1
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from perfsuite.metrics import more_is_better
+from perfsuite.base.metrics import more_is_better
 from perfsuite.report.accepting import paste_lines, with_invitation
 from perfsuite.report.causes import cause_lines
 from perfsuite.report.terminal import printable, remarks, render_table, tally

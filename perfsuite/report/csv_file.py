@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from perfsuite.base.files import decode_text
 from perfsuite.errors import ResultsError
-from perfsuite.files import decode_text
 from perfsuite.report.content import Content
 from perfsuite.results.records import CaseResult
 

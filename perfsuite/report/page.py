@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from perfsuite.metrics import STAGE_PREFIX
+from perfsuite.base.metrics import STAGE_PREFIX
 from perfsuite.report import comparison, history, terminal
 from perfsuite.report.accepting import INVITATION, paste_lines
 from perfsuite.report.causes import cause_lines

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from perfsuite.metrics import STAGE_PREFIX
+from perfsuite.base.metrics import STAGE_PREFIX
+from perfsuite.base.units import format_quantity
 from perfsuite.results.records import WORST_FIRST, CaseRecord, CaseResult
-from perfsuite.units import format_quantity
 
 _RUN_COLUMNS = {
     "median": ("latency", "median"),

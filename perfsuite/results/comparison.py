@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, FiniteFloat, SerializerFunctionWrapHandler, model_serializer
 
-from perfsuite.metrics import more_is_better
+from perfsuite.base.metrics import more_is_better
 from perfsuite.results.records import FORMAT, CaseRecord, CaseResult, Record, Shard, StoredWaiver
 
 MetricVerdict = Literal["regressed", "improved", "unchanged", "inconclusive"]

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from perfsuite.base.files import decode_text
 from perfsuite.errors import ResultsError
-from perfsuite.files import decode_text
 from perfsuite.results.comparison import Comparison
 from perfsuite.results.history import History
 from perfsuite.results.records import FORMAT, CaseResult, Record, Run

@@ -14,11 +14,11 @@ from typing import Any
 
 import msgspec
 
+from perfsuite.base.metrics import is_gated_when_stored, is_never_gated
+from perfsuite.base.units import conversion
 from perfsuite.errors import ResultsError
-from perfsuite.metrics import is_gated_when_stored, is_never_gated
 from perfsuite.results.read import MAX_BYTES, Warn, read_run
 from perfsuite.results.records import FORMAT
-from perfsuite.units import conversion
 
 # Hosted runners get a new name each time. A host with fewer runs is pooled with its like.
 _FEWEST_RUNS_OF_A_HOST = 3

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from perfsuite.base.files import write_atomically
 from perfsuite.errors import ResultsError
-from perfsuite.files import write_atomically
 from perfsuite.results.read import Warn, journal_of, read_run
 from perfsuite.results.records import FORMAT, CaseResult, Provenance
 

@@ -8,8 +8,8 @@ from importlib import metadata, resources
 from pathlib import Path
 from string import Template
 
-from perfsuite.locations import MATRIX_NAME
-from perfsuite.runner.git import ask_git
+from perfsuite.base.locations import MATRIX_NAME
+from perfsuite.environments.git import ask_git
 from perfsuite.scaffold.models import example_matrix, onnx_matrix
 
 

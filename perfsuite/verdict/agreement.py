@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from perfsuite.tensors import coarsest
+from perfsuite.base.tensors import coarsest
 from perfsuite.verdict import images
 from perfsuite.verdict.outputs import (
     RELATIVE_TOLERANCES,

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from perfsuite.metrics import FIGURES, more_is_better
+from perfsuite.base.metrics import FIGURES, more_is_better
+from perfsuite.base.units import format_quantity
 from perfsuite.results.records import Metric
-from perfsuite.units import format_quantity
 
 
 def broken_budgets(metrics: Mapping[str, Metric], budget: Mapping[str, float]) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from perfsuite.metrics import COMPARISON
+from perfsuite.base.metrics import COMPARISON
 from perfsuite.results.comparison import Acceptance, CaseComparison, Change, Verdict
 from perfsuite.results.records import CaseResult
 from perfsuite.verdict import waivers as waiving

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from perfsuite.metrics import BYTES, more_is_better
+from perfsuite.base.metrics import BYTES, more_is_better
 from perfsuite.results.comparison import Change, MetricVerdict, Verdict
 from perfsuite.verdict.intervals import FEWEST_LAUNCHES, Estimate
 
@@ -17,7 +17,7 @@ _WORST_FIRST: tuple[MetricVerdict, ...] = ("regressed", "inconclusive", "improve
 
 
 @dataclass(frozen=True)
-class Plan:
+class ErrorBudget:
     """How one run's false-alarm rate is shared out."""
 
     tests: int  # gated metrics, over all cases
@@ -55,7 +55,12 @@ def effective_threshold(threshold: float, *, unit: str, base: float, memory_floo
 
 
 def judge(
-    estimate: Estimate, *, unit: str, threshold: float, plan: Plan, ceiling: float | None = None
+    estimate: Estimate,
+    *,
+    unit: str,
+    threshold: float,
+    plan: ErrorBudget,
+    ceiling: float | None = None,
 ) -> Change:
     centre = estimate.centre
     known: dict[str, Any] = {"threshold": threshold, "ceiling": ceiling, "unit": unit}
@@ -84,7 +89,7 @@ def case_verdict(changes: Iterable[Change]) -> Verdict:
     return min((change.verdict for change in changes), key=_WORST_FIRST.index, default="unchanged")
 
 
-def is_decided(changes: Collection[Change], launches: int, plan: Plan) -> bool:
+def is_decided(changes: Collection[Change], launches: int, plan: ErrorBudget) -> bool:
     """Whether a case needs no more launches."""
     confirmed = launches >= plan.launches_to_confirm
     verdict = case_verdict(changes)

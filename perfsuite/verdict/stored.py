@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from statistics import median
 
-from perfsuite.metrics import is_gated_when_stored, is_never_gated
+from perfsuite.base.metrics import is_gated_when_stored, is_never_gated
+from perfsuite.base.units import conversion
 from perfsuite.results.comparison import CaseComparison, Change
 from perfsuite.results.records import CaseResult, Metric
-from perfsuite.units import conversion
 from perfsuite.verdict.cases import by_changes, conclude, without_both
 from perfsuite.verdict.intervals import unpaired
-from perfsuite.verdict.judge import Plan, effective_threshold, judge
+from perfsuite.verdict.judge import ErrorBudget, effective_threshold, judge
 from perfsuite.verdict.waivers import Waivers, excuse_changes
 
 # Of scores and counts, which are no cost and have no known direction.
@@ -57,7 +57,7 @@ def compare_stored(
     *,
     gate: Collection[str],
     limits: tuple[StoredLimits, StoredLimits],
-    plan: Plan,
+    plan: ErrorBudget,
     waivers: Waivers = (),
 ) -> CaseComparison:
     """`limits` are the base's and HEAD's."""
@@ -110,7 +110,7 @@ def _figures(base: CaseResult, head: CaseResult, name: str) -> tuple[list[float]
 
 
 def _change(
-    before: list[float], after: list[float], unit: str, limits: StoredLimits, plan: Plan
+    before: list[float], after: list[float], unit: str, limits: StoredLimits, plan: ErrorBudget
 ) -> Change:
     threshold = effective_threshold(
         limits.threshold, unit=unit, base=median(before), memory_floor=limits.memory_floor

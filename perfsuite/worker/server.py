@@ -10,14 +10,15 @@ from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from perfsuite.worker import clock, imports, memory, protocol
+from perfsuite.worker import clock, imports, protocol
 from perfsuite.worker.own_code import OwnCode
+from perfsuite.worker.probes import memory
 from perfsuite.worker.protocol import Message
 from perfsuite.worker.survey import survey
 
 if TYPE_CHECKING:
-    from perfsuite.call_watch import CallWatch
     from perfsuite.job import Job
+    from perfsuite.sdk.call_watch import CallWatch
 
 
 class Server:

@@ -30,7 +30,8 @@ def survey(run: Callable[[], object], packages: Collection[str]) -> dict[str, An
     except BaseException as error:
         lacks_a_module = any(map(_is_about_an_import, _with_causes(error)))
     # An export that is in the cache was made by a library that is not imported this time.
-    stamped = getattr(sys.modules.get("perfsuite.libraries"), "STAMPED", ())
+    keeper = sys.modules.get("perfsuite.base.libraries") or sys.modules.get("perfsuite.libraries")
+    stamped = getattr(keeper, "STAMPED", ())  # the second name is an older commit's
     modules = module_files()
     names = {_canonical(name) for name in (*modules, *misses.names, *stamped)}
     files = {*map(os.path.realpath, modules.values()), *mapped_files()}

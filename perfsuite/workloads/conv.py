@@ -10,18 +10,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
-from perfsuite.components import (
+from perfsuite.base.files import digest_files
+from perfsuite.base.tensors import Leaves, portable
+from perfsuite.errors import CaseError
+from perfsuite.sdk.components import (
     Component,
     ConvComponent,
     OnnxComponent,
     PythonComponent,
     TorchModel,
 )
-from perfsuite.errors import CaseError
-from perfsuite.files import digest_files
-from perfsuite.geometry import Geometry
-from perfsuite.interface import Prepared, Workload, import_library
-from perfsuite.options import (
+from perfsuite.sdk.geometry import Geometry
+from perfsuite.sdk.interface import Prepared, Workload, import_library
+from perfsuite.sdk.options import (
     JOB,
     ONE_OR_MORE,
     Count,
@@ -31,7 +32,6 @@ from perfsuite.options import (
     at_least,
     one_of,
 )
-from perfsuite.tensors import Leaves, portable
 from perfsuite.workloads import inputs
 from perfsuite.workloads.inputs import InputSpec, draw
 

@@ -6,9 +6,9 @@ import json
 import re
 from pathlib import Path
 
+from perfsuite.base import paths
 from perfsuite.errors import CaseError
-from perfsuite.interface import Context, import_library
-from perfsuite.workloads import paths
+from perfsuite.sdk.interface import Context, import_library
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _WEIGHT_PATTERNS = ("model*.safetensors", "pytorch_model*.bin")  # in order of preference

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from perfsuite.components import TensorType
+from perfsuite.base import paths
 from perfsuite.errors import CaseError, suggest
-from perfsuite.interface import Context
-from perfsuite.options import ONE_OR_MORE, Doc, Parse, PathText, Table, at_least, one_of
-from perfsuite.workloads import paths
+from perfsuite.sdk.components import TensorType
+from perfsuite.sdk.interface import Context
+from perfsuite.sdk.options import ONE_OR_MORE, Doc, Parse, PathText, Table, at_least, one_of
 
 _DTYPES = ("float32", "float16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool")
 

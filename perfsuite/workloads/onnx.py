@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
-from perfsuite.components import Component, OnnxComponent, Tensors, TensorType
+from perfsuite.base import paths
+from perfsuite.base.onnx_files import with_external_data
+from perfsuite.base.tensors import leading_size
 from perfsuite.errors import CaseError, suggest
-from perfsuite.interface import Prepared, Workload
-from perfsuite.onnx_files import with_external_data
-from perfsuite.options import JOB, UNDER_TEST, Count, Doc, PathText, WorkloadOptions
-from perfsuite.tensors import leading_size
-from perfsuite.workloads import paths
+from perfsuite.sdk.components import Component, OnnxComponent, Tensors, TensorType
+from perfsuite.sdk.interface import Prepared, Workload
+from perfsuite.sdk.options import JOB, UNDER_TEST, Count, Doc, PathText, WorkloadOptions
 from perfsuite.workloads.inputs import InputSpec, draw_inputs
 
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
-from perfsuite.components import Component, PlanComponent, Tensors, TensorType
-from perfsuite.interface import Prepared, Workload
-from perfsuite.options import JOB, UNDER_TEST, Count, Doc, PathText, WorkloadOptions
-from perfsuite.tensors import leading_size
-from perfsuite.workloads import paths
+from perfsuite.base import paths
+from perfsuite.base.tensors import leading_size
+from perfsuite.sdk.components import Component, PlanComponent, Tensors, TensorType
+from perfsuite.sdk.interface import Prepared, Workload
+from perfsuite.sdk.options import JOB, UNDER_TEST, Count, Doc, PathText, WorkloadOptions
 from perfsuite.workloads.inputs import InputSpec, draw_inputs
 
 

@@ -11,12 +11,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
-from perfsuite.components import Call, Component, PythonComponent, TensorType, TorchModel
+from perfsuite.base.finishing import event_loop
+from perfsuite.base.tensors import leading_size
 from perfsuite.errors import CaseError, suggest
-from perfsuite.finishing import event_loop
-from perfsuite.interface import Prepared, Workload
-from perfsuite.options import JOB, UNDER_TEST, Count, Doc, JsonValue, Parse, WorkloadOptions
-from perfsuite.tensors import leading_size
+from perfsuite.sdk.components import Call, Component, PythonComponent, TensorType, TorchModel
+from perfsuite.sdk.interface import Prepared, Workload
+from perfsuite.sdk.options import JOB, UNDER_TEST, Count, Doc, JsonValue, Parse, WorkloadOptions
 from perfsuite.workloads.inputs import InputSpec, draw_inputs
 from perfsuite.workloads.torch_call import describe_call
 

@@ -10,13 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from perfsuite.components import Component, PythonComponent, TensorType, TorchModel
+from perfsuite.base import paths
+from perfsuite.base.files import digest_files
+from perfsuite.base.libraries import library_stamp
 from perfsuite.errors import CaseError, suggest
-from perfsuite.files import digest_files
-from perfsuite.interface import Prepared, Workload, import_library
-from perfsuite.libraries import library_stamp
-from perfsuite.options import JOB, UNDER_TEST, Count, Doc, PathText, WorkloadOptions
-from perfsuite.workloads import hub, paths
+from perfsuite.sdk.components import Component, PythonComponent, TensorType, TorchModel
+from perfsuite.sdk.interface import Prepared, Workload, import_library
+from perfsuite.sdk.options import JOB, UNDER_TEST, Count, Doc, PathText, WorkloadOptions
+from perfsuite.workloads import hub
 from perfsuite.workloads.detr_backbone import use_builtin_resnet
 from perfsuite.workloads.inputs import InputSpec, draw_inputs
 

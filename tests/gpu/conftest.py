@@ -1,6 +1,6 @@
 import pytest
 
-from perfsuite.runner.gpu.devices import all_gpus
+from perfsuite.host.gpu.devices import all_gpus
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,7 @@ import pytest
 
 from perfsuite.engines.tensorrt.cuda import Cuda
 from perfsuite.errors import CaseError
-from perfsuite.runner.gpu.devices import all_gpus
+from perfsuite.host.gpu.devices import all_gpus
 
 pytestmark = pytest.mark.gpu
 GIB = 2**30

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from support.project import QUICK
 
-from perfsuite.variables import GGML_LIBRARY_VARIABLE
+from perfsuite.base.variables import GGML_LIBRARY_VARIABLE
 
 pytestmark = pytest.mark.gpu
 ENGINES = {

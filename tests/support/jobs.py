@@ -3,10 +3,10 @@
 import tempfile
 from pathlib import Path
 
+from perfsuite.base.locations import cache_dir
+from perfsuite.base.tensors import to_numpy
 from perfsuite.job import Job
-from perfsuite.locations import cache_dir
 from perfsuite.matrix.kinds import define
-from perfsuite.tensors import to_numpy
 
 
 def load(workload, engine, root=None):

@@ -8,14 +8,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar
 
-from perfsuite.components import Component, ConvComponent
+from perfsuite.base import paths
+from perfsuite.base.variables import GGML_LIBRARY_VARIABLE
 from perfsuite.engines.ggml.graph import ConvGraph, refusal
 from perfsuite.engines.ggml.library import Library, default_folder
 from perfsuite.errors import CaseError, EngineUnavailableError
-from perfsuite.interface import Engine, Prepared, Runner
-from perfsuite.options import UNDER_TEST, Doc, EngineOptions, PathText, Traits, one_of
-from perfsuite.variables import GGML_LIBRARY_VARIABLE
-from perfsuite.workloads import paths
+from perfsuite.sdk.components import Component, ConvComponent
+from perfsuite.sdk.interface import Engine, LoadedComponent, Prepared
+from perfsuite.sdk.options import UNDER_TEST, Doc, EngineOptions, PathText, Traits, one_of
 
 _REGISTRY_NAMES = {"cpu": ("CPU",), "cuda": ("CUDA",), "metal": ("Metal", "MTL")}
 _BUFFERS = ("compute_buffer", "allocator_buffer", "work_buffer")
@@ -55,7 +55,7 @@ class GgmlEngine(Engine[GgmlOptions]):
         self._cleanup = ExitStack()
         self.backend = self._open_backend()
 
-    def load(self, component: Component, prepared: Prepared) -> Runner:
+    def load(self, component: Component, prepared: Prepared) -> LoadedComponent:
         assert isinstance(component, ConvComponent)
         options, on_cpu = self.options, self.options.backend == "cpu"
         if reason := refusal(component, options.path, on_cpu=on_cpu):

@@ -8,10 +8,10 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from perfsuite.components import Call, ConvComponent, Tensors
 from perfsuite.engines.ggml.library import TYPES, InitParams, Library, TensorHead
 from perfsuite.errors import CaseError, EngineUnavailableError
-from perfsuite.interface import Runner
+from perfsuite.sdk.components import Call, ConvComponent, Tensors
+from perfsuite.sdk.interface import LoadedComponent
 
 _CONTEXT_BYTES = 2**20  # for the descriptions of tensors and of the graph, not for their data
 _ROW_PADDING = 3
@@ -32,7 +32,7 @@ def refusal(conv: ConvComponent, path: str, *, on_cpu: bool) -> str | None:
     return None
 
 
-class ConvGraph(Runner):
+class ConvGraph(LoadedComponent):
     def __init__(
         self, ggml: Library, backend: int, conv: ConvComponent, path: str, cleanup: ExitStack
     ) -> None:

@@ -6,24 +6,24 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from perfsuite.components import (
+from perfsuite.base.finishing import event_loop, finish, holds_lazy, is_lazy
+from perfsuite.engines.python.habits import Habits
+from perfsuite.engines.python.profiler import PythonProfiler
+from perfsuite.engines.torch import LoadedModule
+from perfsuite.engines.torch.profiler import TorchProfiler
+from perfsuite.sdk.components import (
     Call,
     Component,
     Tensors,
     TorchModel,
     require_python,
 )
-from perfsuite.engines.python.habits import Habits
-from perfsuite.engines.torch import TorchRunner
-from perfsuite.finishing import event_loop, finish, holds_lazy, is_lazy
-from perfsuite.interface import Engine, Prepared, Runner, Watcher
-from perfsuite.options import EngineOptions
-from perfsuite.profilers.base import Profiler
-from perfsuite.profilers.python import PythonProfiler
-from perfsuite.profilers.torch import TorchProfiler
+from perfsuite.sdk.interface import Engine, LoadedComponent, Prepared, Watcher
+from perfsuite.sdk.options import EngineOptions
+from perfsuite.sdk.profiler import Profiler
 
 
-class CallableRunner(Runner):
+class LoadedCallable(LoadedComponent):
     def __init__(self, call: Call, wait: Callable[[], None]) -> None:
         self.inputs = {}
         self.call = call
@@ -67,24 +67,24 @@ class PythonEngine(Engine[EngineOptions]):
     def start(self) -> None:
         self._wait()  # imports what it needs, which is no part of the load
 
-    def load(self, component: Component, prepared: Prepared) -> Runner:
+    def load(self, component: Component, prepared: Prepared) -> LoadedComponent:
         built = require_python(component, "python").build()
         if isinstance(built, TorchModel):
-            return TorchRunner(built)
+            return LoadedModule(built)
         if inspect.iscoroutinefunction(built) or inspect.isasyncgenfunction(built):
             event_loop()  # so that the first call does not pay for it
-        return CallableRunner(built, self._wait)
+        return LoadedCallable(built, self._wait)
 
     def _wait(self) -> None:
         if synchronize := self.synchronize:
             synchronize()
 
-    def watcher(self, runners: Mapping[str, Any]) -> Watcher:
-        (runner,) = runners.values()
-        return Habits(getattr(runner, "call", None), runner.inputs)
+    def watcher(self, loaded: Mapping[str, Any]) -> Watcher:
+        (part,) = loaded.values()
+        return Habits(getattr(part, "call", None), part.inputs)
 
-    def profiler(self, runners: Mapping[str, Any]) -> Profiler:
-        modules = {k: v.model.module for k, v in runners.items() if isinstance(v, TorchRunner)}
+    def profiler(self, loaded: Mapping[str, Any]) -> Profiler:
+        modules = {k: v.model.module for k, v in loaded.items() if isinstance(v, LoadedModule)}
         if not modules:
             return PythonProfiler()
         return TorchProfiler(modules, on_gpu=self.synchronize is not None, compiled=False)

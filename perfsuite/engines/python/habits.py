@@ -14,9 +14,9 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from perfsuite.finishing import event_loop
-from perfsuite.interface import Watcher
-from perfsuite.tensors import is_torch_tensor
+from perfsuite.base.finishing import event_loop
+from perfsuite.base.tensors import is_torch_tensor
+from perfsuite.sdk.interface import Watcher
 
 _MOST_INPUTS = 200
 _DEPTH = 3

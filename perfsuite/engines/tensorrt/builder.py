@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from perfsuite.engines.build_source import BuildSource
+from perfsuite.engines.tensorrt.build_source import BuildSource
 from perfsuite.engines.tensorrt.cuda import require
 from perfsuite.errors import CaseError
 

@@ -8,20 +8,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from perfsuite import onnx_files
-from perfsuite.components import Component, PlanComponent, Tensors
+from perfsuite.base import onnx_files, paths
+from perfsuite.base.files import digest_files, digest_value
 from perfsuite.engines import onnx_export
-from perfsuite.engines.build_source import ENGINE_FILE, BuildOptions, build_source
 from perfsuite.engines.tensorrt import builder
+from perfsuite.engines.tensorrt.build_source import ENGINE_FILE, BuildOptions, build_source
 from perfsuite.engines.tensorrt.cuda import Cuda, require
-from perfsuite.engines.tensorrt.runner import EngineRunner
+from perfsuite.engines.tensorrt.execution import LoadedEngine
+from perfsuite.engines.tensorrt.profiler import LayerProfiler
 from perfsuite.errors import CaseError, EngineUnavailableError
-from perfsuite.files import digest_files, digest_value
-from perfsuite.interface import Engine, Prepared, Runner, import_library
-from perfsuite.options import UNDER_TEST, Doc
-from perfsuite.profilers.base import Profiler
-from perfsuite.profilers.tensorrt import LayerProfiler
-from perfsuite.workloads import paths
+from perfsuite.sdk.components import Component, PlanComponent, Tensors
+from perfsuite.sdk.interface import Engine, LoadedComponent, Prepared, import_library
+from perfsuite.sdk.options import UNDER_TEST, Doc
+from perfsuite.sdk.profiler import Profiler
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +50,7 @@ class TensorRtEngine(Engine[TensorRtOptions]):
         self._logger = trt.Logger(trt.Logger.WARNING)
         require(trt.init_libnvinfer_plugins(self._logger, ""), "register its plugins")
         self._runtime = trt.Runtime(self._logger)
-        self._runners: list[EngineRunner] = []
+        self._loaded: list[LoadedEngine] = []
         self._scratch = (0, 0)  # address and size
         self.synchronize = self._cuda.synchronize
         self.time_on_device = self._cuda.time
@@ -78,7 +77,7 @@ class TensorRtEngine(Engine[TensorRtOptions]):
         key = [source.key(), platform, self.options.workspace, code]
         return {**source.prepared, "built": str(self.context.cache.fetch("engines", key, build))}
 
-    def load(self, component: Component, prepared: Prepared) -> Runner:
+    def load(self, component: Component, prepared: Prepared) -> LoadedComponent:
         if isinstance(component, PlanComponent):
             path, draw_inputs = component.path, component.draw_inputs
         else:
@@ -93,34 +92,34 @@ class TensorRtEngine(Engine[TensorRtOptions]):
 
         engine = self._runtime.deserialize_cuda_engine(path.read_bytes())
         require(engine, f"load {path}. An engine needs the GPU and the version that built it")
-        label = f"component {len(self._runners)}" if self.options.nvtx else None
+        label = f"component {len(self._loaded)}" if self.options.nvtx else None
         graph = self.options.cuda_graph
-        runner = EngineRunner(
+        part = LoadedEngine(
             self._trt, self._cuda, engine, draw_inputs, cuda_graph=graph, nvtx_label=label
         )
         if self.options.fp16:
-            runner.precision = "float16"
-        self._runners.append(runner)
+            part.precision = "float16"
+        self._loaded.append(part)
         self._share_scratch()
-        return runner
+        return part
 
-    def profiler(self, runners: Mapping[str, Any]) -> Profiler:
-        return LayerProfiler(self._trt, runners)
+    def profiler(self, loaded: Mapping[str, Any]) -> Profiler:
+        return LayerProfiler(self._trt, loaded)
 
     def close(self) -> None:
         self._cuda.synchronize()
-        while self._runners:
-            self._runners.pop().release()
+        while self._loaded:
+            self._loaded.pop().release()
         self._runtime = None
         self._cuda.close()
 
     def _share_scratch(self) -> None:
         """Components run one after another, so one allocation serves them all."""
         address, size = self._scratch
-        needed = max(runner.engine.device_memory_size_v2 for runner in self._runners)
+        needed = max(part.engine.device_memory_size_v2 for part in self._loaded)
         if not address or needed > size:
             if address:
                 self._cuda.free(address)
             self._scratch = self._cuda.allocate(needed), needed
-        for runner in self._runners:
-            runner.context.set_device_memory(*self._scratch)
+        for part in self._loaded:
+            part.context.set_device_memory(*self._scratch)

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, ClassVar
 
-from perfsuite.engines.build_source import BuildOptions, BuildSource, Shape
-from perfsuite.options import (
+from perfsuite.engines.tensorrt.build_source import BuildOptions, BuildSource, Shape
+from perfsuite.sdk.options import (
     JOB,
     UNDER_TEST,
     Count,

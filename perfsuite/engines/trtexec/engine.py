@@ -14,9 +14,12 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from perfsuite import trtexec_log
-from perfsuite.components import Call, Component, PlanComponent, PythonComponent, Tensors
-from perfsuite.engines.build_source import ENGINE_FILE, BuildSource, Shape, build_source
+from perfsuite.base import paths
+from perfsuite.base.files import decode_text, digest_files
+from perfsuite.base.variables import GPU_NAME_VARIABLE
+from perfsuite.engines.tensorrt.build_source import ENGINE_FILE, BuildSource, Shape, build_source
+from perfsuite.engines.tensorrt.profiler import TrtexecProfiler
+from perfsuite.engines.trtexec import log as trtexec_log
 from perfsuite.engines.trtexec.commands import (
     TIMES,
     TrtexecOptions,
@@ -25,19 +28,16 @@ from perfsuite.engines.trtexec.commands import (
     under_nsys,
 )
 from perfsuite.errors import CaseError, EngineUnavailableError, NotMeasuredError
-from perfsuite.files import decode_text, digest_files
-from perfsuite.interface import Engine, Prepared, Runner
-from perfsuite.profilers.base import Profiler
-from perfsuite.profilers.tensorrt import TrtexecProfiler
-from perfsuite.variables import GPU_NAME_VARIABLE
-from perfsuite.workloads import paths
+from perfsuite.sdk.components import Call, Component, PlanComponent, PythonComponent, Tensors
+from perfsuite.sdk.interface import Engine, LoadedComponent, Prepared
+from perfsuite.sdk.profiler import Profiler
 
 _USUAL_FOLDERS = ("/usr/src/tensorrt/bin", "/opt/tensorrt/bin")
 _ASSUMED_VERSION = "10.0"  # in a dry run, which may not ask
 _NO_DEVICE = ("no CUDA-capable device", "CUDA driver version is insufficient")
 
 
-class TrtexecRunner(Runner):
+class LoadedPlan(LoadedComponent):
     def __init__(self, command: list[str], inputs: Tensors, time: Callable[..., Any]) -> None:
         self.command = command
         self.inputs = inputs
@@ -95,7 +95,7 @@ class TrtexecEngine(Engine[TrtexecOptions]):
         built = self.context.cache.fetch("engines", key, build)
         return {"built": str(built), "shapes": _timed_shapes(source), "inputs": source.shapes}
 
-    def load(self, component: Component, prepared: Prepared) -> Runner:
+    def load(self, component: Component, prepared: Prepared) -> LoadedComponent:
         if isinstance(component, PlanComponent):
             path, shapes, all_shapes = component.path, component.shapes, component.shapes
         else:
@@ -103,11 +103,11 @@ class TrtexecEngine(Engine[TrtexecOptions]):
             all_shapes = prepared["inputs"]
             self.details["builds"] = [path.parents[1].name]
         inputs = {name: SimpleNamespace(shape=shape) for name, shape in all_shapes.items()}
-        return TrtexecRunner(self._timing_command(path, shapes), inputs, self._time)
+        return LoadedPlan(self._timing_command(path, shapes), inputs, self._time)
 
-    def profiler(self, runners: Mapping[str, Any]) -> Profiler:
-        (runner,) = runners.values()
-        return TrtexecProfiler(self.run, runner.command)
+    def profiler(self, loaded: Mapping[str, Any]) -> Profiler:
+        (part,) = loaded.values()
+        return TrtexecProfiler(self.run, part.command)
 
     def run(self, command: list[str]) -> trtexec_log.Log:
         """It has failed if its exit status or its log says so."""

@@ -9,10 +9,10 @@ import diffusers
 import numpy as np
 import torch
 
-from perfsuite.components import Tensors
+from perfsuite.base import paths
 from perfsuite.errors import CaseError, suggest
-from perfsuite.interface import Context
-from perfsuite.workloads import paths
+from perfsuite.sdk.components import Tensors
+from perfsuite.sdk.interface import Context
 from perfsuite.workloads.diffusion.options import FLOW_EULER, SCHEDULERS, DiffusionOptions
 from perfsuite.workloads.diffusion.rollout import RolloutScheduler
 from perfsuite.workloads.inputs import read_array

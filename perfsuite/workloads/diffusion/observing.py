@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from perfsuite.tensors import Leaves, portable
+from perfsuite.base.tensors import Leaves, portable
 from perfsuite.workloads.diffusion.families import DECODER, DENOISER
 from perfsuite.workloads.diffusion.generation import Generation
 

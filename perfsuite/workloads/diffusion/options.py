@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Annotated, ClassVar
 
-from perfsuite.options import (
+from perfsuite.sdk.options import (
     JOB,
     UNDER_TEST,
     Count,

@@ -13,8 +13,8 @@ import torch
 import transformers
 from diffusers.configuration_utils import FrozenDict
 
-from perfsuite.components import Tensors, TorchModel
 from perfsuite.errors import CaseError
+from perfsuite.sdk.components import Tensors, TorchModel
 from perfsuite.workloads.diffusion.families import DECODER, DENOISER
 from perfsuite.workloads.diffusion.source import Source
 

@@ -6,9 +6,9 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from perfsuite.base.files import digest_files
 from perfsuite.errors import CaseError
-from perfsuite.files import digest_files
-from perfsuite.interface import Context, import_library
+from perfsuite.sdk.interface import Context, import_library
 from perfsuite.workloads import hub
 from perfsuite.workloads.diffusion.families import DECODER, DENOISER, Family
 from perfsuite.workloads.diffusion.options import SEEDED, DiffusionOptions

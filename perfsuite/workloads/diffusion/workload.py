@@ -10,7 +10,12 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from perfsuite.components import (
+from perfsuite.base import paths
+from perfsuite.base.files import digest_files
+from perfsuite.base.libraries import library_stamp
+from perfsuite.base.tensors import Leaves
+from perfsuite.errors import CaseError
+from perfsuite.sdk.components import (
     Call,
     Component,
     OnnxComponent,
@@ -19,12 +24,7 @@ from perfsuite.components import (
     Tensors,
     TorchModel,
 )
-from perfsuite.errors import CaseError
-from perfsuite.files import digest_files
-from perfsuite.interface import Prepared, Workload, import_library
-from perfsuite.libraries import library_stamp
-from perfsuite.tensors import Leaves
-from perfsuite.workloads import paths
+from perfsuite.sdk.interface import Prepared, Workload, import_library
 from perfsuite.workloads.diffusion import source
 from perfsuite.workloads.diffusion.families import DENOISER
 from perfsuite.workloads.diffusion.options import PIPELINE, SEEDED, DiffusionOptions
@@ -41,7 +41,7 @@ class DiffusionWorkload(Workload[DiffusionOptions]):
     provides = ("python", PIPELINE)
 
     _source: source.Source
-    _rehearsal: Path
+    _captured: Path
     _generation: Generation | None = None  # None where one component runs alone
 
     def probe(self) -> None:
@@ -58,8 +58,8 @@ class DiffusionWorkload(Workload[DiffusionOptions]):
         ):
             raise CaseError("this engine runs only whole text-to-image pipelines, in one batch")
         self._use(source.fetch(options, self.context))
-        rehearsal = "" if self.form == PIPELINE else self._rehearse()
-        return {"folder": str(self._source.folder), "rehearsal": str(rehearsal)}
+        captured = "" if self.form == PIPELINE else self._capture_inputs()
+        return {"folder": str(self._source.folder), "captured": str(captured)}
 
     def components(self, prepared: Prepared) -> Mapping[str, Component]:
         self._use(source.Source(Path(prepared["folder"]), self.options.facts))
@@ -70,8 +70,8 @@ class DiffusionWorkload(Workload[DiffusionOptions]):
             return {
                 PIPELINE: PipelineComponent(folder, identity, options.dtype, self._source.is_onnx)
             }
-        self._rehearsal = Path(prepared["rehearsal"])
-        calls = json.loads((self._rehearsal / "calls.json").read_bytes())
+        self._captured = Path(prepared["captured"])
+        calls = json.loads((self._captured / "calls.json").read_bytes())
         if options.component not in (PIPELINE, *calls):
             raise CaseError(f"{folder} has no {options.component}")
         wanted = list(calls) if options.component == PIPELINE else [options.component]
@@ -148,14 +148,14 @@ class DiffusionWorkload(Workload[DiffusionOptions]):
             height, width = options.height or side, options.width or side
             self.options = dataclasses.replace(options, height=height, width=width)
 
-    def _rehearse(self) -> Path:
+    def _capture_inputs(self) -> Path:
         options = self.options
 
         def write(folder: Path) -> None:
             _import_libraries()
-            from perfsuite.workloads.diffusion.rehearsal import rehearse
+            from perfsuite.workloads.diffusion.input_capture import capture_inputs
 
-            rehearse(self._source, options, self.context, folder)
+            capture_inputs(self._source, options, self.context, folder)
 
         names = filter(None, [options.embeddings, options.latents])
         supplied = [paths.require(self.context.root, name) for name in names]
@@ -165,13 +165,13 @@ class DiffusionWorkload(Workload[DiffusionOptions]):
             "code": digest_files(sorted(_HERE.glob("*.py"))),
             "libraries": _library_stamps(),
         }
-        return self.context.cache.fetch("rehearsals", key, write)
+        return self.context.cache.fetch("inputs", key, write)
 
     def _component(self, name: str, call: Mapping[str, Any]) -> Component:
         def arrays() -> Tensors:
             import numpy as np
 
-            return dict(np.load(self._rehearsal / f"{name}.npz"))
+            return dict(np.load(self._captured / f"{name}.npz"))
 
         def build() -> TorchModel:
             _import_libraries()
@@ -198,15 +198,15 @@ class DiffusionWorkload(Workload[DiffusionOptions]):
         from perfsuite.workloads.diffusion.assembly import add_safety_checker, assemble
         from perfsuite.workloads.diffusion.generation import Generation
 
-        runners = self.runners
+        loaded = self.loaded
         if self.form == PIPELINE:
-            pipeline = runners[PIPELINE].pipeline  # type: ignore[attr-defined]
+            pipeline = loaded[PIPELINE].pipeline  # type: ignore[attr-defined]
         else:
             pipeline = assemble(
                 self._source,
                 self.options,
-                lambda name, _: lambda inputs, _: runners[name].invoke(inputs),
-                runners[DENOISER].device,
+                lambda name, _: lambda inputs, _: loaded[name].invoke(inputs),
+                loaded[DENOISER].device,
             )
         if self.options.safety_checker:
             add_safety_checker(pipeline, self._source, self.options)

@@ -1,0 +1,81 @@
+"""Whether the two sides of a case compute the same."""
+
+from collections import defaultdict
+
+from perfsuite.base.metrics import OUTPUTS
+from perfsuite.comparing.terms import Terms
+from perfsuite.matrix.case import Case
+from perfsuite.measuring.launch import Launch
+from perfsuite.measuring.subject import Subject
+from perfsuite.results.comparison import Acceptance
+from perfsuite.verdict.outputs import Limits, Outputs, first_difference, non_finite_in, unchecked
+from perfsuite.verdict.waivers import excuse, waive
+
+_IF_RANDOM = "If it is random by design, set repeatable = false on the workload"
+
+
+class OutputCheck:
+    def __init__(self, base: Subject, head: Subject, terms: Terms) -> None:
+        self._base, self._head, self._terms = base, head, terms
+        self.applies = terms.checks_outputs and all(
+            side.case.engine.traits.is_called for side in (base, head)
+        )
+        self.notes: list[str] = []
+        self._kept: dict[Subject, list[Outputs]] = defaultdict(list)
+        self._difference: str | None = None
+        self._by_old_limits: str | None = None
+        self._spoiled_on_base: set[tuple[str, str]] = set()
+
+    def keep(self, launch: Launch) -> None:
+        self._kept[launch.subject].append(launch.outputs({}))
+
+    def forget(self) -> None:
+        self._kept.clear()
+
+    def compare_kept(self) -> None:
+        case, stricter = self._head.case, self._terms.stricter
+        with self._base.host.lock.shared():
+            self._difference = self._first_difference(case)
+            if stricter and not self._difference:
+                self._by_old_limits = self._first_difference(stricter)
+            self._spoiled_on_base = {e for o in self._kept[self._base] for e in non_finite_in(o)}
+        if names := unchecked(self._kept[self._head][0]):
+            self.notes.append(f"these outputs cannot be compared: {', '.join(names[:5])}")
+
+    @property
+    def wrong(self) -> str | None:
+        if self._waived():
+            return None
+        if self._difference and self._head.case.repeatable:
+            return f"{self._difference}. {_IF_RANDOM}"
+        return next(iter(self._findings()), None)
+
+    def accepted(self) -> list[Acceptance]:
+        if self._by_old_limits and not self._findings():
+            return [excuse(OUTPUTS, self._by_old_limits, self._terms.loosened)]
+        return self._waived()
+
+    def _waived(self) -> list[Acceptance]:
+        return [a for each in self._findings() for a in waive(OUTPUTS, each, self._terms.waivers)]
+
+    def _findings(self) -> list[str]:
+        return list(filter(None, [self._difference, self._newly_spoiled()]))
+
+    def _newly_spoiled(self) -> str | None:
+        if not self.applies:
+            return None
+        expected = {*(self._base.non_finite or ()), *self._spoiled_on_base}
+        # Only where the base was watched, and repeats itself, is it known where it has them.
+        is_known = self._head.case.repeatable and self._base.non_finite is not None
+        anywhere = () if is_known else {kind for _, kind in expected}
+        for (name, kind), call in (self._head.non_finite or {}).items():
+            if (name, kind) not in expected and kind not in anywhere:
+                return f"output {name!r} holds {kind} in call {call}, and never did on the base"
+        return None
+
+    def _first_difference(self, by: Case) -> str | None:
+        tolerance = by.settings.tolerance
+        other_kind = self._base.case.engine.kind != self._head.case.engine.kind
+        limits = Limits(tolerance.rtol, tolerance.atol, by.repeatable, across_engines=other_kind)
+        pairs = zip(self._kept[self._base], self._kept[self._head], strict=True)
+        return next(filter(None, (first_difference(*pair, limits) for pair in pairs)), None)

@@ -1,0 +1,160 @@
+"""Compares two sides that can both be run."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+
+from perfsuite.base.locations import results_dir
+from perfsuite.comparing.request import Request
+from perfsuite.comparing.sequential import SequentialComparison
+from perfsuite.comparing.sides import Match, Sides
+from perfsuite.comparing.unpaired import Unpaired
+from perfsuite.environments.checkouts import Checkouts
+from perfsuite.host.host import Host
+from perfsuite.matrix.case import Case, Matrix
+from perfsuite.measuring.resume import decided_cases
+from perfsuite.results.comparison import CaseComparison, Comparison, Difference, PackageChange
+from perfsuite.results.read import Warn
+from perfsuite.results.records import Shard
+from perfsuite.results.store import make_ignored_folder
+from perfsuite.verdict.judge import ErrorBudget
+from perfsuite.verdict.whole import judge_whole
+
+
+class Scheduler:
+    def __init__(
+        self, request: Request, checkouts: Checkouts, host: Host, working: Matrix | None = None
+    ) -> None:
+        """`working` is the working tree's matrix, for callers that take their cases from it."""
+        self._request = request
+        self._host = host
+        self._warnings = checkouts.warnings
+        self._sides = Sides(request, checkouts, host, working)
+        self._unpaired = Unpaired(self._sides)
+        self.matrix = self._sides.matrix
+        self.cases = self._sides.selected
+        self._is_narrowed = False
+        self._matches: dict[str, Match] = {}
+        self._contests: list[SequentialComparison] = []
+        self._decided: dict[str, CaseComparison] = {}
+        self._traces = (
+            results_dir(checkouts.matrix_folder) / "traces" / time.strftime("%Y%m%dT%H%M%S")
+        )
+        self.shard: Shard | None = None
+        self._packages: dict[str, PackageChange] = {}
+
+    def narrow(self, working_cases: Sequence[Case]) -> dict[str, Case]:
+        """To a selection made by other means. Returns HEAD's case for each id that has one."""
+        heirs = {c.id: self._sides.heirs[c.id] for c in working_cases if c.id in self._sides.heirs}
+        chosen = {case.id: case for case in heirs.values()}
+        offered = {case.id for case in self._sides.heirs.values()}
+        self._is_narrowed = any(c.id in offered and c.id not in chosen for c in self.cases)
+        self.cases = (
+            list(chosen.values())
+            if self._is_narrowed
+            else [*chosen.values(), *(case for case in self.cases if case.id not in chosen)]
+        )
+        return heirs
+
+    def plan(self, cases: Sequence[Case]) -> ErrorBudget:
+        tests = sum(len(self._request.adjust(case).gated) for case in cases)
+        return ErrorBudget(max(1, tests), self._request.false_alarm_rate)
+
+    def run(
+        self, cases: Sequence[Case], plan: ErrorBudget, clock: Callable[[], float] = time.monotonic
+    ) -> Iterator[CaseComparison]:
+        """Yields each case as it is decided.
+
+        Cases take turns, a launch at a time. That shares out a short time budget, and spreads each
+        case's launches over the machine's moods. Every case gets at least one.
+        """
+        deadline = clock() + (self._request.time_budget or float("inf"))
+        waiting = [self._enter(case, plan) for case in cases if case.id not in self._decided]
+        self._contests += waiting
+        for round_number in itertools.count(1):
+            if not waiting:
+                return
+            if len(cases) > 1:
+                self._host.progress(
+                    f"launch {round_number}: {len(waiting)} of {len(cases)} cases open"
+                )
+            for contest in waiting[:]:
+                out_of_time = clock() >= deadline and contest.has_outcome
+                if not out_of_time:
+                    contest.advance()
+                    self._note_packages(contest)
+                if out_of_time or contest.finished:
+                    waiting.remove(contest)
+                    yield self._conclude(contest)
+
+    def resume(self, earlier: Comparison, warn: Warn) -> None:
+        """Take over what an interrupted comparison had decided."""
+        bases = {case.id: self._sides.match(case).basis for case in self.cases}
+        decided = decided_cases(earlier, self.record(complete=False), bases, warn)
+        self._decided = {case.id: case for case in decided}
+        if decided:
+            self._packages = {repr(change): change for change in earlier.packages}
+
+    def record(self, *, complete: bool, outcomes: Sequence[CaseComparison] = ()) -> Comparison:
+        """`outcomes`, or else everything so far, with open cases as inconclusive."""
+        cases = list(outcomes) or self._outcomes()
+        if self.shard is None or self.shard.index == 1:
+            cases += self._removed
+        comparison = Comparison(
+            complete=complete,
+            shard=self.shard,
+            base=self._sides.labels[0],
+            head=self._sides.labels[1],
+            false_alarm_rate=self._request.false_alarm_rate,
+            gate=list(self._request.also_gate),
+            packages=list(self._packages.values()),
+            model_files=self._sides.model_files,
+            warnings=list(dict.fromkeys(self._warnings)),
+            cases=cases,
+        )
+        return judge_whole(comparison)
+
+    def _enter(self, case: Case, plan: ErrorBudget) -> SequentialComparison:
+        match = self._matches[case.id] = self._sides.match(case)
+        return SequentialComparison(*self._sides.subjects(match), plan, match.terms)
+
+    def _conclude(self, contest: SequentialComparison) -> CaseComparison:
+        outcome = contest.outcome()
+        if self._request.explain and outcome.verdict == "regressed":
+            make_ignored_folder(self._traces.parents[1])
+            outcome = contest.explained(self._traces)
+        self._decided[outcome.id] = self._described(outcome)
+        return self._decided[outcome.id]
+
+    def _outcomes(self) -> list[CaseComparison]:
+        undecided = (each for each in self._contests if each.case.id not in self._decided)
+        known = self._decided | {c.case.id: self._described(c.outcome()) for c in undecided}
+        return [known[case.id] for case in self.matrix.cases if case.id in known]
+
+    def _described(self, outcome: CaseComparison) -> CaseComparison:
+        match = self._matches[outcome.id]
+        more = {
+            "basis": match.basis,
+            "differences": [*match.differences, *_model_difference(outcome)],
+            "notes": [*outcome.notes, *self._unpaired.hints(match.head)],
+        }
+        return outcome.model_copy(update=more)
+
+    @cached_property
+    def _removed(self) -> list[CaseComparison]:
+        matrix = None if self._is_narrowed else self._sides.base_matrix
+        on_base = self._request.select_in_other(matrix) if matrix else []
+        return self._unpaired.removed(self.cases, {case.id for case in on_base})
+
+    def _note_packages(self, contest: SequentialComparison) -> None:
+        if contest.subjects and contest.launches <= 1:  # later ones run in the same environments
+            changes = self._sides.package_changes(*contest.subjects)
+            self._packages |= {repr(change): change for change in changes}
+
+
+def _model_difference(outcome: CaseComparison) -> list[Difference]:
+    sides = (outcome.base, outcome.head)
+    old, new = (side.details.get("model_sha256", "") if side else "" for side in sides)
+    differs = old and new and old != new
+    return [Difference(key="model_sha256", base=old[:12], head=new[:12])] if differs else []

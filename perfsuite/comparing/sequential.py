@@ -1,0 +1,235 @@
+"""One case on two sides: launches are added until it has a verdict."""
+
+import contextlib
+import math
+import random
+import time
+from pathlib import Path
+
+from perfsuite.base.metrics import COMPARISON
+from perfsuite.comparing.explain import explain
+from perfsuite.comparing.output_check import OutputCheck
+from perfsuite.comparing.ratios import Ratios
+from perfsuite.comparing.terms import Terms
+from perfsuite.comparing.withheld import check_withheld, hint_at_withheld
+from perfsuite.errors import CaseError, SetupError
+from perfsuite.matrix.case import Case
+from perfsuite.measuring.launch_group import DoesNotFitError, SideBySide, blaming
+from perfsuite.measuring.measure import Readings, failure_status, measure_launch
+from perfsuite.measuring.subject import Subject
+from perfsuite.results.comparison import Acceptance, CaseComparison, Change, Verdict
+from perfsuite.results.records import CaseResult
+from perfsuite.verdict import cases
+from perfsuite.verdict.budgets import broken_budgets
+from perfsuite.verdict.intervals import FEWEST_LAUNCHES
+from perfsuite.verdict.judge import ErrorBudget, is_decided
+from perfsuite.verdict.waivers import excuse, excuse_changes, unwaived
+
+# Past this, the change is so near the threshold that more launches are unlikely to settle it.
+MAX_LAUNCHES = 40
+
+# A launch is sampled until its standard error is this share of the change to be told from none.
+_PRECISION = 1 / 4
+
+
+class SequentialComparison:
+    def __init__(
+        self, base: Subject | None, head: Subject, plan: ErrorBudget, terms: Terms | None = None
+    ) -> None:
+        """`base` is None for a case that only HEAD has. It may be another engine's."""
+        self.case = case = head.case
+        self.subjects = (base, head) if base else None
+        self.launches = 0
+        self._plan = plan
+        self._terms = terms or Terms()
+        self._base = Readings(base) if base else None
+        self._head = Readings(head)
+        self._chance = random.Random()
+        self._why_apart = None if case.settings.alternate == "calls" else "as asked"
+        if not all(side.case.engine.traits.is_called for side in (base or head, head)):
+            self._why_apart = "as perfsuite does not make this engine's calls"
+        self._ratios = Ratios(self._base or self._head, self._head)
+        self._check = OutputCheck(base or head, head, self._terms)
+        self._seconds = 0.0
+
+    @property
+    def has_outcome(self) -> bool:
+        """False until HEAD has run or failed, and the base with it if it can."""
+        ran_alone = not self._base_runs and self._head.samples
+        return bool(self._head.error or self.launches or ran_alone)
+
+    @property
+    def finished(self) -> bool:
+        if self._head.error or self._wrong or (self.launches and not self._changes(self.case)):
+            return True
+        if not self._base_runs:
+            return bool(self._head.samples)
+        if self.launches < FEWEST_LAUNCHES:
+            return False
+        return (
+            self._seconds >= self.case.settings.compare_time
+            or self.launches >= MAX_LAUNCHES
+            or all(is_decided(each.values(), self.launches, self._plan) for each in self._open())
+        )
+
+    def advance(self) -> None:
+        """Add one launch of each side that still runs."""
+        start, waited = time.monotonic(), self._head.subject.lock.seconds_waited
+        try:
+            if self._base is None or self._base.error:
+                with blaming(self._head):
+                    measure_launch(self._head)
+            else:
+                self._launch_both(self._base)
+        except CaseError:
+            self._after_failure()
+        finally:
+            self._check.forget()
+        if self.launches > 1:  # the first may have exported or installed
+            waited = self._head.subject.lock.seconds_waited - waited
+            self._seconds += time.monotonic() - start - waited
+
+    def outcome(self) -> CaseComparison:
+        if not self.has_outcome:
+            reason = "the run ended before it was measured"
+            return CaseComparison(**self.case.identity(), verdict="error", reason=reason)
+        head = self._head.result()
+        ran = self._base is not None and (self._base.samples or self._base.error)
+        base = self._base.result() if self._base and ran else None
+        changes = {} if cases.without_both(base, head) else self._changes(self.case)
+        verdict, why = self._verdict(base, head, changes)
+        return cases.conclude(
+            None if self._terms.on_trial and verdict in cases.UNPAIRED else base,
+            head,
+            verdict,
+            why,
+            waivers=self._terms.waivers,
+            accepted=[*(self._check.accepted() if changes else ()), *self._excused(head, changes)],
+            metrics=changes,
+            launches=self.launches,
+            duration=self._seconds or None,
+            open=not self.finished,
+            notes=self._notes(base, head, verdict, compared=bool(changes)),
+        )
+
+    def _verdict(
+        self, base: CaseResult | None, head: CaseResult, changes: dict[str, Change]
+    ) -> tuple[Verdict, str | None]:
+        if self._wrong:
+            return "wrong", self._wrong
+        if self._base and isinstance(self._base.error, SetupError) and head.status != "error":
+            return "error", f"the base cannot be trusted: {self._base.error}"
+        if self._terms.on_trial and base and cases.has_run(head) and not cases.has_run(base):
+            return "added", f"only HEAD has this case, and on the base: {base.reason}"
+        if partial := cases.without_both(base, head):
+            return partial
+        if not changes:
+            return "error", "none of the gated metrics was measured on both sides"
+        ended = "the limit on launches came" if self.launches >= MAX_LAUNCHES else "time ran out"
+        return cases.by_changes(changes, self._terms.waivers, self.launches, ended=ended)
+
+    def _excused(self, head: CaseResult, changes: dict[str, Change]) -> list[Acceptance]:
+        """What the base's limits would have failed."""
+        stricter, loosened = self._terms.stricter, self._terms.loosened
+        if stricter is None:
+            return []
+        if self._head.error:
+            was_required = failure_status(stricter, self._head.error) == "error"
+            is_excused = head.status == "skipped" and was_required and not self._base_runs
+            return [excuse(COMPARISON, str(head.reason), loosened)] if is_excused else []
+        broken = [] if head.status == "failed" else broken_budgets(head.metrics, stricter.budget)
+        found = [excuse("budget", text, loosened) for text in broken]
+        return found + excuse_changes(changes, self._changes(stricter) if changes else {}, loosened)
+
+    def _notes(
+        self, base: CaseResult | None, head: CaseResult, verdict: Verdict, *, compared: bool
+    ) -> list[str]:
+        notes = [f"HEAD's matrix has loosened {change}" for change in self._terms.loosened]
+        notes += [*self._check.notes, *head.notes]
+        for side in (self._base, self._head):
+            if side and side.error and (hint := hint_at_withheld(side.subject)):
+                notes.append(hint)
+        if not (base and compared):
+            return notes
+        builds = [side.details.get("builds") for side in (base, head)]
+        if all(builds) and builds[0] != builds[1]:
+            notes.append("the sides run different TensorRT builds, so build variance is included")
+        notes += [f"on the base: {note}" for note in base.notes if "the GPU" in note]
+        if self._why_apart:
+            notes.append(f"launches alternated instead of calls, {self._why_apart}")
+        if verdict in ("regressed", "improved") and self.launches < self._plan.launches_to_confirm:
+            notes.append(
+                "time ran out before enough launches to rule out a streak of slow processes"
+            )
+        return notes
+
+    def explained(self, traces: Path) -> CaseComparison:
+        outcome = self.outcome()
+        if self.subjects is None or outcome.verdict != "regressed":
+            return outcome
+        return explain(outcome, *self.subjects, together=not self._why_apart, traces=traces)
+
+    def _launch_both(self, base: Readings) -> None:
+        inspect = self._check.keep if self._check.applies and not self.launches else None
+        ratio = None
+        if not self._why_apart:
+            try:
+                ratio = SideBySide(base, self._head, self._chance).run(self._precision(), inspect)
+            except DoesNotFitError:
+                self._why_apart = "as two copies do not fit in memory"
+                return
+        else:
+            for side in self._chance.sample([base, self._head], 2):
+                with blaming(side):
+                    measure_launch(side, inspect)
+        for side, other in ((base, self._head), (self._head, base)):
+            with blaming(side):
+                check_withheld(side.subject, other.subject)
+        with blaming(self._head):
+            self._ratios.add_launch(ratio)
+        self.launches += 1
+        if inspect:
+            self._check.compare_kept()
+
+    def _after_failure(self) -> None:
+        base, error = self._base, self._head.error
+        if base is None:
+            return
+        if not self._why_apart and not isinstance(base.error, SetupError):
+            # The other side may have held the memory or the device that this one needed.
+            crowded = base.error or ("out of memory" in str(error) and self.launches)
+            if crowded:
+                base.error = self._head.error = None
+                self._why_apart = "as a side failed while both were loaded"
+                return
+        if (
+            error
+            and failure_status(self.case, error) == "skipped"
+            and not (base.samples or base.error)
+        ):
+            with contextlib.suppress(CaseError), blaming(base):
+                measure_launch(base)  # if it runs there, the skip is an error
+
+    def _precision(self) -> float:
+        seen = abs(self._ratios.mean_log("latency"))
+        return _PRECISION * max(math.log1p(self.case.settings.threshold), seen)
+
+    @property
+    def _base_runs(self) -> bool:
+        return self._base is not None and not self._base.error
+
+    @property
+    def _wrong(self) -> str | None:
+        return self._check.wrong if self.launches else None
+
+    def _open(self) -> list[dict[str, Change]]:
+        """The sets of metrics that each need a verdict. What is waived must not end the others."""
+        changes = self._changes(self.case)
+        rest = unwaived(changes, self._terms.waivers)
+        stricter = self._terms.stricter
+        if stricter is None or any(change.verdict == "regressed" for change in rest.values()):
+            return [changes, rest]
+        return [changes, rest, self._changes(stricter)]
+
+    def _changes(self, by: Case) -> dict[str, Change]:
+        return self._ratios.judged(by, self._plan)

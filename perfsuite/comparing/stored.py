@@ -1,0 +1,119 @@
+"""Compares runs that were not measured together: results files, or a file and a ref."""
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from perfsuite.comparing.alone import Alone
+from perfsuite.comparing.contender import Contender, Source
+from perfsuite.comparing.request import Request, SideRequest
+from perfsuite.comparing.stored_cases import StoredCases
+from perfsuite.environments.checkouts import Checkouts
+from perfsuite.errors import UsageError
+from perfsuite.host.host import Host
+from perfsuite.matrix.case import Case
+from perfsuite.matrix.expression import parse_expression
+from perfsuite.measuring.provenance import collect_provenance
+from perfsuite.measuring.recording import matrix_facts
+from perfsuite.results.comparison import Comparison, PackageChange
+from perfsuite.results.read import read_run
+from perfsuite.results.records import CaseResult, Run
+from perfsuite.verdict.stored import scores
+from perfsuite.verdict.whole import judge_whole
+
+
+def compare_with_files(
+    request: Request, checkouts: Callable[[], Checkouts], host: Host
+) -> Comparison:
+    """`checkouts` is asked for only if a side is not a file."""
+    warnings: list[str] = []
+    sides = (request.base, request.head)
+    files = {side.ref: _read(side, warnings) for side in sides if side.is_file}
+    errors = list(_partial_files(files))
+    matches = parse_expression(request.expression)
+    wanted = {case.id for run in files.values() for case in run.cases if matches([case.id])}
+    cases: dict[str, Case] = {}
+    if live := next((side for side in sides if not side.is_file), None):
+        source = checkouts()
+        files[live.ref], cases, known = _measure(live, request, source, host)
+        wanted = (wanted - known) | set(cases)
+        warnings += source.warnings
+    elif request.tags:
+        raise UsageError("results files have no tags. Select cases with -k.")
+    base, head = (files[side.ref] for side in sides)
+    judged = StoredCases(base, head, cases, request).judge(wanted)
+    results = [side for case in judged for side in (case.base, case.head) if side]
+    if unjudged := sorted({name for result in results for name in scores(result)}):
+        warnings.append(f"not judged, as their units are no cost: {', '.join(unjudged)}")
+    comparison = Comparison(
+        base=request.base.label(base.commit),
+        head=request.head.label(head.commit),
+        false_alarm_rate=request.false_alarm_rate,
+        gate=list(request.also_gate),
+        packages=_package_changes([(c.base, c.head) for c in judged if c.base and c.head]),
+        errors=errors,
+        warnings=warnings + _caveats(base, head),
+        cases=judged,
+    )
+    return judge_whole(comparison)
+
+
+def _read(side: SideRequest, warnings: list[str]) -> Run:
+    if side != SideRequest(side.ref):
+        raise UsageError(f"{side.ref} is already measured, so its environment cannot be changed")
+    return read_run(Path(side.ref), warnings.append)
+
+
+def _partial_files(files: Mapping[str, Run]) -> Iterator[str]:
+    """The same shard of two runs may be compared."""
+    shards = [run.shard for run in files.values()]
+    for name, run in files.items():
+        if not run.complete:
+            yield f"{name} is from a run that did not finish. Continue it with --resume."
+        if run.shard and run.shard.count > 1 and shards != [run.shard] * 2:
+            yield f"{name} is shard {run.shard.index}/{run.shard.count}. Merge the shards first."
+
+
+def _measure(
+    wanted: SideRequest, request: Request, checkouts: Checkouts, host: Host
+) -> tuple[Run, dict[str, Case], set[str]]:
+    """The run, its cases, and the ids of all the cases in its matrix."""
+    tree = checkouts.tree(wanted.ref)
+    matrix = tree.read_matrix()
+    cases = [request.adjust(case) for case in request.select(matrix)]
+    request.check_gate(cases)
+    contender = Contender(Source(tree, matrix), matrix, tree, own_harness=False)
+    alone = Alone(contender, wanted, checkouts, host)
+    results = []
+    for number, case in enumerate(cases, 1):
+        host.progress(f"[{number}/{len(cases)}] {case.id}")
+        results.append(alone.measure(case).model_copy(update={"artifacts": {}}))
+    provenance = collect_provenance(alone.side.users_root).model_dump()
+    provenance.update(matrix=matrix_facts(matrix))
+    if tree.commit:
+        provenance.update(commit=tree.commit, dirty=False)
+    run = Run(**provenance, cases=results)
+    return run, {case.id: case for case in cases}, {case.id for case in matrix.cases}
+
+
+def _caveats(base: Run, head: Run) -> list[str]:
+    caveats = [
+        "the sides were not measured together: any drift of the machine is in these ratios, "
+        "and outputs were not compared"
+    ]
+    shared = [key for key in base.machine if key in head.machine]
+    if differing := [key for key in shared if base.machine[key] != head.machine[key]]:
+        details = "; ".join(
+            f"{key}: {base.machine[key]} and {head.machine[key]}" for key in differing
+        )
+        caveats.append(f"the machines differ ({details})")
+    return caveats
+
+
+def _package_changes(pairs: list[tuple[CaseResult, CaseResult]]) -> list[PackageChange]:
+    changes = {
+        (package, version, after.versions[package])
+        for before, after in pairs
+        for package, version in before.versions.items()
+        if after.versions.get(package, version) != version
+    }
+    return [PackageChange(name=name, base=old, head=new) for name, old, new in sorted(changes)]

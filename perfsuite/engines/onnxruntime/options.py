@@ -1,0 +1,93 @@
+"""The options of the engines that open ONNX Runtime sessions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Annotated
+
+from perfsuite.sdk.options import (
+    UNDER_TEST,
+    Count,
+    Doc,
+    EngineOptions,
+    SettingText,
+    Table,
+    Traits,
+    one_of,
+)
+
+PROVIDERS = {
+    "cpu": "CPUExecutionProvider",
+    "cuda": "CUDAExecutionProvider",
+    "tensorrt": "TensorrtExecutionProvider",
+    "migraphx": "MIGraphXExecutionProvider",
+    "rocm": "ROCMExecutionProvider",
+    "coreml": "CoreMLExecutionProvider",
+    "openvino": "OpenVINOExecutionProvider",
+}
+_VENDORS = {"cuda": "nvidia", "tensorrt": "nvidia", "migraphx": "amd", "rocm": "amd"}
+GRAPH_SWITCHES = {"cuda": "enable_cuda_graph", "tensorrt": "trt_cuda_graph_enable"}
+OPTIMIZATION_LEVELS = {
+    "none": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "all": "ORT_ENABLE_ALL",
+}
+
+
+def _aliases(spellings: Mapping[str, str]) -> dict[str, str]:
+    return {theirs: ours for ours, theirs in spellings.items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SessionOptions(Table):
+    optimization: Annotated[
+        str, one_of(*OPTIMIZATION_LEVELS, **_aliases(OPTIMIZATION_LEVELS), disable="none")
+    ] = "all"
+    execution_mode: Annotated[str, one_of("sequential", "parallel")] = "sequential"
+    inter_op_threads: Count | None = None
+    memory_arena: bool = True
+    memory_pattern: bool = True
+    config: Annotated[dict[str, SettingText], Doc("Session configuration entries.")] = field(
+        default_factory=dict
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SessionEngineOptions(EngineOptions):
+    provider: Annotated[str, UNDER_TEST, one_of(*PROVIDERS, **_aliases(PROVIDERS))] = "cpu"
+    provider_options: Annotated[dict[str, SettingText], UNDER_TEST] = field(default_factory=dict)
+    session: Annotated[SessionOptions, UNDER_TEST] = field(default_factory=SessionOptions)
+    io_binding: Annotated[
+        bool | None, UNDER_TEST, Doc("Keeps inputs and outputs on the device. The default on CUDA.")
+    ] = None
+    opset: Annotated[
+        Count | None, UNDER_TEST, Doc("The opset to which torch modules are exported.")
+    ] = None
+    tunable_op: Annotated[
+        bool, UNDER_TEST, Doc("For cuda and rocm: tunes kernels in the first call.")
+    ] = False
+
+    def __post_init__(self) -> None:
+        if self.tunable_op and self.provider not in ("cuda", "rocm"):
+            raise ValueError("tunable_op is for the cuda and rocm providers.")
+        if not self.provider_options.get("device_id", "0").isdecimal():
+            raise ValueError("provider_options.device_id needs a whole number.")
+
+    def traits(self) -> Traits:
+        index = int(self.provider_options.get("device_id", 0))
+        return replace(super().traits(), gpu=_VENDORS.get(self.provider), gpu_index=index)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnnxRuntimeOptions(SessionEngineOptions):
+    optimize_export: Annotated[
+        bool, UNDER_TEST, Doc("Runs the exporter's optimizer, which turns some models into NaN.")
+    ] = False
+    cuda_graph: Annotated[bool, UNDER_TEST, Doc("For cuda and tensorrt.")] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.cuda_graph and (self.provider not in GRAPH_SWITCHES or self.io_binding is False):
+            raise ValueError("cuda_graph needs the cuda or tensorrt provider, and I/O binding.")

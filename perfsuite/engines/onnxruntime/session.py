@@ -1,0 +1,127 @@
+"""Calls an ONNX Runtime session, with or without I/O binding."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from perfsuite.base.tensors import coarsest, to_numpy
+from perfsuite.engines.tracing import OUTPUT_PREFIX
+from perfsuite.errors import CaseError
+from perfsuite.sdk.components import Call, Tensors, TensorType
+from perfsuite.sdk.interface import LoadedComponent
+
+_NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "str"}
+_ONNX_BFLOAT16 = 16  # numpy has no such type, so it is bound by ONNX's number
+
+
+class LoadedSession(LoadedComponent):
+    def __init__(
+        self,
+        session: Any,
+        draw_inputs: Callable[[Mapping[str, TensorType]], Tensors],
+        *,
+        bound_to: tuple[str, int] | None,
+        replays_graph: bool = False,
+    ) -> None:
+        self.session = session
+        self._bound_to = bound_to
+        self._replays_graph = replays_graph
+        self._output_names = [output.name for output in session.get_outputs()]
+        self._plain_names = [name.removeprefix(OUTPUT_PREFIX) for name in self._output_names]
+        self._signature = {node.name: _tensor_type(node) for node in session.get_inputs()}
+        self._binding: Any = None
+        self._buffers: dict[str, Any] = {}
+        self.inputs = draw_inputs(self._signature)
+        self.precision = coarsest(tensor.dtype for tensor in self._signature.values())
+        if bound_to and bound_to[0] != "cpu":
+            self.device = "{}:{}".format(*bound_to)
+
+    def bind(self, inputs: Tensors) -> Call:
+        import numpy as np
+
+        feed = {
+            name: np.asarray(to_numpy(self._ranked(inputs, name)), dtype=tensor.dtype, order="C")
+            for name, tensor in self._signature.items()
+        }
+        if self._bound_to is None:
+            return partial(self.session.run, self._output_names, feed)
+        return self._bind_on_device(feed, *self._bound_to)
+
+    def named(self, result: Any) -> Any:
+        arrays = result if self._bound_to is None else result.copy_outputs_to_cpu()
+        return dict(zip(self._plain_names, arrays, strict=True))
+
+    def invoke(self, inputs: Tensors) -> Any:
+        """With I/O binding, torch's memory is read in place and the outputs become torch's."""
+        if self._bound_to is None:
+            return super().invoke(inputs)
+        import torch
+
+        tensors = {
+            name: self._ranked(inputs, name).to(self.device, getattr(torch, t.dtype)).contiguous()
+            for name, t in self._signature.items()
+        }
+        if self._replays_graph and self._binding:  # a graph reads the addresses that it captured
+            for name, tensor in tensors.items():
+                self._buffers[name].copy_(tensor)
+        else:
+            self._buffers = {k: v.clone() if self._replays_graph else v for k, v in tensors.items()}
+            self._binding = self._bind_pointers(self._buffers, *self._bound_to)
+        if self.device != "cpu":
+            torch.cuda.current_stream(self.device).synchronize()  # the session has another stream
+        self.session.run_with_iobinding(self._binding)
+        self._binding.synchronize_outputs()
+        outputs = [torch.from_dlpack(value) for value in self._binding.get_outputs()]
+        if self._replays_graph:
+            outputs = [tensor.clone() for tensor in outputs]
+        return dict(zip(self._plain_names, outputs, strict=True))
+
+    def _ranked(self, inputs: Tensors, name: str) -> Any:
+        """Some exports take a scalar, such as a timestep, as a list of one."""
+        value = inputs[name]
+        is_scalar = getattr(value, "ndim", None) == 0
+        return value[None] if is_scalar and len(self._signature[name].shape) == 1 else value
+
+    def _bind_pointers(self, tensors: Tensors, device: str, index: int) -> Any:
+        import numpy as np
+
+        binding = self._new_binding(device, index)
+        for name, tensor in tensors.items():
+            dtype = self._signature[name].dtype
+            element = _ONNX_BFLOAT16 if dtype == "bfloat16" else np.dtype(dtype).type
+            binding.bind_input(name, device, index, element, tuple(tensor.shape), tensor.data_ptr())
+        return binding
+
+    def _bind_on_device(self, feed: Tensors, device: str, index: int) -> Call:
+        from onnxruntime import OrtValue
+
+        if self._replays_graph and self._binding:
+            for name, value in self._buffers.items():
+                value.update_inplace(feed[name])
+            return partial(self._run_bound, self._binding, self._buffers)
+        binding = self._new_binding(device, index)
+        held = {name: OrtValue.ortvalue_from_numpy(feed[name], device, index) for name in feed}
+        for name, value in held.items():
+            binding.bind_ortvalue_input(name, value)
+        self._binding, self._buffers = binding, held
+        return partial(self._run_bound, binding, held)
+
+    def _run_bound(self, binding: Any, _keep_alive: object) -> Any:
+        self.session.run_with_iobinding(binding)
+        binding.synchronize_outputs()
+        return binding
+
+    def _new_binding(self, device: str, index: int) -> Any:
+        binding = self.session.io_binding()
+        for name in self._output_names:
+            binding.bind_output(name, device, index)
+        return binding
+
+
+def _tensor_type(node: Any) -> TensorType:
+    if not node.type.startswith("tensor("):
+        raise CaseError(f"input {node.name!r} is a {node.type}; only tensors can be generated")
+    element = node.type.removeprefix("tensor(").removesuffix(")")
+    return TensorType(_NUMPY_NAMES.get(element, element), tuple(node.shape))

@@ -1,0 +1,197 @@
+"""PyTorch, eager or compiled."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any
+
+from perfsuite.base.tensors import coarsest
+from perfsuite.engines.casting import cast
+from perfsuite.engines.torch.profiler import TorchProfiler
+from perfsuite.errors import EngineUnavailableError
+from perfsuite.sdk.components import Call, Component, Tensors, TorchModel, require_python
+from perfsuite.sdk.interface import Engine, LoadedComponent, Prepared, import_library
+from perfsuite.sdk.options import UNDER_TEST, Doc, EngineOptions, FloatType, Traits, one_of
+from perfsuite.sdk.profiler import Profiler
+
+_COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+_LINEAR_ATTENTION = ("Sana", "AutoencoderDC")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TorchOptions(EngineOptions):
+    device: Annotated[str, UNDER_TEST, one_of("cpu", "cuda", "mps", gpu="cuda")] = "cpu"
+    dtype: Annotated[
+        FloatType | None, UNDER_TEST, Doc("Casts weights and floating-point inputs.")
+    ] = None
+    channels_last: Annotated[bool, UNDER_TEST, Doc("Lays out 4-D weights and inputs as NHWC.")] = (
+        False
+    )
+    compile: Annotated[bool, UNDER_TEST, Doc("Runs each component through torch.compile.")] = False
+    compile_mode: Annotated[str, UNDER_TEST, one_of(*_COMPILE_MODES)] = "default"
+    fullgraph: Annotated[bool, UNDER_TEST, Doc("Makes a graph break an error.")] = False
+    attention: Annotated[
+        str, UNDER_TEST, one_of("sdpa", "xformers"), Doc("Of diffusers models.")
+    ] = "sdpa"
+    cudnn_benchmark: Annotated[bool, UNDER_TEST] = False
+
+    def __post_init__(self) -> None:
+        if not self.compile and (self.fullgraph or self.compile_mode != "default"):
+            raise ValueError("compile_mode and fullgraph need compile = true.")
+
+    def traits(self) -> Traits:
+        return dataclasses.replace(
+            super().traits(), gpu="nvidia" if self.device == "cuda" else None
+        )
+
+
+# A guard that is collected puts back the mode that it found, at whatever moment that happens.
+_KEPT_GUARDS: list[object] = []
+
+
+def _stay_in_inference_mode() -> None:
+    """For the rest of the process: entering the mode on every call would be timed."""
+    import torch
+
+    if not torch.is_inference_mode_enabled():
+        guard = torch.inference_mode()
+        guard.__enter__()
+        _KEPT_GUARDS.append(guard)
+
+
+class LoadedModule(LoadedComponent):
+    def __init__(self, model: TorchModel, *, reuses_outputs: bool = False) -> None:
+        _stay_in_inference_mode()
+        self.model = model
+        self._reuses_outputs = reuses_outputs
+        self._channels_last = {
+            name for name, tensor in model.inputs.items() if _is_channels_last(tensor)
+        }
+        self.inputs = model.inputs
+        self.device = next((str(tensor.device) for tensor in model.inputs.values()), "cpu")
+        weights = {str(weight.dtype) for weight in model.module.parameters()}
+        self.precision = coarsest(name.removeprefix("torch.") for name in weights)
+
+    def bind(self, inputs: Tensors) -> Call:
+        import torch
+
+        placed = {
+            name: torch.as_tensor(value).to(self.inputs[name]) for name, value in inputs.items()
+        }
+        for name in self._channels_last:
+            placed[name] = placed[name].contiguous(memory_format=torch.channels_last)
+        args, kwargs = self.model.arguments(placed)
+        return partial(self.model.module, *args, **kwargs)
+
+    def invoke(self, inputs: Tensors) -> Any:
+        outputs = self.bind(inputs)()
+        return {k: v.clone() for k, v in outputs.items()} if self._reuses_outputs else outputs
+
+
+class TorchEngine(Engine[TorchOptions]):
+    options_type = TorchOptions
+    accepts = frozenset({"python"})
+
+    def start(self) -> None:
+        options = self.options
+        if options.compile:
+            os.environ.setdefault(
+                "TORCHINDUCTOR_CACHE_DIR", str(self.context.cache.folder / "inductor")
+            )
+            os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # a pool counts as memory
+        torch = import_library("torch", extra="torch")
+        if options.attention == "xformers":
+            if options.device != "cuda" or not torch.cuda.is_available():
+                raise EngineUnavailableError('xformers needs a GPU, and device = "cuda"')
+            import_library("xformers", extra="torch")
+        if options.threads:
+            torch.set_num_threads(options.threads)
+        torch.backends.cudnn.benchmark = options.cudnn_benchmark
+        if options.device != "cpu":
+            backend = getattr(torch, options.device)
+            if not backend.is_available():
+                raise EngineUnavailableError(
+                    f"torch {torch.__version__} sees no {options.device} device"
+                )
+            self.synchronize = backend.synchronize
+            if options.device == "cuda":
+                self.time_on_device = _time_with_events
+
+    def prepare(self, component: Component) -> Prepared:
+        """Fill the compiler's cache, so that no launch pays for a cold one."""
+        if not self.options.compile:
+            return {}
+        self.context.emit("progress", "compiling with torch")
+        part = self.load(component, {})
+        part.bind(part.inputs)()
+        return {"compiled": True}
+
+    def load(self, component: Component, prepared: Prepared) -> LoadedComponent:
+        import torch
+
+        options = self.options
+        model = cast(require_python(component, "torch").build_model("torch"), options.dtype)
+        module = model.module.to(options.device)
+        if options.channels_last:
+            # Module.to(memory_format=...) raises on 5-D weights.
+            for weight in [*module.parameters(), *module.buffers()]:
+                weight.data = self._lay_out(weight.data)
+        if options.attention == "xformers":
+            self._use_xformers(module)
+        if options.compile:
+            module = torch.compile(
+                module, mode=options.compile_mode, fullgraph=options.fullgraph, dynamic=False
+            )
+        inputs = {name: self._lay_out(t.to(options.device)) for name, t in model.inputs.items()}
+        return LoadedModule(
+            dataclasses.replace(model, module=module, inputs=inputs),
+            reuses_outputs=options.compile_mode in ("reduce-overhead", "max-autotune"),
+        )
+
+    def profiler(self, loaded: Mapping[str, Any]) -> Profiler:
+        modules = {name: part.model.module for name, part in loaded.items()}
+        on_gpu = self.options.device == "cuda"
+        return TorchProfiler(modules, on_gpu=on_gpu, compiled=self.options.compile)
+
+    def _use_xformers(self, module: Any) -> None:
+        switch = "enable_xformers_memory_efficient_attention"
+        model = next((part for part in module.modules() if hasattr(part, switch)), None)
+        if model is None:
+            self.context.emit("note", "what is not a diffusers model keeps its own attention")
+        elif type(model).__name__.startswith(_LINEAR_ATTENTION):
+            raise EngineUnavailableError(
+                "xformers would turn this model's linear attention into softmax attention"
+            )
+        elif "Flux" in type(model).__name__:  # its attention has no processor for the switch
+            model.set_attention_backend("xformers")
+        else:
+            getattr(model, switch)()
+
+    def _lay_out(self, tensor: Any) -> Any:
+        import torch
+
+        if self.options.channels_last and tensor.dim() == 4:
+            return tensor.to(memory_format=torch.channels_last)
+        return tensor
+
+
+def _time_with_events(call: Call) -> float:
+    import torch
+
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    call()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1000
+
+
+def _is_channels_last(tensor: Any) -> bool:
+    import torch
+
+    laid_out = tensor.dim() == 4 and tensor.is_contiguous(memory_format=torch.channels_last)
+    return bool(laid_out and not tensor.is_contiguous())

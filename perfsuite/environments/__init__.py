@@ -1,0 +1,1 @@
+"""What a worker runs in: checkouts, pins, overlays and builds."""

@@ -1,0 +1,58 @@
+"""What one launch does on its GPU: memory, energy, and anything that disturbs it."""
+
+from collections.abc import Callable
+
+import psutil
+
+from perfsuite.host.gpu.devices import Gpu
+
+BY_PROCESS, BY_DEVICE = "by process", "rise of the whole device"
+
+# The energy counter moves about ten times a second.
+_SHORTEST_ENERGY_WINDOW = 0.5
+
+
+class GpuWatch:
+    def __init__(self, gpu: Gpu, worker_pids: Callable[[], set[int]]) -> None:
+        """Before the worker has touched the GPU."""
+        self.gpu = gpu
+        self.before = gpu.used_memory()
+        self.disturbances: set[str] = set()
+        self._worker_pids = worker_pids
+        self._peaks = {BY_PROCESS: 0, BY_DEVICE: 0}
+        self._joules = self._seconds = self._calls = 0.0
+
+    def sample(self) -> None:
+        # In a container, the list may be empty, have the host's ids, or show no bytes.
+        running, used = self.gpu.processes(), self.gpu.used_memory()
+        own = sum(running.get(pid) or 0 for pid in self._worker_pids())
+        rise = used - self.before if used is not None and self.before is not None else 0
+        for method, value in ((BY_PROCESS, own), (BY_DEVICE, rise)):
+            self._peaks[method] = max(self._peaks[method], value)
+        self.note_throttling()
+
+    def take_peak(self) -> tuple[str, int] | None:
+        """The method and the bytes, since the last time. None if nothing could be read."""
+        self.sample()
+        peaks, self._peaks = self._peaks, dict.fromkeys(self._peaks, 0)
+        return next(((method, size) for method, size in peaks.items() if size), None)
+
+    def note_throttling(self) -> None:
+        self.disturbances |= {f"was throttled ({reason})" for reason in self.gpu.throttling()}
+
+    def note_strangers(self, loaded_workers: int) -> None:
+        running = set(self.gpu.processes())
+        ours = {process.pid for process in psutil.Process().children(recursive=True)}
+        # Where ids are the host's, only their count can be trusted.
+        if running - ours if running & ours else len(running) > loaded_workers:
+            self.disturbances.add("was used by another process")
+
+    def add_energy(self, start: float | None, *, calls: int, seconds: float) -> None:
+        if start is not None and (end := self.gpu.energy()) is not None:
+            self._joules += end - start
+            self._calls += calls
+            self._seconds += seconds
+
+    def energy_per_call(self) -> float | None:
+        measured = self._seconds >= _SHORTEST_ENERGY_WINDOW and self._joules > 0
+        return self._joules / self._calls if measured else None

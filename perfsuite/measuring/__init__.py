@@ -1,0 +1,1 @@
+"""One case on one side or two: launches, the sampling loop and checks."""

@@ -1,0 +1,158 @@
+"""Checks a case's outputs against its reference engine's."""
+
+import dataclasses
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from perfsuite.base.metrics import unit_of
+from perfsuite.environments.environment import Side
+from perfsuite.errors import CaseError
+from perfsuite.host.host import Host
+from perfsuite.matrix.case import Case
+from perfsuite.matrix.tables import KnownFault
+from perfsuite.measuring.launch import Launch
+from perfsuite.measuring.measure import failure, failure_status, result_of
+from perfsuite.measuring.pictures import failure_pictures
+from perfsuite.measuring.subject import Subject
+from perfsuite.results.records import CaseResult, Metric, Status
+from perfsuite.verdict.agreement import (
+    Agreement,
+    Tolerances,
+    agree,
+    comparable,
+    rounding_bound,
+    within_bound,
+)
+from perfsuite.verdict.outputs import Outputs
+
+EXPECTED_FAILURE = "expected failure"
+
+
+@dataclass(frozen=True)
+class _Traced:
+    subject: Subject
+    trace: Outputs
+    again: Outputs  # a second call, for the reference alone
+    oracle: Outputs
+
+
+class Checker:
+    def __init__(self, side: Side, host: Host) -> None:
+        self._side = side
+        self._host = host
+        # Only the latest, as traces are large and the cases of one workload come together.
+        self._reference: tuple[object, _Traced | CaseError] | None = None
+
+    def check(self, case: Case) -> CaseResult:
+        """Whatever goes wrong with the case is in the result, not raised."""
+        start = time.monotonic()
+        subject = Subject(case, self._side, self._host)
+        if not case.engine.traits.is_called:
+            return result_of(subject, "skipped", "this engine gives no outputs", {}, None)
+        try:
+            traced = self._reference_of(case) if case.engine == case.reference else _trace(subject)
+            subject = traced.subject
+            agreement = self._judge(case, traced)
+        except CaseError as error:
+            return failure(subject, error, time.monotonic() - start)
+        status, reason = _outcome(case, agreement, subject.description["versions"])
+        metrics = {k: Metric.of(unit_of(k), [[value]]) for k, value in agreement.figures.items()}
+        details: dict[str, object] = {"reference": case.reference.name}
+        return result_of(subject, status, reason, metrics, time.monotonic() - start, details)
+
+    def _judge(self, case: Case, traced: _Traced) -> Agreement:
+        if not comparable(traced.trace):
+            raise CaseError("the call returns nothing that can be compared")
+        is_reference = case.engine == case.reference
+        reference = traced if is_reference else self._other_reference(case)
+        with self._host.lock.shared():
+            if reference.oracle:
+                return _against_oracle(reference, traced, case.reference.name)
+            tolerance = dataclasses.asdict(case.settings.tolerance)
+            actual = traced.again if is_reference else traced.trace
+            try:
+                agreement = agree(
+                    reference.trace, actual, Tolerances(**tolerance, repeatable=case.repeatable)
+                )
+            except ImportError as error:
+                raise CaseError(f"{error}. Install perfsuite's 'diffusion' extra.") from error
+        against = "its own first call" if is_reference else case.reference.name
+        if agreement.problem:
+            agreement.problem = f"against {against}: {agreement.problem}"
+            for name, leaf in reference.trace.items():
+                if leaf.get("image") and name in actual:
+                    traced.subject.artifacts |= failure_pictures(
+                        leaf["array"], actual[name]["array"]
+                    )
+        return agreement
+
+    def _other_reference(self, case: Case) -> _Traced:
+        try:
+            return self._reference_of(case)
+        except CaseError as error:
+            missing = failure_status(case.on(case.reference), error) == "skipped"
+            kind = type(error) if missing else CaseError
+            raise kind(f"its reference, {case.reference.name}, does not run: {error}") from error
+
+    def _reference_of(self, case: Case) -> _Traced:
+        key = (case.workload, case.reference)
+        if self._reference is None or self._reference[0] != key:
+            self._reference = None
+            try:
+                subject = Subject(case.on(case.reference), self._side, self._host)
+                self._reference = key, _trace(subject, as_reference=True)
+            except CaseError as error:
+                self._reference = key, error
+        found = self._reference[1]
+        if isinstance(found, CaseError):
+            raise found
+        return found
+
+
+def _trace(subject: Subject, *, as_reference: bool = False) -> _Traced:
+    if not subject.case.engine.traits.is_called:
+        raise CaseError("it gives no outputs. Name another `reference`.")
+    with subject.lock.shared(), Launch(subject) as launch:
+        launch.await_load()
+        trace = launch.trace()
+        oracle = launch.oracle() if as_reference else {}
+        again = launch.trace() if as_reference and not oracle else {}
+        launch.describe()
+    return _Traced(subject, trace, again, oracle)
+
+
+def _against_oracle(reference: _Traced, traced: _Traced, name: str) -> Agreement:
+    oracle = reference.oracle
+    (ours,), (theirs,) = traced.trace.values(), reference.trace.values()
+    bound = rounding_bound(oracle, ours)
+    agreement = within_bound(oracle["output"]["array"], ours["array"], bound)
+    if agreement.problem:
+        agreement.problem = f"against float64: {agreement.problem}"
+        return agreement
+    both = bound + rounding_bound(oracle, theirs)
+    if problem := within_bound(theirs["array"], ours["array"], both).problem:
+        agreement.problem = f"against {name}: {problem}"
+    return agreement
+
+
+def _outcome(case: Case, agreement: Agreement, versions: Mapping[str, str]) -> tuple[Status, str]:
+    fault = next((each for each in case.known_faults if _applies(each, versions)), None)
+    if fault is None:
+        return ("failed", agreement.problem) if agreement.problem else ("ok", "")
+    if agreement.problem:
+        return "skipped", f"{EXPECTED_FAILURE}: {fault.reason} ({agreement.problem})"
+    return "failed", f"it passes, so take it out of known_faults: {fault.reason}"
+
+
+def _applies(fault: KnownFault, versions: Mapping[str, str]) -> bool:
+    from packaging.requirements import Requirement
+
+    if fault.library is None:
+        return True
+    wanted = Requirement(fault.library)
+    version = versions.get(wanted.name.replace("-", "_"))
+    try:
+        return version is not None and wanted.specifier.contains(version, prereleases=True)
+    except ValueError:
+        return False  # a development build's version need not be a number

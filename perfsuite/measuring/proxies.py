@@ -1,0 +1,104 @@
+"""Handles through which a test runs a workload in a worker."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
+
+from perfsuite.environments.environment import Side
+from perfsuite.errors import CaseError
+from perfsuite.host.host import Host
+from perfsuite.matrix.case import Case, Part
+from perfsuite.measuring.launch import Launch
+from perfsuite.measuring.subject import Subject
+from perfsuite.worker.protocol import Message
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+@dataclasses.dataclass(frozen=True)
+class WorkloadHandle:
+    name: str
+    kind: str
+    params: Mapping[str, Any]
+    _part: Part = dataclasses.field(repr=False)
+
+    @classmethod
+    def of(cls, case: Case) -> "WorkloadHandle":
+        return cls(case.workload.name, case.workload.kind, case.params, case.workload)
+
+
+class LoadedModel:
+    """A workload loaded in a worker, which is suspended between calls."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+        self._launch = self._start()
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """The seeded inputs, by name."""
+        with self._awake() as launch:
+            return _plain(launch.inputs())
+
+    def run(self, inputs: "Mapping[str, ArrayLike] | None" = None) -> dict[str, Any]:
+        """The outputs of one call, by name. Inputs left out keep their seeded values."""
+        with self._awake() as launch:
+            return _plain(launch.outputs(inputs or {}))
+
+    def close(self) -> None:
+        with self._subject.lock.shared():
+            self._launch.close()
+
+    @contextmanager
+    def _awake(self) -> Iterator[Launch]:
+        if not self._launch.worker.alive:
+            self._launch = self._start()  # a crash costs one call, so Hypothesis can shrink it
+        with self._subject.lock.shared(), self._launch.awake():
+            try:
+                yield self._launch
+            except CaseError:
+                raise
+            except BaseException:
+                self._launch.worker.close()  # or the next call would get this one's reply
+                raise
+
+    def _start(self) -> Launch:
+        with self._subject.lock.shared(), ExitStack() as stack:
+            launch = stack.enter_context(Launch(self._subject))
+            launch.await_load()
+            stack.pop_all()
+        return launch
+
+
+class EngineProxy:
+    def __init__(self, case: Case, side: Side, host: Host) -> None:
+        self.name = case.engine.name
+        self.kind = case.engine.kind
+        self._case = case
+        self._side = side
+        self._host = host
+        self._models: dict[str, LoadedModel] = {}
+
+    def load(self, workload: WorkloadHandle) -> LoadedModel:
+        """Loading the same workload again returns the same model."""
+        key = repr(workload._part)
+        if key not in self._models:
+            case = dataclasses.replace(self._case, workload=workload._part)
+            self._models[key] = LoadedModel(Subject(case, self._side, self._host))
+        return self._models[key]
+
+    def close(self) -> None:
+        while self._models:
+            self._models.popitem()[1].close()
+
+    def __repr__(self) -> str:
+        return f"<engine {self.name}>"
+
+
+def _plain(values: Mapping[str, Message]) -> dict[str, Any]:
+    return {
+        name: value["array"] if "array" in value else value.get("value", f"<{value.get('opaque')}>")
+        for name, value in values.items()
+    }

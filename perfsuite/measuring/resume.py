@@ -1,0 +1,58 @@
+"""The cases that an interrupted run had finished, where they still count."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from perfsuite.base.locations import results_dir
+from perfsuite.errors import ResultsError
+from perfsuite.matrix.case import Case
+from perfsuite.results.comparison import CaseComparison, Comparison
+from perfsuite.results.read import Warn, read_run
+from perfsuite.results.records import CaseResult, Provenance
+
+_DECIDED = ("regressed", "improved", "unchanged", "wrong", "accepted", "added")
+
+
+def finished_results(
+    root: Path, now: Provenance, cases: Iterable[Case], warn: Warn
+) -> dict[str, CaseResult]:
+    """Of the latest stored run, if it did not finish and was of this same code."""
+    paths = sorted(results_dir(root).glob("*.json"), key=lambda path: path.stat().st_mtime_ns)
+    try:
+        run = read_run(paths[-1], warn) if paths else None
+    except ResultsError as error:
+        warn(f"{error}, so every case is measured")
+        return {}
+    if run is None or run.complete:
+        warn("there is no interrupted run to resume, so every case is measured")
+        return {}
+    if (run.commit, run.changes) != (now.commit, now.changes):
+        warn("the code has changed since the interrupted run, so every case is measured")
+        return {}
+    jobs = {case.id: case.fingerprint for case in cases}
+    return {
+        result.id: result.model_copy(
+            update={
+                "machine": result.machine or (run.machine if run.machine != now.machine else None)
+            }
+        )
+        for result in run.cases
+        if result.status in ("ok", "failed")
+        and result.fingerprint == jobs.get(result.id)
+        and set(result.metrics) - {"max_abs_error", "psnr", "ssim"}  # not merely checked
+    }
+
+
+def decided_cases(
+    earlier: Comparison, now: Comparison, bases: Mapping[str, str], warn: Warn
+) -> list[CaseComparison]:
+    """`bases` has each selected case's `basis`, by id."""
+    if (earlier.base, earlier.head) != (now.base, now.head):
+        warn("the sides have changed since the interrupted comparison, so every case is compared")
+        return []
+    decided = [c for c in earlier.cases if c.verdict in _DECIDED and not c.open and c.id in bases]
+    same_rate = earlier.false_alarm_rate == now.false_alarm_rate
+    kept = [case for case in decided if same_rate and case.basis == bases[case.id]]
+    if len(kept) < len(decided):
+        warn("cases that were judged on other metrics or limits are compared again")
+    return kept

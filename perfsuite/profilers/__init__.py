@@ -1,1 +1,0 @@
-"""Each engine's own profiler, behind one interface. They run in a worker that is never timed."""

@@ -1,1 +1,0 @@
-"""The parent: starts workers in their environments, holds the device, and measures."""

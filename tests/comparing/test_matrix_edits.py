@@ -1,0 +1,147 @@
+"""Whatever a pull request does to the matrix, none of the base's cases passes unseen."""
+
+import json
+from contextlib import closing
+
+import pytest
+from hypothesis import HealthCheck, example, given, settings
+from hypothesis import strategies as st
+from support.project import NAPS
+
+from perfsuite.comparing.request import Request, SideRequest
+from perfsuite.comparing.scheduler import Scheduler
+from perfsuite.environments.checkouts import Checkouts
+from perfsuite.errors import UsageError
+from perfsuite.host.host import Host
+from perfsuite.matrix.tables import Block, Defaults
+from perfsuite.sdk.options import EngineOptions, declared_groups
+from perfsuite.verdict.exit_codes import compare_exit_code
+from perfsuite.workloads.python import PythonOptions
+
+BENCH = """
+import os
+
+def fast(n=1, heavy=False):
+    return nap(0.03 if heavy or os.getenv("HEAVY") else 0.003)
+
+def slow(**params):
+    return nap(0.03)
+"""
+BASE = {
+    "defaults": {"min_samples": 3, "max_warmup": "10ms", "gate": "latency", "threshold": "200%"},
+    "engine": {"name": "e", "kind": "python"},
+    "workload": {"name": "w", "kind": "python", "factory": "bench:fast"},
+    "block": {"params": {"n": [1, 2]}},
+}
+# Other values for each key. None deletes it.
+SETTINGS = {
+    "threshold": ["5000%"], "ceiling": ["5000%"], "timeout": ["1min"], "launches": [1],
+    "min_time": ["1ms"], "min_samples": [1], "max_warmup": ["1ms"], "gate": ["peak_rss", "energy"],
+    "memory_floor": ["1GB"], "tolerance": [{"rtol": 1}], "compare_time": ["1ms"],
+    "alternate": ["launches"],
+}  # fmt: skip
+EDITS = {
+    "defaults": SETTINGS | {
+        "threads": [2], "opt_in_tags": ["rare"], "build": ["true", "false"], "pythonpath": ["lib"],
+        "harness": ["**"], "pins": [[], "absent.txt"],
+    },
+    "engine": {
+        "name": ["f"], "was": ["e"], "kind": ["onnxruntime"], "optional": [True], "threads": [2],
+        "python": ["absent"], "requires": ["--no-index"], "env": [{"HEAVY": 1}],
+    },
+    "workload": {
+        "name": ["v"], "was": ["w"], "factory": ["bench:slow", "absent:make"], "seed": [1],
+        "repeatable": [False], "warmup": [False], "items": [9], "params": [{"heavy": True}],
+        "inputs": [{"x": {"shape": 1}}],
+    },
+    "block": SETTINGS | {
+        "workload": ["absent"], "engine": ["absent"], "reference": ["e"], "exclude": [{"n": 1}],
+        "params": [None, {"n": [2, 3]}, {"n": 7}, {"n": [1, 2], "heavy": True}],
+        "tags": ["slow", "rare"], "budget": [{"latency": "1h"}], "known_faults": [{"reason": "r"}],
+    },
+}  # fmt: skip
+SLOWER = [
+    ("engine", "env", {"HEAVY": 1}),
+    ("workload", "factory", "bench:slow"),
+    ("workload", "params", {"heavy": True}),
+    ("block", "params", {"n": [1, 2], "heavy": True}),
+]
+ANY_EDIT = st.sampled_from(
+    [(table, k, value) for table, keys in EDITS.items() for k in keys for value in keys[k]]
+)
+WAIVERS = [
+    [],
+    [{"cases": "n_1", "metric": "latency", "up_to": "5000%", "reason": "r"}],
+    [{"cases": "w or v", "metric": "comparison", "reason": "r"}],
+]
+
+
+def toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{k} = {toml(v)}" for k, v in value.items() if v is not None) + "}"
+    return f"[{', '.join(map(toml, value))}]" if isinstance(value, list) else json.dumps(value)
+
+
+def edited(edits):
+    tables = {name: dict(table) for name, table in BASE.items()}
+    for table, key, value in edits:
+        tables[table][key] = value
+    return tables
+
+
+def matrix_text(edits=(), waivers=()):
+    defaults, engine, workload, block = edited(edits).values()
+    names = {"engine": engine.pop("name"), "workload": workload.pop("name")}
+    document = {
+        "defaults": defaults,
+        "engines": {names["engine"]: engine},
+        "workloads": {names["workload"]: workload},
+        "matrix": [names | block],
+        "accept": list(waivers),
+    }
+    return "".join(f"{key} = {toml(value)}\n" for key, value in document.items())
+
+
+def test_every_key_has_an_edit():
+    tables = (Defaults, EngineOptions, PythonOptions, Block)
+    for table, keys in zip(tables, EDITS.values(), strict=True):
+        assert set(declared_groups(table)) <= set(keys)
+
+
+@pytest.mark.slow
+@settings(max_examples=50, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(ANY_EDIT, max_size=3), st.sampled_from([None, *SLOWER]), st.sampled_from(WAIVERS))
+@example([("workload", "name", "v")], SLOWER[1], [])
+@example([("workload", "name", "v"), ("workload", "was", "w")], SLOWER[1], [])
+@example([("defaults", "harness", "**"), ("block", "gate", "peak_rss")], SLOWER[0], [])
+@example([("block", "threshold", "5000%")], SLOWER[3], [])
+@example([("engine", "optional", True), ("engine", "python", "absent")], None, WAIVERS[2])
+def test_each_case_is_compared_removed_or_accepted_or_the_run_fails(
+    project, edits, slower, waivers
+):
+    if not (project.root / ".git").exists():
+        project.write("bench.py", NAPS + BENCH)
+        project.write("perfsuite.toml", matrix_text())
+        project.commit()
+    path = project.write("perfsuite.toml", matrix_text([*edits, *filter(None, [slower])], waivers))
+    host = Host(project.root.parent / "cache", print)
+    request = Request(base=SideRequest("main"), head=SideRequest("."), time_budget=1e-9)
+    with closing(Checkouts(path, host)) as checkouts:
+        try:
+            live = Scheduler(request, checkouts, host)
+        except UsageError:
+            return
+        list(live.run(live.cases, live.plan(live.cases)))
+        comparison = live.record(complete=True)
+    if compare_exit_code(comparison, strict=False):
+        return
+    fates = {(case.base or case).id: case for case in comparison.cases if case.verdict != "added"}
+    assert set(fates) == {"w-e-n_1", "w-e-n_2"}
+    assert any(case.metrics or case.accepted for case in fates.values())
+    for case in fates.values():
+        if case.verdict == "accepted":
+            assert all(a.waiver or "loosened" in a.reason for a in case.accepted), case.accepted
+            assert case.accepted
+        elif case.verdict != "removed":
+            assert case.metrics
+            assert slower is None, "it takes ten times as long, and passed"

@@ -1,0 +1,138 @@
+"""GPU measurement through a stand-in for NVML, with real workers that use the CPU."""
+
+import dataclasses
+import os
+import sys
+import time
+from types import SimpleNamespace
+
+import psutil
+import pytest
+from support.project import naps
+
+from perfsuite.comparing.sequential import SequentialComparison
+from perfsuite.environments.environment import Side
+from perfsuite.host.gpu.devices import all_gpus
+from perfsuite.host.gpu.placement import place
+from perfsuite.host.host import Host
+from perfsuite.matrix.load import load_matrix
+from perfsuite.measuring.measure import measure
+from perfsuite.measuring.subject import Subject
+from perfsuite.sdk.options import Traits
+from perfsuite.verdict.judge import ErrorBudget
+
+MIB = 2**20
+
+
+class Nvml:
+    """Two GPUs of 100 W. Each worker takes as many MiB as its variable says."""
+
+    NVMLError = OSError
+    in_container = False
+    strangers = ()
+    reasons = 0x1  # idle
+
+    def nvmlInit(self): ...
+
+    nvmlDeviceGetCount = staticmethod(lambda: 2)
+    nvmlDeviceGetHandleByIndex = staticmethod(lambda index: index)
+    nvmlDeviceGetUUID = staticmethod(lambda handle: f"GPU-{'ab'[handle] * 4}")
+    nvmlDeviceGetName = staticmethod(lambda handle: "Stand-in")
+    nvmlSystemGetDriverVersion = staticmethod(lambda: "1.0")
+    nvmlDeviceGetTotalEnergyConsumption = staticmethod(lambda handle: time.monotonic() * 1e5)
+
+    def nvmlDeviceGetCurrentClocksEventReasons(self, handle):
+        return self.reasons
+
+    def nvmlDeviceGetMemoryInfo(self, handle):
+        return SimpleNamespace(used=500 * MIB + sum(self._workers().values()))
+
+    def nvmlDeviceGetComputeRunningProcesses(self, handle):
+        running = self._workers() | dict.fromkeys(self.strangers, MIB)
+        offset = 10**7 * self.in_container
+        return [SimpleNamespace(pid=pid + offset, usedGpuMemory=n) for pid, n in running.items()]
+
+    def _workers(self):
+        sizes = {}
+        for child in psutil.Process().children():
+            try:
+                if "PERFSUITE_GPU" in (env := child.environ()):
+                    sizes[child.pid] = int(env.get("MIB", 100)) * MIB
+            except psutil.Error:
+                continue
+        return sizes
+
+
+@pytest.fixture
+def nvml(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pynvml", Nvml())
+    for name in ("CUDA_VISIBLE_DEVICES", "PYTEST_XDIST_WORKER"):
+        monkeypatch.delenv(name, raising=False)
+    all_gpus.cache_clear()
+    yield sys.modules["pynvml"]
+    all_gpus.cache_clear()
+
+
+@pytest.fixture
+def job(project, nvml):
+    body = "import os; assert os.environ['CUDA_VISIBLE_DEVICES'] == 'GPU-aaaa'; return nap(0.02)"
+    naps(project, a=body, block='min_samples = 30\ngate = "gpu_memory"')
+    matrix = load_matrix(project.root / "perfsuite.toml")
+    (case,) = matrix.cases
+    engine = dataclasses.replace(case.engine, traits=Traits(gpu="nvidia"))
+    return case.on(engine), Side.of(matrix), Host(project.root.parent / "cache", print)
+
+
+@pytest.mark.parametrize("in_container", [False, True])
+def test_memory_energy_and_the_method_are_recorded(job, nvml, in_container):
+    nvml.in_container = in_container
+    result = measure(*job)
+    sizes = [result.figure(f"gpu_memory{when}") / MIB for when in ("_before", "_first_call", "")]
+    assert sizes == [500, 100, 100]
+    assert ("whole device" in result.details["gpu_memory_method"]) == in_container
+    assert 0.5 < result.figure("energy") / (100 * result.figure("latency", "mean")) < 2
+    assert (result.details["gpu_driver"], result.details["gpu_disturbances"]) == ("1.0", [[]])
+
+
+@pytest.mark.parametrize("in_container", [False, True])
+def test_throttling_and_strangers_mark_the_launch(job, nvml, in_container):
+    nvml.in_container, nvml.strangers, nvml.reasons = in_container, [os.getppid()], 0x4
+    marks = measure(*job).details["gpu_disturbances"]
+    assert marks == [["was throttled (power cap)", "was used by another process"]]
+
+
+def test_each_sides_memory_is_its_own_even_where_only_the_device_can_be_read(job, nvml):
+    from perfsuite.environments.environment import Overrides
+
+    nvml.in_container = True
+    case, side, host = job
+    bigger = dataclasses.replace(side, overrides=Overrides(env={"MIB": "300"}))
+    contest = SequentialComparison(
+        Subject(case, side, host), Subject(case, bigger, host), ErrorBudget(1)
+    )
+    while not contest.finished:
+        contest.advance()
+    outcome = contest.outcome()
+    assert (outcome.verdict, outcome.metrics["gpu_memory"].ratio) == ("regressed", pytest.approx(3))
+    assert not any(outcome.head.details["gpu_disturbances"])
+
+
+def test_each_xdist_worker_gets_a_gpu_and_a_lock_of_its_own(job, monkeypatch):
+    case, _, host = job
+    placements = []
+    for worker in ("gw0", "gw1"):
+        monkeypatch.setenv("PYTEST_XDIST_WORKER", worker)
+        placements.append(place(case.engine, {}))
+    assert [each.variables["CUDA_VISIBLE_DEVICES"] for each in placements] == [
+        "GPU-aaaa",
+        "GPU-bbbb",
+    ]
+    other = Host(host.cache_dir, pytest.fail)  # it would say that it waits
+    with host.locks(placements[0]).exclusive():
+        with other.locks(placements[1]).exclusive():
+            pass
+        for blocked in (placements[0], None):
+            with pytest.raises(pytest.fail.Exception), other.locks(blocked).exclusive():
+                pass
+    assert place(case.engine, {"CUDA_VISIBLE_DEVICES": "0"}).gpu.uuid == "GPU-aaaa"
+    assert place(case.engine, {"CUDA_VISIBLE_DEVICES": ""}) is None
