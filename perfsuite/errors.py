@@ -26,6 +26,8 @@ class ResultsError(UsageError):
 class CaseError(PerfsuiteError):
     """One case cannot run. The others go on."""
 
+    side: object = None  # whose failure it is, where two sides are loaded
+
 
 class EngineUnavailableError(CaseError):
     """The engine's library or device is missing here. An optional engine skips."""

@@ -6,6 +6,7 @@ from one commit and this class from another, so its methods keep their names and
 
 from __future__ import annotations
 
+import json
 import pkgutil
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -16,9 +17,10 @@ from perfsuite.base.cache import Cache, Emit
 from perfsuite.base.files import digest_files
 from perfsuite.base.tensors import Leaves, coarsest, portable, portable_leaves
 from perfsuite.errors import CaseError
+from perfsuite.sdk import Call, Context, Engine, LoadedComponent, Prepared, Probe, Tensors, Workload
 from perfsuite.sdk.call_watch import CallWatch
-from perfsuite.sdk.components import Call, Tensors
-from perfsuite.sdk.interface import Context, Engine, LoadedComponent, Prepared, Workload
+from perfsuite.sdk.engine import DEVICE_TIME
+from perfsuite.sdk.metric import checked_figures
 from perfsuite.sdk.options import revive
 from perfsuite.sdk.profiler import Profiler
 
@@ -28,7 +30,7 @@ _DEVICE_SECONDS = 0.5
 
 class Job:
     def __init__(self, spec: Mapping[str, Any], emit: Emit) -> None:
-        context = Context(
+        context = self._context = Context(
             Path(spec["root"]),
             Cache(Path(spec["cache_dir"]), emit),
             emit,
@@ -38,6 +40,7 @@ class Job:
         self._workload: Workload[Any] = _create(spec["workload"], context)
         self._workload.form = next(f for f in self._workload.provides if f in self._engine.accepts)
         self._loaded: dict[str, LoadedComponent] = {}
+        self._probes: list[str] = spec.get("probes", [])
         self._engine.start()
 
     @property
@@ -54,15 +57,22 @@ class Job:
         if len(components) > 1 and not self._engine.options.traits().is_called:
             raise CaseError("this engine times one model, not a pipeline. Set `component`.")
         built = {name: self._engine.prepare(component) for name, component in components.items()}
+        _require_json(fetched, self._workload)
+        _require_json(built, self._engine)
         return {"workload": fetched, "engine": built} if fetched or any(built.values()) else {}
 
     def load(self, prepared: Prepared) -> Call:
         built = prepared.get("engine", {})
-        for name, component in self._workload.components(prepared.get("workload", {})).items():
-            self._loaded[name] = self._engine.load(component, built.get(name, {}))
+        for name, component in self._workload.components(prepared.get("workload") or {}).items():
+            part = self._loaded[name] = self._engine.load(component, built.get(name) or {})
+            if not isinstance(part, LoadedComponent):
+                who = type(self._engine).__name__
+                raise CaseError(f"{who}.load gave {type(part).__name__}, not a LoadedComponent")
         self._workload.loaded = self._loaded
         self._workload.synchronize = self._wait
         self._workload.call = self._workload.drive()
+        if not callable(self._workload.call):
+            raise CaseError("`bind` and `drive` must give the function to time, not its result")
         return self._workload.call
 
     def facts(self) -> dict[str, Any]:
@@ -78,15 +88,22 @@ class Job:
         return CallWatch(self._workload.named, self._engine.watcher(self._loaded))
 
     def figures(self) -> dict[str, list[float]]:
-        """The samples of the metrics that the engine measures itself."""
-        figures = {k: v for part in self._loaded.values() for k, v in part.figures().items()}
+        """The samples of the metrics that the engine, the workload and the probes measure."""
+        engine, workload, traits = self._engine, self._workload, self._engine.options.traits()
+        own = engine.figures(self._loaded)
+        figures = checked_figures(own, engine.metrics, engine, may_lack=traits.lacks)
         if "throughput" in figures:  # an engine counts calls
-            items = self._workload.items_per_call()
+            items = workload.items_per_call()
             figures["throughput"] = [calls * items for calls in figures["throughput"]]
-        if timer := self._engine.time_on_device:
-            seconds = figures["device_time"] = [timer(self._workload.call)]
+        if not traits.is_called:
+            return figures
+        if timer := engine.time_on_device:
+            seconds = figures[DEVICE_TIME.name] = [timer(workload.call)]
             while len(seconds) < _DEVICE_SAMPLES and sum(seconds) < _DEVICE_SECONDS:
-                seconds.append(timer(self._workload.call))
+                seconds.append(timer(workload.call))
+        figures |= checked_figures(workload.figures(), workload.metrics, workload)
+        for target in self._probes:
+            figures |= self._read_probe(target)
         return figures
 
     def stages(self, folder: Path) -> dict[str, float]:
@@ -133,14 +150,40 @@ class Job:
         precision = coarsest([own, *(part.precision for part in self._loaded.values())])
         return {name: leaf | {"precision": precision} for name, leaf in leaves.items()}
 
+    def _read_probe(self, target: str) -> dict[str, list[float]]:
+        try:
+            probe: Probe = _resolve(target)(self._context)
+        except CaseError as error:  # as under an engine's own interpreter
+            self._context.emit("note", f"a probe was left out: {error}")
+            return {}
+
+        def whole_call() -> Any:
+            result = self._workload.call()
+            self._wait()
+            return result
+
+        names = [metric.name for metric in probe.metrics]
+        return checked_figures(probe.figures(whole_call), probe.metrics, probe, may_lack=names)
+
     def _wait(self) -> None:
         if self._engine.synchronize:
             self._engine.synchronize()
 
 
 def _create(part: Mapping[str, Any], context: Context) -> Any:
-    try:
-        kind = pkgutil.resolve_name(part["target"])
-    except (ImportError, AttributeError) as error:
-        raise CaseError(f"{part['target']} cannot be imported by the worker: {error}") from error
+    kind = _resolve(part["target"])
     return kind(revive(kind.options_type, part["options"]), context)
+
+
+def _resolve(target: str) -> Any:
+    try:
+        return pkgutil.resolve_name(target)
+    except (ImportError, AttributeError) as error:
+        raise CaseError(f"{target} cannot be imported by the worker: {error}") from error
+
+
+def _require_json(prepared: object, owner: object) -> None:
+    try:
+        json.dumps(prepared)
+    except (TypeError, ValueError) as error:
+        raise CaseError(f"{type(owner).__name__}.prepare must give JSON: {error}") from error

@@ -19,7 +19,8 @@ from perfsuite.comparing.sequential import SequentialComparison
 from perfsuite.environments.environment import Overrides, Side
 from perfsuite.host.host import Host
 from perfsuite.matrix.load import load_matrix
-from perfsuite.measuring.subject import Subject
+from perfsuite.measuring.case_on_side import CaseOnSide
+from perfsuite.measuring.observations import Observations
 from perfsuite.verdict.judge import ErrorBudget
 
 TRIALS = 10  # on each engine
@@ -69,15 +70,17 @@ def plant_in_onnx(source: Path, layer: str, target: Path) -> set[str]:
     return names | {f"{name}_nchwc" for name in names}
 
 
-def first_cause(base: Subject, head: Subject, traces: Path) -> tuple[str, float]:
+def first_cause(base: CaseOnSide, head: CaseOnSide, traces: Path) -> tuple[str, float]:
     """One launch sizes the slowdown. The gate's verdict has a benchmark of its own."""
-    contest = SequentialComparison(base, head, ErrorBudget(1))
-    contest.advance()
-    outcome = contest.outcome()
+    comparison = SequentialComparison(base, head, ErrorBudget(1))
+    comparison.advance()
+    outcome = comparison.outcome()
     assert outcome.metrics, outcome.reason
     latency = outcome.metrics["latency"].model_copy(update={"verdict": "regressed"})
     flagged = outcome.model_copy(update={"metrics": {"latency": latency}})
-    causes = explain(flagged, base, head, together=True, traces=traces).causes
+    causes = explain(
+        flagged, Observations(base), Observations(head), together=True, traces=traces
+    ).causes
     return causes[0].name if causes else "nothing", latency.ratio
 
 
@@ -89,7 +92,7 @@ def planted_layers(root: Path) -> bool:
     (export,) = root.glob("cache/exports/*/content/model.onnx")
     onnx.save(onnx.load(export), root / "net.onnx")
     (root / "head").mkdir()
-    host, right = Host(root / "cache", lambda _: None), 0
+    host, right = Host(root / "cache"), 0
     for case in (on_torch, on_ort):
         for layer in random.Random(case.id).sample(LAYERS, TRIALS):
             names, head = {layer}, Side(root, overrides=Overrides(env={"PLANT": layer}))
@@ -98,7 +101,7 @@ def planted_layers(root: Path) -> bool:
                     plant_in_onnx(export, layer, root / "head/net.onnx"),
                     Side(root / "head"),
                 )
-            sides = (Subject(case, side, host) for side in (Side(root), head))
+            sides = (CaseOnSide(case, side, host) for side in (Side(root), head))
             name, ratio = first_cause(*sides, root / "traces")
             right += name in names
             print(

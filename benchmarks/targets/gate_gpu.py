@@ -5,6 +5,7 @@ Run nothing beside it. It exits 1 for a false alarm or a missed slowdown.
 
 import argparse
 import json
+import shutil
 import tempfile
 import time
 from pathlib import Path
@@ -13,14 +14,11 @@ import rivals
 
 LAYERS = 20
 FACTORIES = f"""
-import os, torch
+import os
+from identities import identities
 
 def same(extra=0):
-    layers = [torch.nn.Conv2d(256, 256, 3, 1, 1, bias=False) for _ in range({LAYERS} + extra)]
-    for layer in layers:
-        torch.nn.init.dirac_(layer.weight)  # the output is the same however many there are
-    images = torch.rand(2, 256, 128, 128, generator=torch.manual_seed(0))
-    return torch.nn.Sequential(*layers), images
+    return identities({LAYERS} + extra, 256)
 
 def slow():
     return same(int(os.getenv("EXTRA", 0)))
@@ -34,6 +32,7 @@ def main() -> int:
     tables = [f'workloads.{n} = {{ kind = "python", factory = "nets:{n[:4]}" }}\n' for n in names]
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
+        shutil.copy(Path(__file__).with_name("identities.py"), root)
         (root / "nets.py").write_text(FACTORIES)
         (root / "perfsuite.toml").write_text(
             f'engines.cuda = {{ kind = "torch", device = "cuda" }}\n{"".join(tables)}'

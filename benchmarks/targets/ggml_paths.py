@@ -19,8 +19,9 @@ from perfsuite.environments.environment import Side
 from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case
 from perfsuite.matrix.load import load_matrix
+from perfsuite.measuring.case_on_side import CaseOnSide
 from perfsuite.measuring.launch import Launch
-from perfsuite.measuring.subject import Subject
+from perfsuite.measuring.observations import Observations
 
 LAUNCHES = 10
 TURNS = 20
@@ -52,15 +53,15 @@ def compile_bare_loop(program: Path) -> None:
     subprocess.run(["cc", "-O2", f"-I{headers}", source, "-o", program, *links], check=True)
 
 
-def ratio_to_bare(case: Case, subject: Subject, program: Path) -> float:
+def ratio_to_bare(case: Case, subject: CaseOnSide, program: Path) -> float:
     command = [program, case.engine.name, *map(str, case.params["shape"][:5])]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     ratios = []
-    with subprocess.Popen(command, **pipes) as bare, Launch(subject) as launch:
+    with subprocess.Popen(command, **pipes) as bare, Launch(Observations(subject)) as launch:
         launch.await_load()
         for _ in range(TURNS):
             with launch.awake():
-                ours = statistics.median(launch.time(1, CALLS_PER_TURN))
+                ours = statistics.median(turn.wall for turn in launch.sample(1, CALLS_PER_TURN))
             print(CALLS_PER_TURN, file=bare.stdin)
             ratios.append(ours / statistics.median(map(float, bare.stdout.readline().split())))
     return statistics.median(ratios)
@@ -71,7 +72,7 @@ def plan_only_is_cheap(root: Path, cases: list[Case], side: Side, host: Host) ->
     subprocess.run([sys.executable, "-m", "perfsuite", "run", "-k", "plan"], cwd=root, check=True)
     seconds, peak = time.monotonic() - start, 0
     for case in cases:
-        with Launch(Subject(case, side, host)) as launch:
+        with Launch(Observations(CaseOnSide(case, side, host))) as launch:
             launch.await_load()
             peak = max(peak, launch.once["peak_rss_load"] + psutil.Process().memory_info().rss)
     print(f"plan-only, both paths: {seconds:.2f} s, {peak / 1e6:.0f} MB with the parent")
@@ -84,11 +85,11 @@ def main() -> int:
         (root / "perfsuite.toml").write_text(MATRIX)
         compile_bare_loop(root / "bare")
         matrix = load_matrix(root / "perfsuite.toml")
-        side, host = Side.of(matrix), Host(root, print)
+        side, host = Side.of(matrix), Host(root)
         met = plan_only_is_cheap(root, list(matrix.cases[-2:]), side, host)
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # cores differ in speed
         for case in matrix.cases[:-2]:
-            subject = Subject(case, side, host)
+            subject = CaseOnSide(case, side, host)
             ratios = [ratio_to_bare(case, subject, root / "bare") for _ in range(LAUNCHES)]
             print(f"{case.id}: ours / bare C = {mean_and_margin(ratios)}", flush=True)
             met &= abs(statistics.fmean(ratios) - 1) < 0.02

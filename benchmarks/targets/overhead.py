@@ -17,10 +17,12 @@ from perfsuite.environments.environment import Side
 from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case
 from perfsuite.matrix.load import load_matrix
+from perfsuite.measuring.case_on_side import CaseOnSide
 from perfsuite.measuring.launch import Launch
 from perfsuite.measuring.measure import measure
-from perfsuite.measuring.sampling import sample, warm_up
-from perfsuite.measuring.subject import Subject
+from perfsuite.measuring.observations import Observations
+from perfsuite.measuring.sampling import Sampler
+from perfsuite.verdict.stopping import AtLeast
 
 LAUNCHES = 10
 TURNS = 30
@@ -79,7 +81,7 @@ def ratio_to_bare_loop(case: Case, side: Side, host: Host) -> tuple[float, float
     with (
         host.lock.exclusive(),
         subprocess.Popen(command, cwd=side.root, text=True, **pipes) as bare,
-        Launch(Subject(case, side, host)) as launch,
+        Launch(Observations(CaseOnSide(case, side, host))) as launch,
     ):
 
         def time_bare() -> float:
@@ -88,13 +90,15 @@ def ratio_to_bare_loop(case: Case, side: Side, host: Host) -> tuple[float, float
 
         launch.await_load()
         time_bare()
-        warm = warm_up(launch.time, estimate=launch.first_calls(), limit=10)
+        sampler = Sampler([launch.sample], [(turn,) for turn in launch.first_calls()])
+        sampler.warm_up(10)
         ratios = []
         for _ in range(TURNS):
             with launch.awake():
-                ours = sample(launch.time, warm, min_time=0, min_samples=CALLS_PER_TURN)
-            ratios.append(statistics.fmean(ours) / time_bare())
-    return statistics.median(ratios), warm.seconds
+                rounds = sampler.sample(AtLeast(len(sampler.rounds) + CALLS_PER_TURN))
+            ours = statistics.fmean(turn.wall for (turn,) in rounds[-CALLS_PER_TURN:])
+            ratios.append(ours / time_bare())
+    return statistics.median(ratios), ours
 
 
 def time_list(matrix: Path) -> float:
@@ -123,7 +127,7 @@ def main(folder: Path) -> bool:
         MATRIX.partition("matrix =")[0] + f"matrix = [{{ {block} }}]"
     )
     matrix = load_matrix(folder / "perfsuite.toml")
-    side, host = Side.of(matrix), Host(folder / "cache", print)
+    side, host = Side.of(matrix), Host(folder / "cache")
     met = []
 
     default = Path(__file__).parents[2] / "perfsuite.toml"
@@ -137,7 +141,7 @@ def main(folder: Path) -> bool:
         )
 
     *timed, trivial = matrix.cases
-    peak = measure(trivial, side, host).figure("peak_rss", "max")
+    peak = measure(CaseOnSide(trivial, side, host)).figure("peak_rss", "max")
     met.append(report("trivial worker (under 60 MB)", f"{peak / 1e6:.1f} MB", met=peak < 60e6))
 
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # virtual cores differ in speed

@@ -14,8 +14,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from perfsuite.base.metrics import OF_A_CALL
-from perfsuite.results.records import Metric
+from perfsuite.matrix.metrics import COMMON, OF_A_CALL
+from perfsuite.results.records import MetricSamples
 
 CASES = 200
 STEPS = 10
@@ -28,8 +28,10 @@ STOPWATCH = "<script>document.body.offsetHeight;document.title=`took ${performan
 
 def result(number: int, latency: float) -> dict:
     """As perfsuite stores it: seven metrics, and three launches of ten latency samples."""
-    metrics = {name: Metric.of(unit, [[1e8 / 3]] * 3) for name, unit in OF_A_CALL.items()}
-    metrics["latency"] = Metric.of("s", [[latency * random.gauss(1, 0.01) for _ in range(10)]] * 3)
+    metrics = {m.name: MetricSamples.of(m, [[1e8 / 3]] * 3) for m in OF_A_CALL if m.gate != "never"}
+    metrics["latency"] = MetricSamples.of(
+        COMMON["latency"], [[latency * random.gauss(1, 0.01) for _ in range(10)]] * 3
+    )
     named = {"id": f"case{number}", "workload": f"w{number // 2}", "engine": f"e{number % 2}"}
     return {**named, "status": "ok", "metrics": {k: v.model_dump() for k, v in metrics.items()}}
 

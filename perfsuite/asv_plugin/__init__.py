@@ -1,6 +1,6 @@
 """The asv plugin, and the benchmarks that it makes of a matrix. docs/asv.md describes both."""
 
-from perfsuite.asv_plugin.tracks import benchmarks
+from perfsuite.asv_plugin.functions import benchmarks
 
 __all__ = ["benchmarks"]
 

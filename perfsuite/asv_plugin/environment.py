@@ -8,6 +8,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,11 @@ from asv import commands, util
 from asv.environment import Environment
 from asv.machine import Machine, MachineCollection
 
+from perfsuite.api.chosen_cases import CaseGate
+from perfsuite.api.comparing import Side
 from perfsuite.asv_plugin.answers import Gate, History
 from perfsuite.asv_plugin.tracks import COMPARING, Track, chosen_tags, matrix_near, tracks_of
-from perfsuite.comparing.request import Request, SideRequest
-from perfsuite.environments.environment import Overrides
+from perfsuite.base.text import printable
 from perfsuite.environments.git import resolve_commit
 from perfsuite.errors import CaseError, UsageError
 from perfsuite.host.watchdog import Watchdog
@@ -76,8 +78,8 @@ class PerfsuiteEnvironment(Environment):
                 with _as_asv_error():
                     value = self._source().answer(tracks[args[3]], self.installed_commit_hash)
             except CaseError as error:
-                print(f"\n{error}", file=sys.stderr)
-                return str(error), "", 1
+                print(printable(f"\n{error}"), file=sys.stderr)
+                return printable(str(error)), "", 1
             Path(args[-1]).write_text(json.dumps(value))
             return "", "", 0
         if args[1:2] == ["run_server"]:
@@ -94,33 +96,34 @@ class PerfsuiteEnvironment(Environment):
     def _source(self) -> Gate | History:
         if self.name not in _sources:
             matrix, tracks = _matrix_and_tracks(self._benchmark_dir)
-            commits, overrides = _compared_commits(), self._overrides()
-            source = _gate(matrix, tracks, overrides) if commits else History(matrix, overrides)
+            commits, side = _compared_commits(), self._side()
+            source = _gate(matrix, tracks, side) if commits else History(matrix, side)
             _sources[self.name] = source
             atexit.register(source.close)
         return _sources[self.name]
 
-    def _overrides(self) -> Overrides:
+    def _side(self) -> Side:
         """asv's own `pythons` and `matrix` keys."""
         requires = [
             name.removeprefix("pip+") + (f"=={version}" if version else "")
             for name, version in self.requirements.items()
         ]
         python = None if self.python == _THIS_PYTHON else f"python{self.python}"
-        return Overrides(python, requires, {**self.build_env_vars, **self.env_vars})
+        return Side(python=python, requires=requires, env={**self.build_env_vars, **self.env_vars})
 
 
-def _gate(matrix: Matrix, tracks: dict[str, Track], overrides: Overrides) -> Gate:
+def _gate(matrix: Matrix, tracks: dict[str, Track], side: Side) -> Gate:
     options = _continuous_options()
     assert options is not None
     patterns = options.bench or [""]
     chosen = [tracks[name].case for name in tracks if any(re.search(p, name) for p in patterns)]
-    base, head = (SideRequest(commit, overrides) for commit in _compared_commits())
     threshold = None if options.factor == _ASV_DEFAULT_FACTOR else options.factor - 1
     if threshold is not None and threshold <= 0:
         raise UsageError("--factor must be above 1")
-    request = Request(base=base, head=head, tags=chosen_tags(), threshold=threshold)
-    return Gate(matrix, list({case.id: case for case in chosen}.values()), request, options.factor)
+    base, head = (replace(side, ref=commit) for commit in _compared_commits())
+    gate = CaseGate(matrix, base, head, tags=chosen_tags(), threshold=threshold)
+    gate.chosen = list({case.id: case for case in chosen}.values())
+    return Gate(gate, str(head.ref), options.factor)
 
 
 @cache

@@ -8,9 +8,14 @@ from pathlib import Path
 from perfsuite.errors import CaseError, suggest
 
 
+def with_slashes(written: str) -> str:
+    """For a path that was typed on Windows."""
+    return written.strip().replace("\\", "/")
+
+
 def find(root: Path, written: str) -> Path | None:
     """Also finds a path typed on Windows, or with accents composed another way."""
-    for text in (written, written.strip().replace("\\", "/")):
+    for text in (written, with_slashes(written)):
         for spelling in (text, *(unicodedata.normalize(form, text) for form in ("NFC", "NFD"))):
             path = root / Path(spelling).expanduser()
             if path.exists():

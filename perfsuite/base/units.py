@@ -6,9 +6,17 @@ import math
 import re
 import unicodedata
 
-from perfsuite.base.metrics import BYTES, JOULES, RATE, SECONDS
-
+SECONDS = "s"
+BYTES = "B"
+JOULES = "J"
+RATE = "1/s"
+BASE_UNITS = (SECONDS, BYTES, JOULES, RATE)
 PERCENT = "%"
+
+
+def more_is_better(unit: str, better: str | None = None) -> bool:
+    """Where a metric does not say which is `better`, its unit does."""
+    return better == "higher" if better else unit == RATE
 
 
 def _spellings(scales: dict[str, float]) -> dict[str, float]:
@@ -87,6 +95,18 @@ def parse_quantity(written: object, unit: str) -> float:
     return value
 
 
+def parse_amount(written: object, unit: str) -> float:
+    """An amount of a metric. In a unit of the metric's own, that is a number, which may be 0."""
+    if unit in BASE_UNITS:
+        return parse_quantity(written, unit)
+    number = str(written).strip().lower().removesuffix(unit.lower()).strip()
+    if not re.fullmatch(r"\d{1,30}(\.\d{1,30})?(e[-+]?\d{1,2})?", number):
+        raise ValueError(
+            f"cannot read {written!r}. Write a number{unit and f' of {unit}'}, like 12.5."
+        )
+    return float(number)
+
+
 def conversion(written: str) -> tuple[str, float] | None:
     """The unit in which we would store another tool's figure, and the factor to it."""
     text = unicodedata.normalize("NFKC", written).lower().replace("_", " ").replace(" per ", "/")
@@ -94,7 +114,7 @@ def conversion(written: str) -> tuple[str, float] | None:
     if below in _SCALES[SECONDS]:
         count = 1 if _THINGS.fullmatch(above) else _SCALES[BYTES].get(above)
         return (RATE, count / _SCALES[SECONDS][below]) if count else None
-    units = (SECONDS, BYTES, JOULES, RATE) if _THINGS.fullmatch(below) else ()
+    units = BASE_UNITS if _THINGS.fullmatch(below) else ()
     return next(((unit, _SCALES[unit][above]) for unit in units if above in _SCALES[unit]), None)
 
 

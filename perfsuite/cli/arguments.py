@@ -2,12 +2,12 @@
 
 import argparse
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import perfsuite
-from perfsuite.base.metrics import GATED_ON_REQUEST, SECONDS
-from perfsuite.base.units import PERCENT, parse_quantity
+from perfsuite.base.units import BYTES, PERCENT, SECONDS, parse_quantity
+from perfsuite.results.outputs import guard_outputs
 
 Parser = argparse.ArgumentParser
 Command = Callable[[str, str, str], Parser]
@@ -33,8 +33,20 @@ def build_parser() -> Parser:
     parse.set_defaults(command="perfsuite.cli.trtexec:parse")
     parse.add_argument("log", type=Path, metavar="LOG", help="a file, or - for standard input")
     _add_json(parse)
+    cache = command("cache", "cache:cache", "show what the cache holds, or prune it")
+    _add_cache(cache)
+    add = cache.add_mutually_exclusive_group().add_argument
+    add("--prune", type=_quantity(BYTES), metavar="SIZE", help="keep this much, as in 10GB")
+    add("--clear", dest="prune", action="store_const", const=0, help="keep nothing")
     command("schema", "listing:print_schema", "print the matrix file's JSON Schema")
     return parser
+
+
+def check_files(arguments: argparse.Namespace, also_read: Iterable[Path] = ()) -> None:
+    given = vars(arguments)
+    read = map(given.get, ("base", "head", "log", "durations", "matrix"))
+    written = {flag: given.get(flag) for flag in ("json", "html", "markdown", "csv")}
+    guard_outputs(written, [*also_read, *given.get("files", ()), *read])
 
 
 def _add_measuring_commands(command: Command) -> None:
@@ -54,7 +66,6 @@ def _add_measuring_commands(command: Command) -> None:
         add("--durations", type=Path, metavar="FILE", help="earlier results, to balance shards")
     for sub in (run, compare):
         sub.add_argument("--resume", action="store_true", help="continue an interrupted run")
-    check.set_defaults(resume=False)
     _add_comparison(compare)
     _add_documents(compare)
     rank.add_argument("--markdown", type=Path, metavar="FILE", help="also write the table here")
@@ -95,20 +106,25 @@ def _add_json(parser: Parser) -> None:
 def _add_expression(parser: Parser) -> None:
     add = parser.add_argument
     add("--matrix", type=Path, metavar="FILE", help="default: the nearest perfsuite.toml")
-    add("-k", dest="expression", default="", metavar="EXPR", help="cases to select, as in pytest")
+    add("-k", dest="k", default="", metavar="EXPR", help="cases to select, as in pytest")
 
 
 def _add_judging(parser: Parser) -> None:
     add = parser.add_argument
     add("--threshold", type=_quantity(PERCENT), metavar="PERCENT", help="replaces the matrix's")
-    add("--gate", action="append", default=[], choices=GATED_ON_REQUEST, help="also judge this")
+    add("--gate", action="append", default=[], metavar="METRIC", help="also judge this")
     add("--build", metavar="COMMAND", help="builds each side in place; replaces the matrix's")
 
 
 def _add_selection(parser: Parser) -> None:
     add = parser.add_argument
     add("--tag", dest="tags", action="append", default=[], help="only cases with this tag")
-    add("--all", action="store_true", help="also cases with an opt-in tag, such as slow")
+    add(
+        "--all",
+        dest="all_cases",
+        action="store_true",
+        help="also cases with an opt-in tag, such as slow",
+    )
     _add_expression(parser)
     _add_json(parser)
 

@@ -1,38 +1,33 @@
 """`perfsuite bisect`."""
 
 from argparse import Namespace
+from functools import partial
 
-from perfsuite.base.locations import cache_dir
-from perfsuite.cli.common import empty_selection, say, selected_cases
-from perfsuite.comparing.bisect import Bisector
-from perfsuite.comparing.request import Request, SideRequest
+from perfsuite.api import searching
+from perfsuite.api.selection import selected
+from perfsuite.cli.common import conclude, selection
+from perfsuite.cli.streams import show
 from perfsuite.environments.git import run_git
-from perfsuite.host.host import Host
-from perfsuite.report.terminal import printable
+from perfsuite.results.bisection import Bisection
 from perfsuite.results.store import claim_output, write_json
-from perfsuite.verdict.exit_codes import ExitCode
+from perfsuite.verdict.exit_codes import ExitCode, bisect_exit_code
 
 
 def bisect(arguments: Namespace) -> ExitCode:
-    matrix, cases = selected_cases(arguments)
-    if arguments.json:
-        claim_output(arguments.json)
-    if not cases:
-        raise empty_selection(matrix)
-    request = Request(
-        base=SideRequest(arguments.good, build=arguments.build),
-        head=SideRequest(arguments.bad, build=arguments.build),
-        threshold=arguments.threshold,
-        also_gate=arguments.gate,
-    )
-    found = Bisector(matrix, request, Host(cache_dir(arguments.cache_dir), say)).run(cases)
-    write_json(arguments.json, found.model_dump())
-    lines = [
-        run_git(matrix.root, "log", "-1", "--format=%H %s", commit)
-        for commit in ([found.commit] if found.commit else found.candidates)
-    ]
-    summary = f"{found.id}: {found.reason}" if found.id else found.reason
-    print(printable("\n".join([*lines, summary, f"Comparisons: {len(found.steps)}"])))
-    if found.candidates or found.unmeasured:
-        return ExitCode.NOT_MEASURED
-    return ExitCode.INCONCLUSIVE if found.undecided else ExitCode.PASSED
+    matrix, cases = selected(**selection(arguments))
+    claim_output(arguments.json)
+
+    def present(found: Bisection) -> None:
+        lines = [
+            run_git(matrix.root, "log", "-1", "--format=%H %s", commit)
+            for commit in ([found.commit] if found.commit else found.candidates)
+        ]
+        summary = f"{found.id}: {found.reason}" if found.id else found.reason
+        try:
+            show("\n".join([*lines, summary, f"Comparisons: {len(found.steps)}"]))
+        finally:
+            write_json(arguments.json, found.model_dump())
+
+    names = ("good", "bad", "build", "threshold", "gate", "cache_dir")
+    given = {name: getattr(arguments, name) for name in names}
+    return conclude(partial(searching.bisect, matrix, cases, **given), present, bisect_exit_code)

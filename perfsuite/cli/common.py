@@ -1,55 +1,45 @@
 """What several subcommands do alike."""
 
 import shutil
-import sys
 from argparse import Namespace
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeVar
 
-from perfsuite.base.locations import MATRIX_NAME, find_matrix, results_dir
-from perfsuite.cli.outputs import guard_outputs
-from perfsuite.errors import CaseError, UsageError
-from perfsuite.matrix.case import Case, Matrix
-from perfsuite.matrix.load import load_matrix
-from perfsuite.matrix.select import select
-from perfsuite.report.terminal import printable
+from perfsuite.base.locations import find_matrix, results_dir
+from perfsuite.cli.arguments import check_files
+from perfsuite.cli.streams import say
+from perfsuite.errors import ResultsError, UsageError
+from perfsuite.verdict.exit_codes import ExitCode
 
-
-def matrix_path(arguments: Namespace) -> Path:
-    path: Path | None = arguments.matrix or find_matrix(Path.cwd())
-    if path is None:
-        raise UsageError(
-            f"there is no {MATRIX_NAME} in {Path.cwd()} or above it. "
-            "Run `perfsuite init`, or name one with --matrix FILE."
-        )
-    return path.relative_to(Path.cwd()) if path.parent == Path.cwd() else path
+R = TypeVar("R")
 
 
-def selected_cases(arguments: Namespace) -> tuple[Matrix, list[Case]]:
-    matrix = load_matrix(matrix_path(arguments))
-    cases = select(
-        matrix, expression=arguments.expression, tags=arguments.tags, everything=arguments.all
-    )
-    return matrix, cases
+def selection(arguments: Namespace) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in ("matrix", "k", "tags", "all_cases")}
 
 
-def empty_selection(matrix: Matrix) -> CaseError:
-    if not matrix.cases:
-        return CaseError(
-            f"nothing was measured: {matrix.path} has no cases. Add a [[matrix]] block."
-        )
-    return CaseError(
-        f"nothing was measured: the selection matches none of the {len(matrix.cases)} cases. "
-        "`perfsuite list --all` shows them."
-    )
-
-
-def say(text: str) -> None:
-    """Progress goes to standard error, and leaves standard output to the report."""
-    print(printable(text), file=sys.stderr, flush=True)
-
-
-def warn(text: str) -> None:
-    say(f"warning: {text}")
+def conclude(
+    work: Callable[[], R], present: Callable[[R], object], judge: Callable[[R], ExitCode]
+) -> ExitCode:
+    """Shows what was found however the work ends. An unwritten output hides no failed verdict."""
+    failure: BaseException | None = None
+    try:
+        record = work()
+    except BaseException as error:
+        if "record" not in vars(error):
+            raise
+        record, failure = vars(error)["record"], error
+    try:
+        present(record)
+    except (ResultsError, BrokenPipeError) as error:
+        failure = failure or error
+    code = judge(record)
+    if code and isinstance(failure, ResultsError | BrokenPipeError):
+        say(f"perfsuite: {failure}")
+    elif failure:
+        raise failure
+    return code
 
 
 def terminal_width() -> int:
@@ -66,5 +56,5 @@ def stored_runs(arguments: Namespace) -> list[Path]:
     )
     if not paths:
         raise UsageError(f"there is no stored run in {folder}. Use `perfsuite run`, or name files.")
-    guard_outputs(arguments, paths)
+    check_files(arguments, paths)
     return paths

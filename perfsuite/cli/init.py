@@ -4,20 +4,20 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
-from perfsuite.cli.common import warn
+from perfsuite.base.log import log
+from perfsuite.cli.streams import show
 from perfsuite.errors import UsageError
-from perfsuite.report.terminal import printable
 from perfsuite.scaffold.files import project_files
 from perfsuite.verdict.exit_codes import ExitCode
 
 
 def init(arguments: Namespace) -> ExitCode:
-    for path, text in project_files(Path.cwd(), lambda text: warn(printable(text))).items():
+    for path, text in project_files(Path.cwd(), log.warning).items():
         shown = os.path.relpath(path)
         if os.path.lexists(path):
-            print(f"kept    {shown}")
+            show(f"kept    {shown}")
             if path.name == "asv.conf.json" and b"perfsuite.asv_plugin" not in path.read_bytes():
-                warn(
+                log.warning(
                     'asv.conf.json needs "plugins": [".perfsuite.asv_plugin"] '
                     'and "environment_type": "perfsuite"'
                 )
@@ -28,6 +28,6 @@ def init(arguments: Namespace) -> ExitCode:
                 file.write(text)
         except OSError as error:
             raise UsageError(f"cannot write {shown}: {error.strerror}") from error
-        print(f"created {shown}")
-    print("\nNext: `perfsuite run`. Commit, change something, then `perfsuite compare HEAD`.")
+        show(f"created {shown}")
+    show("\nNext: `perfsuite run`. Commit, change something, then `perfsuite compare HEAD`.")
     return ExitCode.PASSED

@@ -1,19 +1,25 @@
 """`perfsuite report`."""
 
 from argparse import Namespace
+from contextlib import ExitStack
 
-from perfsuite.cli.common import stored_runs, terminal_width, warn
+from perfsuite.base.log import log
+from perfsuite.cli.common import stored_runs, terminal_width
+from perfsuite.cli.streams import show
 from perfsuite.matrix.expression import parse_expression
 from perfsuite.report.content import Content
 from perfsuite.results.read import read_any
-from perfsuite.results.store import write_text
+from perfsuite.results.records import Record
+from perfsuite.results.store import write_json, write_text
 from perfsuite.verdict.exit_codes import ExitCode
 
 
 def report(arguments: Namespace) -> ExitCode:
     paths = arguments.files or stored_runs(arguments)[-1:]
-    matches = parse_expression(arguments.expression)
-    content = Content.of([read_any(path, warn) for path in paths], lambda name: matches([name]))
+    matches = parse_expression(arguments.k)
+    content = Content.of(
+        [read_any(path, log.warning) for path in paths], lambda name: matches([name])
+    )
     if arguments.csv:
         from perfsuite.report.csv_file import append_csv
 
@@ -26,13 +32,17 @@ def report(arguments: Namespace) -> ExitCode:
     return ExitCode.PASSED
 
 
-def present(content: Content, arguments: Namespace) -> None:
-    print(content.text(width=terminal_width()))
-    if arguments.markdown:
-        from perfsuite.report.comment import comment
+def present(content: Content, arguments: Namespace, *, as_json: Record | None = None) -> None:
+    """Writes every output that it can, and then raises for one that it cannot."""
+    with ExitStack() as outputs:
+        if arguments.html:
+            from perfsuite.report.page import page
 
-        write_text(arguments.markdown, comment(content))
-    if arguments.html:
-        from perfsuite.report.page import page
+            outputs.callback(lambda: write_text(arguments.html, page(content)))
+        if arguments.markdown:
+            from perfsuite.report.comment import comment
 
-        write_text(arguments.html, page(content))
+            outputs.callback(lambda: write_text(arguments.markdown, comment(content)))
+        outputs.callback(lambda: show(content.text(width=terminal_width())))
+        if as_json:
+            write_json(arguments.json, as_json.model_dump())

@@ -5,7 +5,8 @@ import json
 import sys
 from argparse import Namespace
 
-from perfsuite.base.files import decode_text
+from perfsuite.base.text import read_text
+from perfsuite.cli.streams import show
 from perfsuite.engines.trtexec import log as trtexec_log
 from perfsuite.errors import UsageError
 from perfsuite.results.store import write_json
@@ -17,12 +18,9 @@ MAX_BYTES = 256 * 2**20
 def parse(arguments: Namespace) -> ExitCode:
     try:
         with sys.stdin.buffer if str(arguments.log) == "-" else arguments.log.open("rb") as stream:
-            data = stream.read(MAX_BYTES + 1)
+            log = trtexec_log.parse(read_text(stream, MAX_BYTES))
     except OSError as error:
         raise UsageError(f"cannot read {arguments.log}: {error.strerror}") from None
-    if len(data) > MAX_BYTES:
-        raise UsageError(f"a log may hold {MAX_BYTES // 2**20} MiB at most")
-    log = trtexec_log.parse(decode_text(data))
     write_json(arguments.json, dataclasses.asdict(log))
-    print(json.dumps(dataclasses.asdict(log), indent=1))
+    show(json.dumps(dataclasses.asdict(log), indent=1))
     return ExitCode.PASSED if log.metrics and log.status != "failed" else ExitCode.NOT_MEASURED

@@ -1,28 +1,41 @@
 """One commit that is measured by itself, for asv's history or against a results file."""
 
-from perfsuite.comparing.contender import Contender
+from functools import cached_property
+
+from perfsuite.comparing.contender import Contender, Source
 from perfsuite.comparing.pins import Pins
 from perfsuite.comparing.request import SideRequest
 from perfsuite.environments.checkouts import WORKING_TREE, Checkouts
 from perfsuite.environments.environment import Side
-from perfsuite.host.host import Host
-from perfsuite.matrix.case import Case
+from perfsuite.matrix.case import Case, Matrix
+from perfsuite.measuring.case_on_side import CaseOnSide
 from perfsuite.measuring.measure import measure
 from perfsuite.results.records import CaseResult
 
 
 class Alone:
-    """What is installed is taken to suit the working tree, so pins that differ from it are laid."""
-
     def __init__(
-        self, contender: Contender, wanted: SideRequest, checkouts: Checkouts, host: Host
+        self, wanted: SideRequest, checkouts: Checkouts, job: Matrix | None = None
     ) -> None:
-        self._contender, self._host = contender, host
-        working = checkouts.tree(WORKING_TREE)
-        self.side = contender.side(checkouts, wanted)
-        sides = [self.side, Side(working.root, checkout=working.top)]
-        self._pins = Pins(sides, [contender.defaults.pins, ()], host)
+        """`job` is the working tree's matrix. Without it, the commit's own defines the job."""
+        self._wanted, self._checkouts = wanted, checkouts
+        self.tree, self._working = checkouts.tree(wanted.ref), checkouts.tree(WORKING_TREE)
+        self.matrix = job or self.tree.read_matrix()
+        source = Source.read(self.tree) if job else Source(self.tree, self.matrix)
+        job_tree = self._working if job else self.tree
+        self._contender = Contender(source, self.matrix, job_tree, own_harness=False)
+
+    def defines(self, job: Case) -> bool:
+        return job.id in self._contender.own_cases
 
     def measure(self, job: Case) -> CaseResult:
         case = self._contender.case_for(job)
-        return measure(case, self._pins.sides_for([case, None])[0], self._host)
+        side = self._pins.sides_for([case, None])[0]
+        return measure(CaseOnSide(case, side, self._checkouts.host))
+
+    @cached_property
+    def _pins(self) -> Pins:
+        """What is installed is taken to suit the working tree, so pins that differ are laid."""
+        own = self._contender.side(self._checkouts, self._wanted)
+        sides = [own, Side(self._working.root, checkout=self._working.top)]
+        return Pins(sides, [self._contender.defaults.pins, ()], self._checkouts.host)

@@ -3,15 +3,13 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 
+from perfsuite.base.log import log
 from perfsuite.comparing.request import Request, SideRequest
 from perfsuite.comparing.scheduler import Scheduler
 from perfsuite.environments import git
-from perfsuite.environments.checkouts import Checkouts
 from perfsuite.errors import CaseError, UsageError
-from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.results.bisection import Bisection, Step
 from perfsuite.results.comparison import CaseComparison
@@ -21,11 +19,10 @@ _MEASURED = (*_WORSE, "unchanged", "improved", "inconclusive")
 
 
 class Bisector:
-    def __init__(self, matrix: Matrix, request: Request, host: Host) -> None:
+    def __init__(self, matrix: Matrix, request: Request) -> None:
         """`request` names the good commit as its base, and the bad one as HEAD."""
         self._matrix = matrix
         self._request = request
-        self._host = host
         self._steps: list[Step] = []
 
     def run(self, cases: list[Case]) -> Bisection:
@@ -99,12 +96,13 @@ class Bisector:
             job_is_fixed=True,
             **({"threshold": None, "also_gate": ()} if adjusted else {}),  # type: ignore[arg-type]
         )
-        with closing(Checkouts(self._matrix.path, self._host)) as checkouts:
-            live = Scheduler(request, checkouts, self._host, self._matrix)
-            outcomes = list(live.run(cases, live.plan(cases)))
+        with request.checkouts() as checkouts:
+            scheduler = Scheduler(request, checkouts, self._matrix)
+            scheduler.cases = cases
+            outcomes = list(scheduler.run(cases))
         worst = max(outcomes, key=_severity)
         self._steps.append(Step(base=base, head=head, verdict=worst.verdict, reason=worst.reason))
-        self._host.progress(f"{head[:8]} against {base[:8]}: {worst.verdict}")
+        log.info(f"{head[:8]} against {base[:8]}: {worst.verdict}")
         return outcomes
 
     def _commits(self) -> list[str]:

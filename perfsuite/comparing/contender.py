@@ -78,8 +78,9 @@ class Contender:
             if own and factory and not self._harness_factory(own, job):
                 needed.add(factory.file)
         harness = replace(self._harness, job_files=job_files, still_needed=needed)
+        timeout = max((case.settings.timeout for case in self._job.cases), default=None)
         return checkouts.side(
-            self.source.tree, self.defaults, wanted.overrides, wanted.build, harness
+            self.source.tree, self.defaults, wanted.overrides, wanted.build, harness, timeout
         )
 
     def _harness_factory(self, own: Case, job: Case) -> Factory | None:

@@ -1,5 +1,6 @@
 """Profiles both sides of a regressed case, in workers of their own."""
 
+import dataclasses
 import os
 import random
 import shutil
@@ -11,9 +12,12 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from perfsuite.base.log import log
+from perfsuite.base.units import SECONDS
 from perfsuite.errors import CaseError
+from perfsuite.matrix.metrics import COMMON
 from perfsuite.measuring.launch import Launch
-from perfsuite.measuring.subject import Subject
+from perfsuite.measuring.observations import Observations
 from perfsuite.results.comparison import CaseComparison, Cause, Explanation
 from perfsuite.verdict.causes import rank_causes
 
@@ -22,20 +26,19 @@ _FEWEST_PAIRS, _MOST_PAIRS, _SECONDS = 5, 40, 6.0
 _STAGE_PAIRS = 5
 _MOST_CAUSES = 10
 _SMALLEST_SHARE = 0.02
-_TIME_METRICS = ("latency", "throughput", "compute_time")
 
 
 def explain(
-    outcome: CaseComparison, base: Subject, head: Subject, *, together: bool, traces: Path
+    outcome: CaseComparison, base: Observations, head: Observations, *, together: bool, traces: Path
 ) -> CaseComparison:
     """Adds `causes` and `explanation`. A failure here is a note, and changes no verdict."""
     slowdown = _slowdown(outcome)
     if slowdown is None:
         return outcome
-    head.host.progress(f"profiling {outcome.id}")
-    sides = {"base": _Profiled(base.for_profiling()), "head": _Profiled(head.for_profiling())}
+    log.info(f"profiling {outcome.id}")
+    sides = {"base": _Profiled(base), "head": _Profiled(head)}
     try:
-        with head.lock.exclusive():
+        with head.subject.lock.exclusive():
             pairs = None
             for group in [list(sides)] if together else [["head"], ["base"]]:
                 pairs = _profile({name: sides[name] for name in group}, pairs, traces / outcome.id)
@@ -60,8 +63,9 @@ def explain(
 
 
 class _Profiled:
-    def __init__(self, subject: Subject) -> None:
-        self.subject = subject
+    def __init__(self, timed: Observations) -> None:
+        self.observed = Observations(dataclasses.replace(timed.subject, profiling=True))
+        self.observed.prepared = timed.prepared
         self.nodes: list[dict[str, Any]] = []
         self.stages: dict[str, list[float]] = defaultdict(list)
         self.traces: list[str] = []
@@ -69,7 +73,8 @@ class _Profiled:
 
 def _slowdown(outcome: CaseComparison) -> float | None:
     """In seconds a call, by the timed runs. None if no time regressed."""
-    for name in _TIME_METRICS:
+    own = (k for k, change in outcome.metrics.items() if change.unit == SECONDS and k not in COMMON)
+    for name in ("latency", "throughput", *own):
         if name in outcome.metrics and outcome.metrics[name].verdict == "regressed":
             assert outcome.base is not None
             ratio, is_rate = outcome.metrics[name].ratio, name == "throughput"
@@ -81,10 +86,12 @@ def _slowdown(outcome: CaseComparison) -> float | None:
 def _profile(sides: dict[str, _Profiled], pairs: int | None, folder: Path) -> int:
     """The sides take turns. Returns how many pairs were kept, which `pairs` may fix."""
     with ExitStack() as stack:
-        launches = {name: stack.enter_context(Launch(side.subject)) for name, side in sides.items()}
+        launches = {
+            name: stack.enter_context(Launch(side.observed)) for name, side in sides.items()
+        }
         for launch in launches.values():
             launch.await_load()
-            if sys.platform == "linux" and launch.subject.case.engine.options.get("threads") == 1:
+            if sys.platform == "linux" and launch.side.case.engine.options.get("threads") == 1:
                 os.sched_setaffinity(launch.worker.process.pid, {max(os.sched_getaffinity(0))})
         count = _take_turns(launches, pairs)
         folder.mkdir(parents=True, exist_ok=True)

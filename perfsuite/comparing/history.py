@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from statistics import median
 
-from perfsuite.base.metrics import more_is_better
+from perfsuite.base.units import more_is_better
 from perfsuite.matrix.tables import Settings
 from perfsuite.results.comparison import PackageChange
 from perfsuite.results.history import Curve, History, HistoryChange
@@ -39,12 +39,13 @@ def history_of(
 def _describe(series: Series, point: ChangePoint, commits: Sequence[str | None]) -> HistoryChange:
     since, index = series.runs[point.since], series.runs[point.index]
     before, after = (_versions(series.versions[at]) for at in (point.since, point.index))
+    is_better = (point.ratio > 1) == more_is_better(series.unit, series.better)
     return HistoryChange(
         id=series.id,
         metric=series.metric,
         index=index,
         ratio=point.ratio,
-        verdict="improved" if (point.ratio > 1) == more_is_better(series.unit) else "regressed",
+        verdict="improved" if is_better else "regressed",
         kind="creep" if point.is_creep else "step",
         machine=series.machine,
         since=since,

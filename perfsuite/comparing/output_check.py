@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 
-from perfsuite.base.metrics import OUTPUTS
 from perfsuite.comparing.terms import Terms
 from perfsuite.matrix.case import Case
 from perfsuite.measuring.launch import Launch
-from perfsuite.measuring.subject import Subject
+from perfsuite.measuring.observations import Observations
 from perfsuite.results.comparison import Acceptance
+from perfsuite.results.records import OUTPUTS
 from perfsuite.verdict.outputs import Limits, Outputs, first_difference, non_finite_in, unchecked
 from perfsuite.verdict.waivers import excuse, waive
 
@@ -15,26 +15,26 @@ _IF_RANDOM = "If it is random by design, set repeatable = false on the workload"
 
 
 class OutputCheck:
-    def __init__(self, base: Subject, head: Subject, terms: Terms) -> None:
+    def __init__(self, base: Observations, head: Observations, terms: Terms) -> None:
         self._base, self._head, self._terms = base, head, terms
         self.applies = terms.checks_outputs and all(
             side.case.engine.traits.is_called for side in (base, head)
         )
         self.notes: list[str] = []
-        self._kept: dict[Subject, list[Outputs]] = defaultdict(list)
+        self._kept: dict[Observations, list[Outputs]] = defaultdict(list)
         self._difference: str | None = None
         self._by_old_limits: str | None = None
         self._spoiled_on_base: set[tuple[str, str]] = set()
 
     def keep(self, launch: Launch) -> None:
-        self._kept[launch.subject].append(launch.outputs({}))
+        self._kept[launch.side].append(launch.outputs({}))
 
     def forget(self) -> None:
         self._kept.clear()
 
     def compare_kept(self) -> None:
         case, stricter = self._head.case, self._terms.stricter
-        with self._base.host.lock.shared():
+        with self._base.subject.host.lock.shared():
             self._difference = self._first_difference(case)
             if stricter and not self._difference:
                 self._by_old_limits = self._first_difference(stricter)

@@ -6,7 +6,8 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 
 from perfsuite.base.files import digest_value
-from perfsuite.environments.environment import Side
+from perfsuite.base.log import log
+from perfsuite.environments.environment import Side, environment_for
 from perfsuite.environments.packages import packages_of
 from perfsuite.environments.pins.files import Listed, read_both
 from perfsuite.environments.pins.wanted import Wanted, unreadable, wanted_by
@@ -14,7 +15,7 @@ from perfsuite.environments.requirements import package_name
 from perfsuite.errors import CaseError
 from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case
-from perfsuite.measuring.subject import Subject
+from perfsuite.measuring.case_on_side import CaseOnSide
 
 
 @dataclass(frozen=True)
@@ -74,13 +75,13 @@ class Pins:
         used: set[str] = set()
         looked: dict[int, Side] = {}
         if unmet:
-            self._host.progress(f"finding which of the changed pins {running[-1][0].id} depends on")
+            log.info(f"finding which of the changed pins {running[-1][0].id} depends on")
         while unmet - used:
             known = set(used)
             for index, (case, needs) in enumerate(running):
                 if (side := needs.side_with(used)) != looked.get(index) and not side.failure:
                     looked[index] = side
-                    found = self._survey(Subject(case, side, self._host), needs, changed, used)
+                    found = self._survey(CaseOnSide(case, side, self._host), needs, changed, used)
                     # It imports what only the other pins, which may have replaced one of its own.
                     is_replaced = found & (needs.installed.keys() - needs.wanted.keys())
                     used |= found | (needs.absent & one_sided if is_replaced else set())
@@ -89,7 +90,7 @@ class Pins:
         return used
 
     def _survey(
-        self, subject: Subject, needs: _Needs, changed: set[str], used: set[str]
+        self, subject: CaseOnSide, needs: _Needs, changed: set[str], used: set[str]
     ) -> set[str]:
         with subject.lock.shared():
             try:
@@ -114,7 +115,7 @@ class Pins:
             side = replace(side, failure=side.failure or unreadable(own, other))
             self._needs[key] = _Needs(side, {}, {})
             with contextlib.suppress(CaseError), self._host.lock.shared():  # the case reports it
-                packages = packages_of(self._host.environment(side, case.engine, self._say))
+                packages = packages_of(environment_for(side, case.engine, self._host))
                 installed = {name: package.version for name, package in packages.items()}
                 engine = [*case.engine.traits.requires, *case.engine.options.get("requires", ())]
                 # Workers run the parent's perfsuite, whichever is pinned.
@@ -123,7 +124,3 @@ class Pins:
                 wanted = {name: each for name, each in differing.items() if name not in settled}
                 self._needs[key] = _Needs(side, wanted, installed)
         return self._needs[key]
-
-    def _say(self, kind: str, text: str) -> None:
-        if text:
-            self._host.progress(text)

@@ -8,19 +8,19 @@ from perfsuite.comparing.terms import Terms
 from perfsuite.environments.environment import Side
 from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case
-from perfsuite.measuring.subject import Subject
+from perfsuite.measuring.case_on_side import CaseOnSide
 from perfsuite.results.comparison import CaseComparison
 from perfsuite.verdict.judge import ErrorBudget
 
 
 def rank(cases: Sequence[Case], side: Side, host: Host) -> Iterator[CaseComparison]:
     """The reference is each comparison's base. Only its first metric decides when it ends."""
-    plan = ErrorBudget(len(cases))
+    budget = ErrorBudget(len(cases))
     for case in cases:
-        shared = [name for name in case.gated if case.reference.traits.gives(name)]
+        shared = [name for name in case.gated if name in case.on(case.reference).metrics]
         judged = replace(case, settings=replace(case.settings, gate=shared[:1]), budget={})
-        base, head = (Subject(each, side, host) for each in (judged.on(case.reference), judged))
-        contest = SequentialComparison(base, head, plan, Terms(checks_outputs=False))
-        while not contest.finished:
-            contest.advance()
-        yield contest.outcome()
+        base, head = (CaseOnSide(each, side, host) for each in (judged.on(case.reference), judged))
+        comparison = SequentialComparison(base, head, budget, Terms(checks_outputs=False))
+        while not comparison.finished:
+            comparison.advance()
+        yield comparison.outcome()

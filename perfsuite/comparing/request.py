@@ -1,14 +1,18 @@
 """What a comparison is asked to do."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from perfsuite.base.files import digest_value
+from perfsuite.environments.checkouts import Checkouts
 from perfsuite.environments.environment import Overrides
-from perfsuite.errors import UsageError
+from perfsuite.errors import UsageError, suggest
+from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case, Matrix
+from perfsuite.matrix.load import matrix_path
 from perfsuite.matrix.select import select
 from perfsuite.verdict.judge import DEFAULT_FALSE_ALARM_RATE
 
@@ -21,7 +25,9 @@ class SideRequest:
 
     @property
     def is_file(self) -> bool:
-        return Path(self.ref).is_file() or self.ref.endswith(".json")
+        """Or a pipe."""
+        path = Path(self.ref)
+        return self.ref.endswith(".json") or path.is_file() or path.is_fifo()
 
     def label(self, commit: str | None, digest: str | None = None) -> dict[str, object]:
         """Variables go by name alone, as their values may be secret."""
@@ -39,6 +45,8 @@ class SideRequest:
 class Request:
     base: SideRequest
     head: SideRequest
+    matrix: Path | None = None  # by default, the nearest
+    cache_dir: Path | None = None
     expression: str = ""
     tags: Sequence[str] = ()
     everything: bool = False
@@ -50,6 +58,18 @@ class Request:
     explain: bool = False
     # As under bisect: the working tree has the job and the limits, and waivers do not count.
     job_is_fixed: bool = False
+
+    def __post_init__(self) -> None:
+        if self.false_alarm_rate > 0.5:
+            raise UsageError("--false-alarm-rate may be 50% at most")
+        if self.alternate not in (None, "calls", "launches"):
+            raise UsageError(f"alternate is 'calls' or 'launches', not {self.alternate!r}")
+
+    @contextmanager
+    def checkouts(self) -> Iterator[Checkouts]:
+        path = matrix_path(self.matrix)
+        with closing(Host(self.cache_dir)) as host, closing(Checkouts(path, host)) as checkouts:
+            yield checkouts
 
     def select(self, matrix: Matrix) -> list[Case]:
         return select(
@@ -63,14 +83,16 @@ class Request:
 
     def check_gate(self, cases: Sequence[Case]) -> None:
         for name in self.also_gate:
-            if cases and not any(case.engine.traits.gives(name) for case in cases):
-                raise UsageError(f"--gate names {name}, which no selected case's engine measures")
+            known = {n for case in cases for n, m in case.metrics.items() if m.gate != "never"}
+            if cases and name not in known:
+                problem = f"--gate names {name}, which no selected case's engine measures"
+                raise UsageError(f"{problem}. {suggest(name, known)}")
 
     def adjust(self, case: Case) -> Case:
         settings = dataclasses.replace(
             case.settings,
             threshold=self.threshold or case.settings.threshold,
-            gate=list(dict.fromkeys([*case.settings.gate, *self.also_gate])),
+            gate=list(dict.fromkeys([*(case.settings.gate or case.gated), *self.also_gate])),
             alternate=self.alternate or case.settings.alternate,
         )
         return dataclasses.replace(case, settings=settings)

@@ -1,21 +1,21 @@
-"""Compares two sides that can both be run."""
+"""Compares two sides that can both be run. Every front's comparison is one of these."""
 
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 from perfsuite.base.locations import results_dir
+from perfsuite.base.log import log
 from perfsuite.comparing.request import Request
 from perfsuite.comparing.sequential import SequentialComparison
 from perfsuite.comparing.sides import Match, Sides
 from perfsuite.comparing.unpaired import Unpaired
 from perfsuite.environments.checkouts import Checkouts
-from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.measuring.resume import decided_cases
 from perfsuite.results.comparison import CaseComparison, Comparison, Difference, PackageChange
-from perfsuite.results.read import Warn
 from perfsuite.results.records import Shard
 from perfsuite.results.store import make_ignored_folder
 from perfsuite.verdict.judge import ErrorBudget
@@ -24,19 +24,18 @@ from perfsuite.verdict.whole import judge_whole
 
 class Scheduler:
     def __init__(
-        self, request: Request, checkouts: Checkouts, host: Host, working: Matrix | None = None
+        self, request: Request, checkouts: Checkouts, working: Matrix | None = None
     ) -> None:
         """`working` is the working tree's matrix, for callers that take their cases from it."""
         self._request = request
-        self._host = host
         self._warnings = checkouts.warnings
-        self._sides = Sides(request, checkouts, host, working)
+        self._sides = Sides(request, checkouts, working)
         self._unpaired = Unpaired(self._sides)
         self.matrix = self._sides.matrix
         self.cases = self._sides.selected
         self._is_narrowed = False
         self._matches: dict[str, Match] = {}
-        self._contests: list[SequentialComparison] = []
+        self._comparisons: list[SequentialComparison] = []
         self._decided: dict[str, CaseComparison] = {}
         self._traces = (
             results_dir(checkouts.matrix_folder) / "traces" / time.strftime("%Y%m%dT%H%M%S")
@@ -57,78 +56,81 @@ class Scheduler:
         )
         return heirs
 
-    def plan(self, cases: Sequence[Case]) -> ErrorBudget:
-        tests = sum(len(self._request.adjust(case).gated) for case in cases)
-        return ErrorBudget(max(1, tests), self._request.false_alarm_rate)
-
     def run(
-        self, cases: Sequence[Case], plan: ErrorBudget, clock: Callable[[], float] = time.monotonic
+        self, cases: Sequence[Case], clock: Callable[[], float] = time.monotonic
     ) -> Iterator[CaseComparison]:
-        """Yields each case as it is decided.
+        """Yields each case as it is decided. The false-alarm rate covers all of `self.cases`.
 
         Cases take turns, a launch at a time. That shares out a short time budget, and spreads each
         case's launches over the machine's moods. Every case gets at least one.
         """
+        tests = sum(len(self._request.adjust(case).gated) for case in self.cases)
+        budget = ErrorBudget(max(1, tests), self._request.false_alarm_rate)
         deadline = clock() + (self._request.time_budget or float("inf"))
-        waiting = [self._enter(case, plan) for case in cases if case.id not in self._decided]
-        self._contests += waiting
+        waiting = [self._enter(case, budget) for case in cases if case.id not in self._decided]
+        self._comparisons += waiting
         for round_number in itertools.count(1):
             if not waiting:
                 return
             if len(cases) > 1:
-                self._host.progress(
-                    f"launch {round_number}: {len(waiting)} of {len(cases)} cases open"
-                )
-            for contest in waiting[:]:
-                out_of_time = clock() >= deadline and contest.has_outcome
+                log.info(f"launch {round_number}: {len(waiting)} of {len(cases)} cases open")
+            for comparison in waiting[:]:
+                out_of_time = clock() >= deadline and comparison.has_outcome
                 if not out_of_time:
-                    contest.advance()
-                    self._note_packages(contest)
-                if out_of_time or contest.finished:
-                    waiting.remove(contest)
-                    yield self._conclude(contest)
+                    comparison.advance()
+                    self._note_packages(comparison)
+                if out_of_time or comparison.finished:
+                    waiting.remove(comparison)
+                    yield self._conclude(comparison)
 
-    def resume(self, earlier: Comparison, warn: Warn) -> None:
-        """Take over what an interrupted comparison had decided."""
+    def resume(self, earlier: Comparison) -> list[CaseComparison]:
+        """Take over what an interrupted comparison had decided, and return it."""
         bases = {case.id: self._sides.match(case).basis for case in self.cases}
-        decided = decided_cases(earlier, self.record(complete=False), bases, warn)
+        decided = decided_cases(earlier, self.record(complete=False), bases)
         self._decided = {case.id: case for case in decided}
         if decided:
             self._packages = {repr(change): change for change in earlier.packages}
+        return decided
 
-    def record(self, *, complete: bool, outcomes: Sequence[CaseComparison] = ()) -> Comparison:
+    def so_far(self) -> dict[str, Any]:
+        """The keys of its record that change as cases are decided, besides the cases."""
+        packages = [change.model_dump() for change in self._packages.values()]
+        return {"packages": packages, "warnings": list(dict.fromkeys(self._warnings))}
+
+    def record(
+        self, complete: bool, outcomes: Sequence[CaseComparison] | None = None
+    ) -> Comparison:
         """`outcomes`, or else everything so far, with open cases as inconclusive."""
-        cases = list(outcomes) or self._outcomes()
+        cases = self._outcomes() if outcomes is None else list(outcomes)
         if self.shard is None or self.shard.index == 1:
             cases += self._removed
-        comparison = Comparison(
+        whole = Comparison(
             complete=complete,
             shard=self.shard,
             base=self._sides.labels[0],
             head=self._sides.labels[1],
             false_alarm_rate=self._request.false_alarm_rate,
             gate=list(self._request.also_gate),
-            packages=list(self._packages.values()),
             model_files=self._sides.model_files,
-            warnings=list(dict.fromkeys(self._warnings)),
             cases=cases,
+            **self.so_far(),
         )
-        return judge_whole(comparison)
+        return judge_whole(whole)
 
-    def _enter(self, case: Case, plan: ErrorBudget) -> SequentialComparison:
+    def _enter(self, case: Case, budget: ErrorBudget) -> SequentialComparison:
         match = self._matches[case.id] = self._sides.match(case)
-        return SequentialComparison(*self._sides.subjects(match), plan, match.terms)
+        return SequentialComparison(*self._sides.subjects(match), budget, match.terms)
 
-    def _conclude(self, contest: SequentialComparison) -> CaseComparison:
-        outcome = contest.outcome()
+    def _conclude(self, comparison: SequentialComparison) -> CaseComparison:
+        outcome = comparison.outcome()
         if self._request.explain and outcome.verdict == "regressed":
             make_ignored_folder(self._traces.parents[1])
-            outcome = contest.explained(self._traces)
+            outcome = comparison.explained(self._traces)
         self._decided[outcome.id] = self._described(outcome)
         return self._decided[outcome.id]
 
     def _outcomes(self) -> list[CaseComparison]:
-        undecided = (each for each in self._contests if each.case.id not in self._decided)
+        undecided = (each for each in self._comparisons if each.case.id not in self._decided)
         known = self._decided | {c.case.id: self._described(c.outcome()) for c in undecided}
         return [known[case.id] for case in self.matrix.cases if case.id in known]
 
@@ -147,9 +149,11 @@ class Scheduler:
         on_base = self._request.select_in_other(matrix) if matrix else []
         return self._unpaired.removed(self.cases, {case.id for case in on_base})
 
-    def _note_packages(self, contest: SequentialComparison) -> None:
-        if contest.subjects and contest.launches <= 1:  # later ones run in the same environments
-            changes = self._sides.package_changes(*contest.subjects)
+    def _note_packages(self, comparison: SequentialComparison) -> None:
+        if (
+            comparison.subjects and comparison.launches <= 1
+        ):  # later ones run in the same environments
+            changes = self._sides.package_changes(*comparison.subjects)
             self._packages |= {repr(change): change for change in changes}
 
 

@@ -1,12 +1,10 @@
 """One case on two sides: launches are added until it has a verdict."""
 
-import contextlib
 import math
 import random
 import time
 from pathlib import Path
 
-from perfsuite.base.metrics import COMPARISON
 from perfsuite.comparing.explain import explain
 from perfsuite.comparing.output_check import OutputCheck
 from perfsuite.comparing.ratios import Ratios
@@ -14,42 +12,41 @@ from perfsuite.comparing.terms import Terms
 from perfsuite.comparing.withheld import check_withheld, hint_at_withheld
 from perfsuite.errors import CaseError, SetupError
 from perfsuite.matrix.case import Case
-from perfsuite.measuring.launch_group import DoesNotFitError, SideBySide, blaming
-from perfsuite.measuring.measure import Readings, failure_status, measure_launch
-from perfsuite.measuring.subject import Subject
+from perfsuite.measuring.case_on_side import CaseOnSide
+from perfsuite.measuring.launch_group import DoesNotFitError, LaunchGroup
+from perfsuite.measuring.observations import Observations, failure_status
 from perfsuite.results.comparison import Acceptance, CaseComparison, Change, Verdict
-from perfsuite.results.records import CaseResult
+from perfsuite.results.records import COMPARISON, CaseResult
 from perfsuite.verdict import cases
 from perfsuite.verdict.budgets import broken_budgets
-from perfsuite.verdict.intervals import FEWEST_LAUNCHES
-from perfsuite.verdict.judge import ErrorBudget, is_decided
+from perfsuite.verdict.judge import ErrorBudget
+from perfsuite.verdict.pairs import launch_ratio
+from perfsuite.verdict.stopping import UntilDecided
 from perfsuite.verdict.waivers import excuse, excuse_changes, unwaived
-
-# Past this, the change is so near the threshold that more launches are unlikely to settle it.
-MAX_LAUNCHES = 40
-
-# A launch is sampled until its standard error is this share of the change to be told from none.
-_PRECISION = 1 / 4
 
 
 class SequentialComparison:
     def __init__(
-        self, base: Subject | None, head: Subject, plan: ErrorBudget, terms: Terms | None = None
+        self,
+        base: CaseOnSide | None,
+        head: CaseOnSide,
+        budget: ErrorBudget,
+        terms: Terms | None = None,
     ) -> None:
         """`base` is None for a case that only HEAD has. It may be another engine's."""
         self.case = case = head.case
         self.subjects = (base, head) if base else None
         self.launches = 0
-        self._plan = plan
+        self._budget = budget
+        self._rule = UntilDecided(budget, case.settings.compare_time)
         self._terms = terms or Terms()
-        self._base = Readings(base) if base else None
-        self._head = Readings(head)
-        self._chance = random.Random()
+        self._base = Observations(base) if base else None
+        self._head = Observations(head)
         self._why_apart = None if case.settings.alternate == "calls" else "as asked"
         if not all(side.case.engine.traits.is_called for side in (base or head, head)):
             self._why_apart = "as perfsuite does not make this engine's calls"
         self._ratios = Ratios(self._base or self._head, self._head)
-        self._check = OutputCheck(base or head, head, self._terms)
+        self._check = OutputCheck(self._base or self._head, self._head, self._terms)
         self._seconds = 0.0
 
     @property
@@ -64,24 +61,20 @@ class SequentialComparison:
             return True
         if not self._base_runs:
             return bool(self._head.samples)
-        if self.launches < FEWEST_LAUNCHES:
-            return False
-        return (
-            self._seconds >= self.case.settings.compare_time
-            or self.launches >= MAX_LAUNCHES
-            or all(is_decided(each.values(), self.launches, self._plan) for each in self._open())
-        )
+        sets = (each.values() for each in self._open())
+        return self._rule.is_finished(sets, self.launches, self._seconds)
 
     def advance(self) -> None:
         """Add one launch of each side that still runs."""
         start, waited = time.monotonic(), self._head.subject.lock.seconds_waited
         try:
             if self._base is None or self._base.error:
-                with blaming(self._head):
-                    measure_launch(self._head)
+                LaunchGroup([self._head]).run()
             else:
                 self._launch_both(self._base)
-        except CaseError:
+        except CaseError as error:
+            failed = self._base if self._base and error.side is self._base else self._head
+            failed.error = error
             self._after_failure()
         finally:
             self._check.forget()
@@ -125,7 +118,7 @@ class SequentialComparison:
             return partial
         if not changes:
             return "error", "none of the gated metrics was measured on both sides"
-        ended = "the limit on launches came" if self.launches >= MAX_LAUNCHES else "time ran out"
+        ended = self._rule.why_undecided(self.launches)
         return cases.by_changes(changes, self._terms.waivers, self.launches, ended=ended)
 
     def _excused(self, head: CaseResult, changes: dict[str, Change]) -> list[Acceptance]:
@@ -147,17 +140,22 @@ class SequentialComparison:
         notes = [f"HEAD's matrix has loosened {change}" for change in self._terms.loosened]
         notes += [*self._check.notes, *head.notes]
         for side in (self._base, self._head):
-            if side and side.error and (hint := hint_at_withheld(side.subject)):
+            if side and side.error and (hint := hint_at_withheld(side)):
                 notes.append(hint)
-        if not (base and compared):
+        if not (self._base and base and compared):
             return notes
         builds = [side.details.get("builds") for side in (base, head)]
         if all(builds) and builds[0] != builds[1]:
-            notes.append("the sides run different TensorRT builds, so build variance is included")
-        notes += [f"on the base: {note}" for note in base.notes if "the GPU" in note]
+            notes.append(
+                "the sides run different builds of the model, so build variance is included"
+            )
+        notes += [f"on the base: {text}" for text in self._base.disturbances]
         if self._why_apart:
             notes.append(f"launches alternated instead of calls, {self._why_apart}")
-        if verdict in ("regressed", "improved") and self.launches < self._plan.launches_to_confirm:
+        if (
+            verdict in ("regressed", "improved")
+            and self.launches < self._budget.launches_to_confirm
+        ):
             notes.append(
                 "time ran out before enough launches to rule out a streak of slow processes"
             )
@@ -165,28 +163,27 @@ class SequentialComparison:
 
     def explained(self, traces: Path) -> CaseComparison:
         outcome = self.outcome()
-        if self.subjects is None or outcome.verdict != "regressed":
+        if self._base is None or outcome.verdict != "regressed":
             return outcome
-        return explain(outcome, *self.subjects, together=not self._why_apart, traces=traces)
+        return explain(outcome, self._base, self._head, together=not self._why_apart, traces=traces)
 
-    def _launch_both(self, base: Readings) -> None:
+    def _launch_both(self, base: Observations) -> None:
         inspect = self._check.keep if self._check.applies and not self.launches else None
-        ratio = None
-        if not self._why_apart:
+        sides, ratio = [base, self._head], None
+        if self._why_apart:
+            for side in random.SystemRandom().sample(sides, 2):
+                LaunchGroup([side]).run(inspect=inspect)
+        else:
+            seen = abs(self._ratios.mean_log("latency"))
+            change = max(math.log1p(self.case.settings.threshold), seen)
             try:
-                ratio = SideBySide(base, self._head, self._chance).run(self._precision(), inspect)
+                ratio = launch_ratio(LaunchGroup(sides).run(change=change, inspect=inspect))
             except DoesNotFitError:
                 self._why_apart = "as two copies do not fit in memory"
                 return
-        else:
-            for side in self._chance.sample([base, self._head], 2):
-                with blaming(side):
-                    measure_launch(side, inspect)
-        for side, other in ((base, self._head), (self._head, base)):
-            with blaming(side):
-                check_withheld(side.subject, other.subject)
-        with blaming(self._head):
-            self._ratios.add_launch(ratio)
+        check_withheld(base, self._head)
+        check_withheld(self._head, base)
+        self._ratios.add_launch(ratio)
         self.launches += 1
         if inspect:
             self._check.compare_kept()
@@ -207,12 +204,10 @@ class SequentialComparison:
             and failure_status(self.case, error) == "skipped"
             and not (base.samples or base.error)
         ):
-            with contextlib.suppress(CaseError), blaming(base):
-                measure_launch(base)  # if it runs there, the skip is an error
-
-    def _precision(self) -> float:
-        seen = abs(self._ratios.mean_log("latency"))
-        return _PRECISION * max(math.log1p(self.case.settings.threshold), seen)
+            try:
+                LaunchGroup([base]).run()  # if it runs there, the skip is an error
+            except CaseError as failure:
+                base.error = failure
 
     @property
     def _base_runs(self) -> bool:
@@ -232,4 +227,4 @@ class SequentialComparison:
         return [changes, rest, self._changes(stricter)]
 
     def _changes(self, by: Case) -> dict[str, Change]:
-        return self._ratios.judged(by, self._plan)
+        return self._ratios.judged(by, self._budget)

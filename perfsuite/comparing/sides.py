@@ -12,20 +12,20 @@ from perfsuite.comparing.request import Request
 from perfsuite.comparing.terms import Terms
 from perfsuite.comparing.waivers import waivers_between
 from perfsuite.environments.checkouts import WORKING_TREE, Checkouts, Tree
+from perfsuite.environments.environment import environment_for
 from perfsuite.environments.packages import package_changes
 from perfsuite.errors import CaseError
-from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.matrix.loosened import loosened
 from perfsuite.matrix.sides import differences
 from perfsuite.matrix.waivers import naming
+from perfsuite.measuring.case_on_side import CaseOnSide
 from perfsuite.measuring.provenance import describe_tree
-from perfsuite.measuring.subject import Subject
 from perfsuite.results.comparison import Difference, PackageChange
 from perfsuite.results.records import StoredWaiver
 
 _MODEL_FILE = re.compile(
-    r".*\.(onnx([._]data)?|ort|safetensors|gguf|pt[h2]?|ckpt|bin|plan|engine|trt|vmfb|tflite|pb|h5"
+    r".*\.(onnx([._]data)?|ort|safetensors|gguf|pt[h2]?|ckpt|bin|budget|engine|trt|vmfb|tflite|pb|h5"
     r"|keras|joblib|pkl)"
 )
 
@@ -52,10 +52,10 @@ class Match:
 
 class Sides:
     def __init__(
-        self, request: Request, checkouts: Checkouts, host: Host, working: Matrix | None = None
+        self, request: Request, checkouts: Checkouts, working: Matrix | None = None
     ) -> None:
         """`working` is the working tree's matrix, which serves where HEAD's lacks a case."""
-        self._request, self._host = request, host
+        self._request, self._host = request, checkouts.host
         base_tree, head_tree = (checkouts.tree(s.ref) for s in (request.base, request.head))
         base, fixed = Source.read(base_tree), request.job_is_fixed
         head, job_tree = self._read_head(head_tree, working), head_tree
@@ -70,6 +70,7 @@ class Sides:
         self.matrix = job
         # Before any build, so that a wrong selection is refused at once.
         self.selected = (request.select_in_other if working else request.select)(job)
+        request.check_gate(() if working else self.selected)
         self._base = Contender(base, job, job_tree, own_harness=not fixed)
         self._head = Contender(head, job, job_tree, own_harness=False)
         self.waivers: list[StoredWaiver] = []
@@ -85,7 +86,7 @@ class Sides:
         sides = [self._base.side(checkouts, request.base), self._head.side(checkouts, request.head)]
         if base.problem and not fixed:
             sides[0] = replace(sides[0], failure=f"its matrix is not valid: {base.problem}")
-        self._pins = Pins(sides, [self._base.defaults.pins, self._head.defaults.pins], host)
+        self._pins = Pins(sides, [self._base.defaults.pins, self._head.defaults.pins], self._host)
         self._packages: dict[tuple[int, int], list[PackageChange]] = {}
 
     @property
@@ -116,17 +117,16 @@ class Sides:
     def waivers_for(self, case: Case) -> list[StoredWaiver]:
         return naming(self.waivers, [case.id, *case.tags])
 
-    def subjects(self, match: Match) -> tuple[Subject | None, Subject]:
+    def subjects(self, match: Match) -> tuple[CaseOnSide | None, CaseOnSide]:
         """May run the case once, to see which pins matter to it."""
         base, head = self._pins.sides_for([match.base, match.head])
-        on_base = Subject(match.base, base, self._host) if match.base else None
-        return on_base, Subject(match.head, head, self._host)
+        on_base = CaseOnSide(match.base, base, self._host) if match.base else None
+        return on_base, CaseOnSide(match.head, head, self._host)
 
-    def package_changes(self, base: Subject, head: Subject) -> list[PackageChange]:
+    def package_changes(self, base: CaseOnSide, head: CaseOnSide) -> list[PackageChange]:
         with contextlib.suppress(CaseError), self._host.lock.shared():  # the case reports it
             old, new = (
-                self._host.environment(each.side, each.case.engine, lambda *_: None)
-                for each in (base, head)
+                environment_for(each.side, each.case.engine, self._host) for each in (base, head)
             )
             if (key := (id(old), id(new))) not in self._packages:  # the host keeps them
                 self._packages[key] = package_changes(old, new)

@@ -1,17 +1,17 @@
 """Compares runs that were not measured together: results files, or a file and a ref."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from perfsuite.base.log import log
 from perfsuite.comparing.alone import Alone
-from perfsuite.comparing.contender import Contender, Source
 from perfsuite.comparing.request import Request, SideRequest
 from perfsuite.comparing.stored_cases import StoredCases
 from perfsuite.environments.checkouts import Checkouts
-from perfsuite.errors import UsageError
-from perfsuite.host.host import Host
+from perfsuite.errors import UsageError, suggest
 from perfsuite.matrix.case import Case
 from perfsuite.matrix.expression import parse_expression
+from perfsuite.matrix.metrics import find_metric
 from perfsuite.measuring.provenance import collect_provenance
 from perfsuite.measuring.recording import matrix_facts
 from perfsuite.results.comparison import Comparison, PackageChange
@@ -21,10 +21,7 @@ from perfsuite.verdict.stored import scores
 from perfsuite.verdict.whole import judge_whole
 
 
-def compare_with_files(
-    request: Request, checkouts: Callable[[], Checkouts], host: Host
-) -> Comparison:
-    """`checkouts` is asked for only if a side is not a file."""
+def compare_with_files(request: Request) -> Comparison:
     warnings: list[str] = []
     sides = (request.base, request.head)
     files = {side.ref: _read(side, warnings) for side in sides if side.is_file}
@@ -33,13 +30,17 @@ def compare_with_files(
     wanted = {case.id for run in files.values() for case in run.cases if matches([case.id])}
     cases: dict[str, Case] = {}
     if live := next((side for side in sides if not side.is_file), None):
-        source = checkouts()
-        files[live.ref], cases, known = _measure(live, request, source, host)
+        with request.checkouts() as checkouts:
+            files[live.ref], cases, known = _measure(live, request, checkouts)
         wanted = (wanted - known) | set(cases)
-        warnings += source.warnings
+        warnings += checkouts.warnings
     elif request.tags:
         raise UsageError("results files have no tags. Select cases with -k.")
     base, head = (files[side.ref] for side in sides)
+    stored = {name for run in (base, head) for case in run.cases for name in case.metrics}
+    for name in request.also_gate:
+        if name not in stored and not find_metric(name):
+            raise UsageError(f"--gate names {name}, which is not known. {suggest(name, stored)}")
     judged = StoredCases(base, head, cases, request).judge(wanted)
     results = [side for case in judged for side in (case.base, case.head) if side]
     if unjudged := sorted({name for result in results for name in scores(result)}):
@@ -74,20 +75,18 @@ def _partial_files(files: Mapping[str, Run]) -> Iterator[str]:
 
 
 def _measure(
-    wanted: SideRequest, request: Request, checkouts: Checkouts, host: Host
+    wanted: SideRequest, request: Request, checkouts: Checkouts
 ) -> tuple[Run, dict[str, Case], set[str]]:
     """The run, its cases, and the ids of all the cases in its matrix."""
-    tree = checkouts.tree(wanted.ref)
-    matrix = tree.read_matrix()
+    alone = Alone(wanted, checkouts)
+    tree, matrix = alone.tree, alone.matrix
     cases = [request.adjust(case) for case in request.select(matrix)]
     request.check_gate(cases)
-    contender = Contender(Source(tree, matrix), matrix, tree, own_harness=False)
-    alone = Alone(contender, wanted, checkouts, host)
     results = []
     for number, case in enumerate(cases, 1):
-        host.progress(f"[{number}/{len(cases)}] {case.id}")
+        log.info(f"[{number}/{len(cases)}] {case.id}")
         results.append(alone.measure(case).model_copy(update={"artifacts": {}}))
-    provenance = collect_provenance(alone.side.users_root).model_dump()
+    provenance = collect_provenance(checkouts.matrix_folder).model_dump()
     provenance.update(matrix=matrix_facts(matrix))
     if tree.commit:
         provenance.update(commit=tree.commit, dirty=False)

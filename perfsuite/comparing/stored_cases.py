@@ -27,10 +27,10 @@ class StoredCases:
     def judge(self, wanted: Collection[str]) -> list[CaseComparison]:
         pairs = [each for each in self._pairs() if _named(each).id in wanted]
         gates = list(map(self._gate, pairs))
-        plan = ErrorBudget(
+        budget = ErrorBudget(
             max(1, sum(map(len, gates))), self._request.false_alarm_rate, sequential=False
         )
-        return [self._judge(each, gate, plan) for each, gate in zip(pairs, gates, strict=True)]
+        return [self._judge(each, gate, budget) for each, gate in zip(pairs, gates, strict=True)]
 
     def _pairs(self) -> list[Pair]:
         before, after = (
@@ -63,7 +63,7 @@ class StoredCases:
         gate = gated_metrics(base, case.gated if case else self._request.also_gate)
         return [metric for metric in gate if case is None or metric in case.gated]
 
-    def _judge(self, both: Pair, gate: list[str], plan: ErrorBudget) -> CaseComparison:
+    def _judge(self, both: Pair, gate: list[str], budget: ErrorBudget) -> CaseComparison:
         name, waivers = _named(both).id, self._waivers_for(_named(both).id)
         runs = {"the base's": self._base, "HEAD's": self._head}
         for result, (whose, run), facts in zip(both, runs.items(), self._facts, strict=True):
@@ -75,7 +75,7 @@ class StoredCases:
         settings = self._cases[name].settings if name in self._cases else Settings()
         heads = self._limits(both[1], settings.threshold, settings.ceiling, settings.memory_floor)
         limits = self._limits(both[0], **vars(heads)), heads
-        return compare_stored(*both, gate=gate, limits=limits, plan=plan, waivers=waivers)
+        return compare_stored(*both, gate=gate, limits=limits, budget=budget, waivers=waivers)
 
     def _limits(
         self, result: CaseResult | None, threshold: float, ceiling: float, memory_floor: float

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Sequence
 from functools import cached_property
 
-from perfsuite.base.metrics import COMPARISON
 from perfsuite.comparing.sides import Sides
 from perfsuite.matrix.case import Case
 from perfsuite.matrix.pairing import Rename, likely_renames
 from perfsuite.results.comparison import CaseComparison
+from perfsuite.results.records import COMPARISON
 from perfsuite.verdict.waivers import waive
 
 

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 
-from perfsuite.base.files import decode_text
+from perfsuite.base.text import decode_text
 from perfsuite.environments.checkouts import Checkouts, Tree
 from perfsuite.environments.git import ask_git
 from perfsuite.matrix.case import Matrix

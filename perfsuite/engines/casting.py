@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from perfsuite.sdk.components import TorchModel
+from perfsuite.sdk import TorchModel
 
 
 def cast(model: TorchModel, dtype: str | None) -> TorchModel:

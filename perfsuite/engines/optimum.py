@@ -11,9 +11,17 @@ from perfsuite.base.libraries import library_stamp
 from perfsuite.engines.onnxruntime import OnnxRuntimeEngine
 from perfsuite.engines.onnxruntime.options import SessionEngineOptions
 from perfsuite.errors import CaseError, EngineUnavailableError
-from perfsuite.sdk.components import Call, Component, PipelineComponent, Tensors
-from perfsuite.sdk.interface import LoadedComponent, Prepared
-from perfsuite.sdk.options import UNDER_TEST, Doc, Traits
+from perfsuite.sdk import (
+    UNDER_TEST,
+    Call,
+    Component,
+    Doc,
+    LoadedComponent,
+    Prepared,
+    Tensors,
+    Traits,
+)
+from perfsuite.sdk.components import PipelineComponent
 from perfsuite.sdk.profiler import Profiler
 
 # optimum-onnx imports under nothing newer, and unpinned, pip backtracks for minutes.
@@ -43,7 +51,6 @@ class LoadedPipeline(LoadedComponent):
     def __init__(self, pipeline: Any, precision: str) -> None:
         self.pipeline = pipeline
         self.precision = precision
-        self.inputs = {}
 
     def bind(self, inputs: Tensors) -> Call:
         return lambda: self.pipeline(**inputs)

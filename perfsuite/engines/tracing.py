@@ -13,8 +13,7 @@ from perfsuite.base.files import digest_files
 from perfsuite.base.libraries import library_stamp
 from perfsuite.engines import casting
 from perfsuite.errors import CaseError
-from perfsuite.sdk.components import PythonComponent, Tensors, TorchModel
-from perfsuite.sdk.interface import Context, import_library
+from perfsuite.sdk import Context, PythonComponent, Tensors, TorchModel, import_library
 
 # ONNX has one namespace for inputs and outputs, and a model may use a name for both.
 OUTPUT_PREFIX = "out:"

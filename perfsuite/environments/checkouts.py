@@ -4,12 +4,15 @@ import dataclasses
 import os
 import sys
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
-from perfsuite.base.files import decode_text
+from perfsuite.base.cache import Cache
+from perfsuite.base.log import log
+from perfsuite.base.text import decode_text
+from perfsuite.base.variables import NO_TELEMETRY
 from perfsuite.environments import export, git
-from perfsuite.environments.environment import Overrides, Side
+from perfsuite.environments.environment import Overrides, Side, log_event
 from perfsuite.environments.harness import Harness
 from perfsuite.environments.ignored import IgnoredFiles
 from perfsuite.errors import CaseError, MatrixError, UsageError
@@ -51,9 +54,10 @@ class Checkouts:
     def __init__(self, matrix_path: Path, host: Host) -> None:
         self._matrix_path = matrix_path.parent.resolve() / matrix_path.name
         self.matrix_folder = self._matrix_path.parent
-        self._host = host
+        self.host = host
         self.warnings: list[str] = []
         self._folders: list[Watchdog] = []
+        self._changed_files = cache(git.changed_files)
 
     @cached_property
     def repository(self) -> Path | None:
@@ -75,7 +79,7 @@ class Checkouts:
         if commit is None:
             return Tree(ref, None, self._working_tree, self._matrix_path)
         top = self._new_folder()
-        with self._host.lock.shared():
+        with self.host.lock.shared():
             export.export_commit(self._working_tree, commit, top, self.warnings.append)
         return Tree(ref, commit, top, self._matrix_in(top))
 
@@ -86,6 +90,7 @@ class Checkouts:
         overrides: Overrides,
         build: str | None = None,
         harness: Harness | None = None,
+        timeout: float | None = None,
     ) -> Side:
         """Builds the tree if there is a command for it. The user's own tree is copied first."""
         build = build or defaults.build
@@ -96,20 +101,20 @@ class Checkouts:
             if self.repository is None:
                 raise UsageError("a build command needs a git repository, to know what to copy")
             top = self._new_folder()
-            with self._host.lock.shared():
+            with self.host.lock.shared():
                 export.copy_working_tree(self.repository, top)
             root = self._moved_to(top).parent
         root.mkdir(parents=True, exist_ok=True)
         side = Side(root, defaults.pythonpath, overrides, top, self._working_tree)
         if top == self._working_tree:
             return side
-        with self._host.lock.shared():
+        with self.host.lock.shared():
             if harness:
                 harness.copy_to(root, top)
             export.repoint_links(top, self._working_tree)
             try:
                 if build:
-                    self._build(side, build, tree.ref)
+                    _build(side, build, tree.ref, timeout or defaults.timeout)
             except CaseError as error:
                 return dataclasses.replace(side, failure=str(error))
             # After the build, which must not write through a link.
@@ -118,9 +123,10 @@ class Checkouts:
 
     def changed_files(self, one: Tree, other: Tree) -> list[str]:
         commits = [tree.commit for tree in (one, other) if tree.commit]
-        return git.changed_files(self._working_tree, *commits) if commits else []
+        return self._changed_files(self._working_tree, *commits) if commits else []
 
     def close(self) -> None:
+        self._changed_files.cache_clear()
         while self._folders:
             self._folders.pop().close()
 
@@ -144,28 +150,18 @@ class Checkouts:
         return gone[0] if len(gone) == 1 else usual
 
     def _new_folder(self) -> Path:
-        parent = self._host.cache_dir / "checkouts"  # not /tmp, which may be held in memory
-        try:
-            parent.mkdir(parents=True, exist_ok=True)
+        try:  # not in /tmp, which may be held in memory
+            parent = Cache(self.host.cache_dir, log_event).workspace("checkouts")
             self._folders.append(Watchdog(parent))
-        except OSError as error:
-            raise UsageError(
-                f"cannot write to the cache folder {parent}: {error.strerror}"
-            ) from error
+        except (CaseError, OSError) as error:
+            raise UsageError(str(error)) from error
         top = self._folders[-1].folder / (self._working_tree.name or "checkout")
         top.mkdir()
         return top
 
-    def _build(self, side: Side, command: str, ref: str) -> None:
-        self._host.progress(f"building {ref}")
-        programs = str(Path(side.overrides.python or sys.executable).parent)
-        env = {**git.outside_hooks(), **side.overrides.env}
-        env["PATH"] = os.pathsep.join([programs, env.get("PATH", os.defpath)])
-        run_to_end(["/bin/sh", "-c", command], cwd=side.root, env=env, doing=f"the build of {ref}")
-
     def _lend_ignored_files(self, tree: Tree, top: Path, *, is_built: bool) -> dict[str, str]:
         """Returns those that were withheld."""
-        changed = git.changed_files(self._working_tree, tree.commit) if tree.commit else []
+        changed = self._changed_files(self._working_tree, tree.commit) if tree.commit else []
         matrix = tree.matrix_path.read_bytes() if tree.matrix_path.is_file() else b""
         ignored = IgnoredFiles(self._working_tree, top, changed, decode_text(matrix))
         if lent := ignored.lend(is_built=is_built):
@@ -173,3 +169,12 @@ class Checkouts:
             self.warnings.append(f"git ignores {shown}, so both sides read the working tree's copy")
         export.link_neighbours(top, self._working_tree)
         return ignored.withheld
+
+
+def _build(side: Side, command: str, ref: str, timeout: float) -> None:
+    log.info("building %s", ref)
+    programs = str(Path(side.overrides.python or sys.executable).parent)
+    env = {**NO_TELEMETRY, **git.outside_hooks(), **side.overrides.env}
+    env["PATH"] = os.pathsep.join([programs, env.get("PATH", os.defpath)])
+    doing = f"the build of {ref}"
+    run_to_end(["/bin/sh", "-c", command], cwd=side.root, env=env, doing=doing, timeout=timeout)

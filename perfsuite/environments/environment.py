@@ -9,11 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import perfsuite
-from perfsuite.base.cache import Cache
+from perfsuite.base.cache import Cache, Emit
+from perfsuite.base.files import digest_value
+from perfsuite.base.log import log
+from perfsuite.base.variables import NO_TELEMETRY
 from perfsuite.environments.git import outside_hooks
 from perfsuite.environments.overlay import install_overlay
 from perfsuite.environments.requirements import merge_requirements
 from perfsuite.errors import CaseError, EngineUnavailableError, SetupError
+from perfsuite.host.host import Host
 from perfsuite.matrix.case import Matrix, Part
 
 _THREAD_VARIABLES = (
@@ -79,14 +83,24 @@ class Environment:
     worker_config: Mapping[str, Any]
 
 
-def build_environment(side: Side, engine: Part, cache: Cache) -> Environment:
+def log_event(kind: str, text: str) -> None:
+    if text:
+        log.info("%s", text)
+
+
+def environment_for(side: Side, engine: Part, host: Host, emit: Emit = log_event) -> Environment:
     """May install the engine's requirements, the first time."""
+    key = digest_value([repr(side), engine.kind, engine.options])
+    return host.once(key, lambda: _build(side, engine, Cache(host.cache_dir, emit)))
+
+
+def _build(side: Side, engine: Part, cache: Cache) -> Environment:
     if side.failure:
         raise CaseError(side.failure)
     options = engine.options
     written = side.overrides.python or options.get("python")
     python = find_interpreter(written, side.users_root) if written else sys.executable
-    variables = dict(outside_hooks(), PYTHONUNBUFFERED="1")
+    variables = dict(NO_TELEMETRY | outside_hooks(), PYTHONUNBUFFERED="1")
     if python != sys.executable:
         for name in _INTERPRETER_VARIABLES:
             variables.pop(name, None)

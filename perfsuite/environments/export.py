@@ -6,13 +6,13 @@ import os
 import shutil
 from pathlib import Path
 
+from perfsuite.base.files import is_lfs_pointer
 from perfsuite.environments.git import ask_git, list_paths, run_git
 from perfsuite.errors import UsageError
 from perfsuite.results.read import Warn
 
 SUBMODULE_MODE = "160000"
 
-_LFS_POINTER = b"version https://git-lfs"
 _WHOLE_INDEX = ("-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false")
 _CONFIG = """
 [include]
@@ -112,13 +112,15 @@ def _write_files(source: Path, commit: str, folder: Path, users: Path, warn: War
     through_index(*write, "--all")
     in_lfs = list_paths(folder, "ls-files", "-z", "--", ":(attr:filter=lfs)")
     # What the user has left as a pointer is not needed, and may be huge.
-    if wanted := [n for n in in_lfs if _is_pointer(folder / n) and not _is_pointer(users / n)]:
+    if wanted := [
+        n for n in in_lfs if is_lfs_pointer(folder / n) and not is_lfs_pointer(users / n)
+    ]:
         with contextlib.suppress(UsageError):  # git-lfs is missing, which the warning covers
             listed = "\0".join(wanted)
             through_index(
                 *_lfs_on(source), *write, "-z", "--stdin", stdin=listed, GIT_LFS_SKIP_SMUDGE=""
             )
-        if left := [name for name in wanted if _is_pointer(folder / name)]:
+        if left := [name for name in wanted if is_lfs_pointer(folder / name)]:
             warn(
                 f"{left[0]} is an LFS pointer at {commit[:8]}. Run `git lfs fetch origin {commit}`"
             )
@@ -127,13 +129,6 @@ def _write_files(source: Path, commit: str, folder: Path, users: Path, warn: War
         mode, _, pinned = facts.split()
         if mode == SUBMODULE_MODE:
             _write_submodule(source, name, pinned, folder, users / name, warn)
-
-
-def _is_pointer(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(len(_LFS_POINTER)) == _LFS_POINTER
 
 
 def _lfs_on(repository: Path) -> list[str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from perfsuite.base.paths import with_slashes
 from perfsuite.environments.git import list_paths
 
 
@@ -27,7 +28,9 @@ class Harness:
 
     def copy_to(self, root: Path, top: Path) -> None:
         """`root` is the matrix's folder in a checkout, and nothing outside `top` is written."""
-        names = [name for name in map(_plain, self.job_files) if (self.source / name).is_file()]
+        names = [
+            name for name in map(with_slashes, self.job_files) if (self.source / name).is_file()
+        ]
         for pattern in self.patterns:
             # Where nothing matches any more, the files have moved, and each side keeps its own.
             if current := _matches(self.source, pattern):
@@ -50,12 +53,8 @@ class Harness:
 def _matches(root: Path, pattern: str) -> list[str]:
     """A folder stands for all that is in it. What git ignores is shared anyway."""
     listing = ("ls-files", "-z", "-c", "-o", "--exclude-standard", "--")
-    spellings = (f":({magic}){_plain(pattern)}" for magic in ("glob", "literal"))
+    spellings = (f":({magic}){with_slashes(pattern)}" for magic in ("glob", "literal"))
     return [name for name in list_paths(root, *listing, *spellings) if os.path.lexists(root / name)]
-
-
-def _plain(written: str) -> str:
-    return written.strip().replace("\\", "/")
 
 
 def _remove(path: Path) -> None:

@@ -27,6 +27,7 @@ print(json.dumps({
     },
 }))
 """
+_SILENCE = 600.0  # seconds; pip says every minute that a build is still running
 _LEFT_BY_A_BUILD = ("build", "*.egg-info", "*/*.egg-info")
 
 
@@ -49,6 +50,7 @@ def install_overlay(
     facts = inspect_interpreter(python, env)
     key = {
         "interpreter": {part: facts[part] for part in ("build", "packages")},
+        "checked": "with its bytecode",
         "requires": {requirement: content(requirement, root) for requirement in requires},
         "pip": [{name: value for name, value in env.items() if name.startswith("PIP_")}, *options],
     }
@@ -59,7 +61,13 @@ def install_overlay(
         # pip 23 refuses a named requirement whose URL has no host.
         words = (each.replace("+file:///", "+file://localhost/") for each in arguments)
         with _without_build_products(filter(None, (local_path(r, root) for r in requires))):
-            run_to_end([*command, *options, *words], cwd=root, env=env, doing=f"pip, {doing},")
+            run_to_end(
+                [*command, *options, *words],
+                cwd=root,
+                env=env,
+                doing=f"pip, {doing},",
+                timeout=_SILENCE,
+            )
 
     def build(folder: Path) -> None:
         def would_install(*arguments: str) -> dict[str, Any]:
@@ -95,9 +103,15 @@ def _without_build_products(projects: Iterable[Path]) -> Iterator[None]:
 
 def inspect_interpreter(python: str, env: Mapping[str, str]) -> dict[str, Any]:
     """Its build, and its packages with their versions and origins."""
-    done = subprocess.run(
-        [python, "-c", _LIST_PACKAGES], env=env, cwd="/", capture_output=True, text=True
-    )
+    command = [python, "-c", _LIST_PACKAGES]
+    try:
+        done = subprocess.run(
+            command, env=env, cwd="/", capture_output=True, errors="replace", timeout=_SILENCE
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise CaseError(
+            f"{python} does not run: {getattr(error, 'strerror', 'it hangs')}"
+        ) from error
     if done.returncode:
         raise CaseError(f"{python} does not run: {done.stderr.strip()[-300:]}")
     facts: dict[str, Any] = json.loads(done.stdout.splitlines()[-1])

@@ -1,42 +1,56 @@
-"""What all the cases of one process share: the cache, the device lock and environments."""
+"""What all the cases of one process share: the cache, the device locks, and what is built once."""
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeVar
 
-from perfsuite.base.cache import Cache, Emit
-from perfsuite.base.files import digest_value
-from perfsuite.environments.environment import Environment, Side, build_environment
+from perfsuite.base.locations import cache_dir
 from perfsuite.errors import CaseError
+from perfsuite.host.cache_limit import Claim, chosen_limit, prune
 from perfsuite.host.gpu.placement import Placement
 from perfsuite.host.locks import DeviceLock, Locks
-from perfsuite.matrix.case import Part
+
+T = TypeVar("T")
 
 
 class Host:
-    def __init__(self, cache_dir: Path, progress: Callable[[str], None]) -> None:
-        self.cache_dir = cache_dir
-        self.progress = progress
-        self.lock = DeviceLock("cpu", progress)
+    def __init__(self, chosen_cache: Path | None = None) -> None:
+        self.lock = DeviceLock("cpu")
+        self._cache_dir = cache_dir(chosen_cache)
+        self._cache_limit = chosen_limit()
+        self._claim: Claim | None = None
         self._gpu_locks: dict[str, DeviceLock] = {}
-        self._environments: dict[str, Environment | CaseError] = {}
+        self._built: dict[str, Any] = {}
+
+    @property
+    def cache_dir(self) -> Path:
+        """From now on, nobody prunes what is used in it."""
+        self._claim = self._claim or Claim(self._cache_dir)
+        return self._cache_dir
 
     def locks(self, *placements: Placement | None) -> Locks:
         """None stands for the CPU."""
         uuids = sorted({each.gpu.uuid for each in placements if each})  # one order: no deadlock
-        gpus = [self._gpu_locks.setdefault(uuid, DeviceLock(uuid, self.progress)) for uuid in uuids]
+        gpus = [self._gpu_locks.setdefault(uuid, DeviceLock(uuid)) for uuid in uuids]
         return Locks(gpus, self.lock, times_cpu=None in placements)
 
-    def environment(self, side: Side, engine: Part, emit: Emit) -> Environment:
-        """Built once. A failed install is not tried again for each case."""
-        key = digest_value([repr(side), engine.kind, engine.options])
-        if key not in self._environments:
+    def once(self, key: str, build: Callable[[], T]) -> T:
+        """A build that fails is not tried again for each case."""
+        if key not in self._built:
             try:
                 with self.lock.shared():
-                    built = build_environment(side, engine, Cache(self.cache_dir, emit))
-                self._environments[key] = built
+                    self._built[key] = build()
             except CaseError as error:
-                self._environments[key] = error
-        found = self._environments[key]
+                self._built[key] = error
+        found: T | CaseError = self._built[key]
         if isinstance(found, CaseError):
             raise found
         return found
+
+    def close(self) -> None:
+        if claim := self._claim:
+            self._claim = None
+            try:
+                prune(self._cache_dir, self._cache_limit)
+            finally:
+                claim.release()

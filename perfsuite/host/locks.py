@@ -8,10 +8,11 @@ import contextlib
 import fcntl
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
+from perfsuite.base.log import log
 from perfsuite.errors import UsageError
 
 # Not TMPDIR: CI jobs on one machine often have one each.
@@ -19,10 +20,9 @@ _DEFAULT_FOLDER = "/tmp/perfsuite-locks"
 
 
 class DeviceLock:
-    def __init__(self, device: str, on_wait: Callable[[str], None]) -> None:
+    def __init__(self, device: str) -> None:
         self._device = device
         self._folder = Path(os.environ.get("PERFSUITE_LOCK_DIR") or _DEFAULT_FOLDER)
-        self._on_wait = on_wait
         self._held: int | None = None
         self.seconds_waited = 0.0
 
@@ -53,7 +53,7 @@ class DeviceLock:
         try:
             fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
         except BlockingIOError:
-            self._on_wait(f"waiting for another perfsuite process to release the {self._device}")
+            log.info(f"waiting for another perfsuite process to release the {self._device}")
             start = time.monotonic()
             fcntl.flock(descriptor, mode)
             self.seconds_waited += time.monotonic() - start

@@ -12,12 +12,14 @@ from pathlib import Path
 
 import psutil
 
+from perfsuite.base.units import SECONDS, format_quantity
 from perfsuite.errors import CaseError
 from perfsuite.host.watchdog import Watchdog
 
 FLOOD_BYTES = 256 * 2**20
 
 _STOP_SECONDS, _STOP_POLL_SECONDS = 2.0, 1e-4
+_SILENCES_IN_ALL = 20
 _TAIL_BYTES = 16_384
 _TAIL_LINES = 25
 _LONGEST_LINE = 300
@@ -34,7 +36,9 @@ class GuardedProcess:
         cwd: Path,
         env: Mapping[str, str],
         pass_fds: Collection[int] = (),
+        waits: bool = False,
     ) -> None:
+        """The program starts no other until it is told to: by a line on its input if it `waits`."""
         self._watchdog = Watchdog()
         self.scratch = self._watchdog.folder
         arguments = command(self.scratch)
@@ -44,7 +48,7 @@ class GuardedProcess:
                 cwd=cwd,
                 env=env,
                 pass_fds=pass_fds,
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
@@ -53,18 +57,26 @@ class GuardedProcess:
             self._watchdog.close()
             raise CaseError(f"cannot start {arguments[0]}: {error}") from error
         self.pid = self._process.pid
-        self._watchdog.guard_group(self.pid)
+        self._watchdog.guard(self.pid)
+        assert self._process.stdin is not None
+        with contextlib.suppress(BrokenPipeError), self._process.stdin as go_ahead:
+            go_ahead.write(b"\n" * waits)
+        self._groups = {self.pid}
         self.flooded = False
         self.printed = 0  # bytes; the owner may reset it
+        self.last_output = time.monotonic()
         self._tail = b""
         self._closed = False
         self._reader = threading.Thread(target=self._drain, daemon=True)
         self._reader.start()
 
     def signal_group(self, number: signal.Signals) -> None:
-        if not self._closed:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.pid, number)
+        """Also the groups that its descendants had made, when they were last listed."""
+        for group in () if self._closed else self._groups:
+            try:
+                os.killpg(group, number)
+            except (ProcessLookupError, PermissionError):
+                self._groups = self._groups - {group}  # its id may go to a stranger
 
     def await_stop(self) -> None:
         """Threads run on for a moment after SIGSTOP. One in a system call may never take it."""
@@ -84,18 +96,22 @@ class GuardedProcess:
             return None
 
     def descendants(self) -> list[psutil.Process]:
-        try:
-            return psutil.Process(self.pid).children(recursive=True)
-        except psutil.Error:
-            return []
+        pids, found, groups = self._watchdog.guarded() - {self.pid}, [], {self.pid}
+        with contextlib.suppress(psutil.Error):
+            pids |= {child.pid for child in psutil.Process(self.pid).children(recursive=True)}
+        for pid in pids:
+            with contextlib.suppress(psutil.Error, OSError):
+                found.append(psutil.Process(pid))
+                groups.add(os.getpgid(pid))
+        self._groups = groups
+        return found
 
     def close(self) -> None:
         if self._closed:
             return
+        self._groups = {self.pid}
         if self._process.poll() is None:
-            for descendant in self.descendants():  # some may have left the group
-                with contextlib.suppress(psutil.Error):
-                    descendant.kill()
+            self.descendants()
         self.signal_group(signal.SIGKILL)
         self._closed = True
         self._watchdog.close()
@@ -113,6 +129,7 @@ class GuardedProcess:
             while chunk := os.read(output.fileno(), 1 << 16):
                 self._tail = (self._tail + chunk)[-_TAIL_BYTES:]
                 self.printed += len(chunk)
+                self.last_output = time.monotonic()
                 if self.printed > FLOOD_BYTES:
                     self.flooded = True
                     self.signal_group(signal.SIGKILL)
@@ -130,9 +147,22 @@ def describe_exit(status: int) -> str:
     return f"was killed by {name} ({signal.strsignal(-status)})"
 
 
-def run_to_end(command: Sequence[str], *, cwd: Path, env: Mapping[str, str], doing: str) -> None:
-    """Run a program. If it fails, raise CaseError with `doing` and its last output."""
-    with contextlib.closing(GuardedProcess(lambda _: command, cwd=cwd, env=env)) as process:
-        status = process.wait(None)
+def run_to_end(
+    command: Sequence[str], *, cwd: Path, env: Mapping[str, str], doing: str, timeout: float
+) -> None:
+    """Run a program, which may be silent for `timeout`. Raises CaseError with its last output."""
+    gated = ["/bin/sh", "-c", 'read -r _ && exec "$@"', "sh", *command]
+    end = time.monotonic() + _SILENCES_IN_ALL * timeout
+    with contextlib.closing(GuardedProcess(lambda _: gated, cwd=cwd, env=env, waits=True)) as run:
+        status = None
+        while (
+            status is None and (left := min(end, run.last_output + timeout) - time.monotonic()) > 0
+        ):
+            status = run.wait(left)
+    if status is None:
+        limit = format_quantity(timeout, SECONDS)
+        how = f"{_SILENCES_IN_ALL} times" if time.monotonic() >= end else "no output for"
+        problem = f"timed out after {how} {limit}. If it needs longer, raise `timeout`."
+        raise CaseError(run.with_last_output(f"{doing} {problem}"))
     if status:
-        raise CaseError(process.with_last_output(f"{doing} {describe_exit(status)}"))
+        raise CaseError(run.with_last_output(f"{doing} {describe_exit(status)}"))

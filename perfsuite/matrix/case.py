@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from perfsuite.base.files import digest_value
+from perfsuite.matrix.metrics import OF_A_CALL, OF_A_GPU, probe_metrics
 from perfsuite.matrix.tables import Defaults, KnownFault, Settings, Waiver
+from perfsuite.sdk.metric import Metric
 from perfsuite.sdk.options import Group, Traits
 
 _LONGEST_ID_PART = 40
@@ -28,6 +30,7 @@ class Part:
     not_in_fingerprint: frozenset[str]
     traits: Traits
     groups: Mapping[str, Group | None] = field(default_factory=dict, repr=False)
+    metrics: tuple[Metric, ...] = field(default=(), repr=False)  # its own
     was: str | None = None
     job_files: tuple[str, ...] = ()
 
@@ -73,13 +76,26 @@ class Case:
         return replace(self, id=case_id(self.workload.name, engine, self.params), engine=engine)
 
     @property
+    def metrics(self) -> dict[str, Metric]:
+        """Those that it may give."""
+        traits = self.engine.traits
+        of_calls = (
+            (*OF_A_CALL, *self.workload.metrics, *probe_metrics()) if traits.is_called else ()
+        )
+        found = (*of_calls, *self.engine.metrics, *(OF_A_GPU if traits.gpu else ()))
+        return {metric.name: metric for metric in found}
+
+    @property
     def gated(self) -> list[str]:
         """The metrics that a comparison judges."""
-        return [name for name in self.settings.gate if self.engine.traits.gives(name)]
+        metrics = self.metrics
+        if self.settings.gate is None:
+            return [name for name, metric in metrics.items() if metric.gate == "default"]
+        return [name for name in self.settings.gate if name in metrics]
 
     @property
     def judges_load_time(self) -> bool:
-        return "load_time" in self.budget or "load_time" in self.settings.gate
+        return any(name.startswith("load_time") for name in (*self.budget, *self.gated))
 
     def identity(self) -> dict[str, Any]:
         """The keys that say which case a record is about."""

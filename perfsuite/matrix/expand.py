@@ -9,6 +9,7 @@ from typing import Any
 from perfsuite.errors import MatrixError, suggest
 from perfsuite.matrix.case import Case, case_id
 from perfsuite.matrix.kinds import Definition, define
+from perfsuite.matrix.metrics import probe_metrics
 from perfsuite.matrix.tables import Block, Defaults, Document, Settings
 from perfsuite.matrix.validate import Key, problem, validate
 
@@ -27,6 +28,10 @@ def expand(document: Document) -> tuple[Case, ...]:
             f"matrix: the blocks multiply to {shown} cases, and the limit is {MAX_CASES:,}. "
             "Shorten the lists, or split the file."
         )
+    try:
+        probe_metrics()
+    except ValueError as error:
+        raise MatrixError(f"an installed probe is not usable: {error}") from None
     expander = _Expander(document)
     cases: dict[str, Case] = {}
     for index, block in enumerate(blocks):
@@ -119,7 +124,7 @@ class _Expander:
 
 
 def _check_accepts(engine: Definition, workload: Definition, key: Key) -> None:
-    if engine.implementation.accepts.isdisjoint(workload.implementation.provides):
+    if set(engine.implementation.accepts).isdisjoint(workload.implementation.provides):
         raise problem(
             key,
             f"engine {engine.name!r} ({engine.kind}) cannot run workload {workload.name!r} "

@@ -6,7 +6,7 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from perfsuite.matrix.kinds import registered
+from perfsuite.matrix.plugins import registered
 from perfsuite.matrix.tables import Block, Document
 from perfsuite.matrix.validate import adapter
 

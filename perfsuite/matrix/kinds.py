@@ -1,23 +1,16 @@
-"""Engine and workload kinds, found by entry point, and their tables in a matrix."""
+"""The tables of engines and workloads in a matrix."""
 
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
-from importlib import metadata
 from typing import Any
 
 from perfsuite.errors import suggest
+from perfsuite.matrix import plugins
 from perfsuite.matrix.case import Part
+from perfsuite.matrix.metrics import checked_metrics
 from perfsuite.matrix.validate import Key, adapter, problem, validate
 from perfsuite.sdk.options import EngineOptions, Traits, declared_groups
-
-_entry_points = cache(metadata.entry_points)  # one scan serves both groups
-
-
-def registered(section: str) -> dict[str, metadata.EntryPoint]:
-    """The kinds for "engines" or "workloads"."""
-    return {point.name: point for point in _entry_points().select(group=f"perfsuite.{section}")}
 
 
 @dataclass(frozen=True)
@@ -45,6 +38,7 @@ class Definition:
         return Part(
             *(self.name, self.kind, self.target, plain, table.NOT_IN_FINGERPRINT, traits),
             groups=declared_groups(table),
+            metrics=tuple(m for m in self.implementation.metrics if m.name not in traits.lacks),
             was=was,
             job_files=tuple(options.job_files()),
         )
@@ -52,7 +46,7 @@ class Definition:
 
 def define(section: str, name: str, table: Mapping[str, Any]) -> Definition:
     key = [section, name, "kind"]
-    kinds = registered(section)
+    kinds = plugins.registered(section)
     written = dict(table)
     if "kind" not in written:
         raise problem(key, f"is missing. {suggest(name, kinds)}")
@@ -60,7 +54,8 @@ def define(section: str, name: str, table: Mapping[str, Any]) -> Definition:
     if kind not in kinds:
         raise problem(key, f"{table['kind']!r} is not known. {suggest(kind, kinds)}")
     try:
-        implementation = kinds[kind].load()
-    except Exception as error:  # another package's code
-        raise problem(key, f"{kinds[kind].value} cannot be imported: {error!r}") from error
+        implementation = plugins.implementation(section, kind)
+        checked_metrics(implementation)
+    except ValueError as error:
+        raise problem(key, str(error)) from error
     return Definition(name, kind, kinds[kind].value, implementation, written)

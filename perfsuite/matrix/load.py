@@ -6,8 +6,9 @@ from typing import Any
 
 import tomllib
 
-from perfsuite.base.files import decode_text
-from perfsuite.errors import MatrixError
+from perfsuite.base.locations import MATRIX_NAME, find_matrix
+from perfsuite.base.text import read_text
+from perfsuite.errors import MatrixError, UsageError
 from perfsuite.matrix.case import Matrix
 from perfsuite.matrix.expand import expand
 from perfsuite.matrix.tables import Document, Waiver
@@ -17,6 +18,7 @@ MAX_BYTES = 4 * 2**20
 
 # What a line that is not TOML often contains, and the fix.
 _SYNTAX_HINTS = {
+    "\0": "If the file is UTF-16, it needs a byte order mark. Or save it as UTF-8.",
     "[\u2018\u2019\u201c\u201d]": 'Use straight quotes (").',
     "[\u00a0\u200b\u202f]": "The line holds a non-breaking or invisible space; retype it.",
     r'"[^"]*\\': "Write paths with / or in 'single quotes'.",
@@ -25,6 +27,17 @@ _SYNTAX_HINTS = {
     r"=\s*\[?\s*([\d.]+\s*[A-Za-z%]|(?!true|false)[A-Za-z])": 'Put text in quotes, as in "80ms".',
     r"^\s*[\w-]+\s*:": "Write key = value.",
 }
+
+
+def matrix_path(chosen: Path | None) -> Path:
+    """By default, the nearest."""
+    path = chosen or find_matrix(Path.cwd())
+    if path is None:
+        raise UsageError(
+            f"there is no {MATRIX_NAME} in {Path.cwd()} or above it. "
+            "Run `perfsuite init`, or name one with --matrix FILE."
+        )
+    return path.relative_to(Path.cwd()) if path.parent == Path.cwd() else path
 
 
 def load_matrix(path: Path) -> Matrix:
@@ -50,12 +63,9 @@ def waivers_in(text: str) -> list[Waiver]:
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as stream:
-            data = stream.read(MAX_BYTES + 1)
+            text = read_text(stream, MAX_BYTES)
     except OSError as error:
         raise MatrixError(f"cannot read the matrix file: {error.strerror}.") from None
-    if len(data) > MAX_BYTES:
-        raise MatrixError(f"a matrix file may hold {MAX_BYTES // 2**20} MiB at most.")
-    text = decode_text(data)
     try:
         return tomllib.loads(text)
     except ValueError as error:

@@ -2,8 +2,8 @@
 
 import math
 
-from perfsuite.base.metrics import FIGURES, UNITS, more_is_better
 from perfsuite.matrix.case import Case
+from perfsuite.matrix.metrics import metric_of
 
 
 def loosened(base: Case, head: Case) -> list[str]:
@@ -26,7 +26,7 @@ def loosened(base: Case, head: Case) -> list[str]:
         if getattr(old.tolerance, name) != getattr(new.tolerance, name)
         and (getattr(new.tolerance, name) or 0) < (getattr(old.tolerance, name) or math.inf)
     ]
-    if dropped := [name for name in old.gate if name not in new.gate]:
+    if dropped := [name for name in base.gated if name in head.metrics and name not in head.gated]:
         found.append(f"gate, which drops {', '.join(dropped)}")
     if base.repeatable and not head.repeatable:
         found.append("the output check, with repeatable = false")
@@ -38,7 +38,7 @@ def loosened(base: Case, head: Case) -> list[str]:
 def _loosened_budgets(base: Case, head: Case) -> list[str]:
     found = []
     for figure, limit in base.budget.items():
-        sign = -1 if more_is_better(UNITS[FIGURES[figure][0]]) else 1
+        sign = -1 if metric_of(figure).better == "higher" else 1
         if sign * head.budget.get(figure, sign * math.inf) > sign * limit:
             found.append(f"budget.{figure}")
     return found

@@ -5,10 +5,11 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from perfsuite.base.metrics import COMPARISON, DEFAULT_CEILING, FIGURES, GATED, OUTPUTS, UNITS
-from perfsuite.base.units import parse_quantity
-from perfsuite.errors import UsageError, suggest
+from perfsuite.base.units import parse_amount
+from perfsuite.errors import UsageError
 from perfsuite.matrix.expression import parse_expression
+from perfsuite.matrix.metrics import gated_name, gated_names, installed_metrics, metric_of
+from perfsuite.results.records import COMPARISON, OUTPUTS, STATISTICS
 from perfsuite.sdk.options import (
     JOB,
     LIMIT,
@@ -33,18 +34,30 @@ def _budget(written: object) -> object:
         raise ValueError('needs a table, such as { latency = "80ms" }.')
     limits = {}
     for figure, limit in written.items():
-        if figure not in FIGURES:
-            raise ValueError(f"{figure!r} is not a known figure. {suggest(figure, FIGURES)}")
+        unit = metric_of(figure).unit
         try:
-            limits[figure] = parse_quantity(limit, UNITS[FIGURES[figure][0]])
+            limits[figure] = parse_amount(limit, unit)
         except ValueError as error:
             raise ValueError(f"{figure} = {error}") from None
     return limits
 
 
 def _budget_schema(_: dict[str, Any]) -> dict[str, Any]:
-    properties = {figure: {"type": "string"} for figure in FIGURES}
-    return {"type": "object", "properties": properties, "additionalProperties": False}
+    limit = {"type": ["string", "number"]}
+    names = dict.fromkeys((metric.name for metric in installed_metrics()), limit)
+    return {
+        "type": "object",
+        "properties": names | {f"latency_{each}": limit for each in STATISTICS},
+        "patternProperties": {f"^({'|'.join(names)})_({'|'.join(STATISTICS)})$": limit},
+        "additionalProperties": False,
+    }
+
+
+def _metric_or(*others: str) -> Parse:
+    return Parse(
+        lambda written: gated_name(written, others),
+        lambda schema: {**schema, "examples": [*gated_names(), *others]},
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,19 +98,17 @@ class Settings(Table):
     threshold: Annotated[Percentage, LIMIT, Doc("The smallest change worth reporting.")] = 0.02
     ceiling: Annotated[
         Percentage, LIMIT, Doc("An inconclusive case that looks worse than this fails.")
-    ] = DEFAULT_CEILING
+    ] = 0.10
     timeout: Annotated[Duration, JOB, Doc("The longest that a load or a call may take.")] = 600.0
     launches: Annotated[Count, JOB, Doc("Worker processes for each case of a run.")] = 3
     min_time: Annotated[Duration, JOB, Doc("How long each launch is sampled, at least.")] = 1.0
     min_samples: Annotated[Count, JOB, Doc("Samples from each launch, at least.")] = 10
     max_warmup: Annotated[Duration, JOB, Doc("When to stop waiting for stable latency.")] = 10.0
     gate: Annotated[
-        list[Annotated[str, one_of(*UNITS)]],
+        Annotated[list[Annotated[str, _metric_or()]], Field(min_length=1), ONE_OR_MORE] | None,
         LIMIT,
-        Field(min_length=1),
-        ONE_OR_MORE,
-        Doc("The metrics that a comparison judges."),
-    ] = field(default_factory=lambda: list(GATED))
+        Doc("The metrics that a comparison judges. The default is those that say so."),
+    ] = None
     memory_floor: Annotated[Size, LIMIT, Doc("Smaller changes in memory do not count.")] = (
         4.0 * 2**20
     )
@@ -172,14 +183,15 @@ class Waiver(Table):
     """One `[[accept]]` entry. It counts only while the base's matrix lacks it."""
 
     cases: Annotated[str, Parse(_expression), Doc("Which cases, as for -k.")]
-    metric: Annotated[str, one_of(*UNITS, OUTPUTS, COMPARISON)]
+    metric: Annotated[str, _metric_or(OUTPUTS, COMPARISON)]
     up_to: Annotated[Percentage | None, Doc("How much worse the metric may get.")] = None
     reason: Annotated[str, Parse(_reason)]
 
     def __post_init__(self) -> None:
-        if self.metric in UNITS and self.up_to is None:
+        has_size = self.metric not in (OUTPUTS, COMPARISON)
+        if has_size and self.up_to is None:
             raise ValueError('needs a limit, such as up_to = "15%".')
-        if self.metric not in UNITS and self.up_to is not None:
+        if not has_size and self.up_to is not None:
             raise ValueError(f"{self.metric!r} has no size, so leave out `up_to`.")
 
 

@@ -5,18 +5,18 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from perfsuite.base.metrics import unit_of
 from perfsuite.environments.environment import Side
 from perfsuite.errors import CaseError
 from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case
 from perfsuite.matrix.tables import KnownFault
+from perfsuite.measuring.case_on_side import CaseOnSide
 from perfsuite.measuring.launch import Launch
-from perfsuite.measuring.measure import failure, failure_status, result_of
+from perfsuite.measuring.observations import Observations, failure_status
 from perfsuite.measuring.pictures import failure_pictures
-from perfsuite.measuring.subject import Subject
-from perfsuite.results.records import CaseResult, Metric, Status
+from perfsuite.results.records import CaseResult, MetricSamples, Status
 from perfsuite.verdict.agreement import (
+    METRICS,
     Agreement,
     Tolerances,
     agree,
@@ -31,7 +31,7 @@ EXPECTED_FAILURE = "expected failure"
 
 @dataclass(frozen=True)
 class _Traced:
-    subject: Subject
+    observed: Observations
     trace: Outputs
     again: Outputs  # a second call, for the reference alone
     oracle: Outputs
@@ -47,19 +47,20 @@ class Checker:
     def check(self, case: Case) -> CaseResult:
         """Whatever goes wrong with the case is in the result, not raised."""
         start = time.monotonic()
-        subject = Subject(case, self._side, self._host)
+        observed = Observations(CaseOnSide(case, self._side, self._host))
         if not case.engine.traits.is_called:
-            return result_of(subject, "skipped", "this engine gives no outputs", {}, None)
+            return observed.record("skipped", "this engine gives no outputs", {}, None)
         try:
-            traced = self._reference_of(case) if case.engine == case.reference else _trace(subject)
-            subject = traced.subject
+            traced = self._reference_of(case) if case.engine == case.reference else _trace(observed)
+            observed = traced.observed
             agreement = self._judge(case, traced)
         except CaseError as error:
-            return failure(subject, error, time.monotonic() - start)
-        status, reason = _outcome(case, agreement, subject.description["versions"])
-        metrics = {k: Metric.of(unit_of(k), [[value]]) for k, value in agreement.figures.items()}
-        details: dict[str, object] = {"reference": case.reference.name}
-        return result_of(subject, status, reason, metrics, time.monotonic() - start, details)
+            status, reason, figures = failure_status(case, error), str(error), {}
+        else:
+            status, reason = _outcome(case, agreement, observed.description["versions"])
+            figures, observed.details["reference"] = agreement.figures, case.reference.name
+        metrics = {k: MetricSamples.of(METRICS[k], [[value]]) for k, value in figures.items()}
+        return observed.record(status, reason, metrics, time.monotonic() - start)
 
     def _judge(self, case: Case, traced: _Traced) -> Agreement:
         if not comparable(traced.trace):
@@ -82,7 +83,7 @@ class Checker:
             agreement.problem = f"against {against}: {agreement.problem}"
             for name, leaf in reference.trace.items():
                 if leaf.get("image") and name in actual:
-                    traced.subject.artifacts |= failure_pictures(
+                    traced.observed.artifacts |= failure_pictures(
                         leaf["array"], actual[name]["array"]
                     )
         return agreement
@@ -100,8 +101,8 @@ class Checker:
         if self._reference is None or self._reference[0] != key:
             self._reference = None
             try:
-                subject = Subject(case.on(case.reference), self._side, self._host)
-                self._reference = key, _trace(subject, as_reference=True)
+                subject = CaseOnSide(case.on(case.reference), self._side, self._host)
+                self._reference = key, _trace(Observations(subject), as_reference=True)
             except CaseError as error:
                 self._reference = key, error
         found = self._reference[1]
@@ -110,16 +111,16 @@ class Checker:
         return found
 
 
-def _trace(subject: Subject, *, as_reference: bool = False) -> _Traced:
-    if not subject.case.engine.traits.is_called:
+def _trace(observed: Observations, *, as_reference: bool = False) -> _Traced:
+    if not observed.case.engine.traits.is_called:
         raise CaseError("it gives no outputs. Name another `reference`.")
-    with subject.lock.shared(), Launch(subject) as launch:
+    with observed.subject.lock.shared(), Launch(observed) as launch:
         launch.await_load()
         trace = launch.trace()
         oracle = launch.oracle() if as_reference else {}
         again = launch.trace() if as_reference and not oracle else {}
         launch.describe()
-    return _Traced(subject, trace, again, oracle)
+    return _Traced(observed, trace, again, oracle)
 
 
 def _against_oracle(reference: _Traced, traced: _Traced, name: str) -> Agreement:

@@ -12,8 +12,7 @@ from typing import Any
 
 import perfsuite.worker
 from perfsuite.base.cache import Emit
-from perfsuite.base.metrics import SECONDS
-from perfsuite.base.units import format_quantity
+from perfsuite.base.units import SECONDS, format_quantity
 from perfsuite.environments.environment import Environment
 from perfsuite.errors import CaseError, EngineUnavailableError, NotMeasuredError
 from perfsuite.host.process import FLOOD_BYTES, GuardedProcess, describe_exit
@@ -24,7 +23,7 @@ _BOOT = Path(perfsuite.worker.__file__).with_name("boot.py")
 # A forked child can keep the pipe open after the worker has died, so look at the worker itself.
 _LIVENESS_SECONDS = 1.0
 _ERRORS = {kind.perfsuite_category: kind for kind in (EngineUnavailableError, NotMeasuredError)}
-_ACTIVITY = {"load": "loading"} | dict.fromkeys(["time", "turn", "outputs", "trace"], "a call")
+_ACTIVITY = {"load": "loading"} | dict.fromkeys(["sample", "outputs", "trace"], "a call")
 
 
 class Worker:

@@ -10,8 +10,8 @@ from perfsuite.environments.environment import Side
 from perfsuite.errors import CaseError
 from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case
-from perfsuite.measuring.measure import failure_status
-from perfsuite.measuring.subject import Subject
+from perfsuite.measuring.case_on_side import CaseOnSide
+from perfsuite.measuring.observations import Observations, failure_status
 from perfsuite.results.records import CaseResult
 
 _NOISE_WINDOWS = 10
@@ -30,16 +30,19 @@ def probe_cases(cases: Iterable[Case], side: Side, host: Host) -> Iterator[CaseR
     for case in cases:
         pairs.setdefault((case.workload.name, case.engine.name), case)
     for case in pairs.values():
-        subject = Subject(case, side, host)
+        subject = CaseOnSide(case, side, host)
+        observed = Observations(subject)
         try:
-            with subject.lock.shared(), closing(subject.start_worker()) as worker:
+            with subject.lock.shared(), closing(subject.start_worker(observed.on_event)) as worker:
                 versions = worker.request("probe", spec=subject.spec)["versions"]
         except CaseError as error:
             yield CaseResult(
                 **case.identity(), status=failure_status(case, error), reason=str(error)
             )
         else:
-            yield CaseResult(**case.identity(), status="ok", versions=versions, notes=subject.notes)
+            yield CaseResult(
+                **case.identity(), status="ok", versions=versions, notes=observed.notes
+            )
 
 
 def measure_noise(host: Host, clock: Callable[[], float] = time.perf_counter) -> Noise:

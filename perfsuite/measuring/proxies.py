@@ -9,8 +9,9 @@ from perfsuite.environments.environment import Side
 from perfsuite.errors import CaseError
 from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case, Part
+from perfsuite.measuring.case_on_side import CaseOnSide
 from perfsuite.measuring.launch import Launch
-from perfsuite.measuring.subject import Subject
+from perfsuite.measuring.observations import Observations
 from perfsuite.worker.protocol import Message
 
 if TYPE_CHECKING:
@@ -22,18 +23,22 @@ class WorkloadHandle:
     name: str
     kind: str
     params: Mapping[str, Any]
+    repeatable: bool
     _part: Part = dataclasses.field(repr=False)
 
     @classmethod
     def of(cls, case: Case) -> "WorkloadHandle":
-        return cls(case.workload.name, case.workload.kind, case.params, case.workload)
+        return cls(
+            case.workload.name, case.workload.kind, case.params, case.repeatable, case.workload
+        )
 
 
 class LoadedModel:
     """A workload loaded in a worker, which is suspended between calls."""
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: CaseOnSide) -> None:
         self._subject = subject
+        self._observed = Observations(subject)
         self._launch = self._start()
 
     @property
@@ -66,7 +71,7 @@ class LoadedModel:
 
     def _start(self) -> Launch:
         with self._subject.lock.shared(), ExitStack() as stack:
-            launch = stack.enter_context(Launch(self._subject))
+            launch = stack.enter_context(Launch(self._observed))
             launch.await_load()
             stack.pop_all()
         return launch
@@ -76,6 +81,7 @@ class EngineProxy:
     def __init__(self, case: Case, side: Side, host: Host) -> None:
         self.name = case.engine.name
         self.kind = case.engine.kind
+        self.gives_outputs = case.engine.traits.is_called
         self._case = case
         self._side = side
         self._host = host
@@ -86,7 +92,7 @@ class EngineProxy:
         key = repr(workload._part)
         if key not in self._models:
             case = dataclasses.replace(self._case, workload=workload._part)
-            self._models[key] = LoadedModel(Subject(case, self._side, self._host))
+            self._models[key] = LoadedModel(CaseOnSide(case, self._side, self._host))
         return self._models[key]
 
     def close(self) -> None:

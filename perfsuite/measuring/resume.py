@@ -4,30 +4,40 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from perfsuite.base.locations import results_dir
+from perfsuite.base.log import log
 from perfsuite.errors import ResultsError
 from perfsuite.matrix.case import Case
 from perfsuite.results.comparison import CaseComparison, Comparison
-from perfsuite.results.read import Warn, read_run
-from perfsuite.results.records import CaseResult, Provenance
+from perfsuite.results.read import read_any, read_run
+from perfsuite.results.records import CaseResult, Provenance, Run
+from perfsuite.verdict.agreement import METRICS
 
 _DECIDED = ("regressed", "improved", "unchanged", "wrong", "accepted", "added")
 
 
-def finished_results(
-    root: Path, now: Provenance, cases: Iterable[Case], warn: Warn
-) -> dict[str, CaseResult]:
+def interrupted(path: Path | None) -> Run | Comparison | None:
+    """What is in the file, if it did not finish."""
+    try:
+        found = read_any(path, log.warning) if path and path.is_file() else None
+    except ResultsError as error:
+        log.warning("%s, so nothing is taken from it", error)
+        return None
+    return found if isinstance(found, Run | Comparison) and not found.complete else None
+
+
+def finished_results(root: Path, now: Provenance, cases: Iterable[Case]) -> dict[str, CaseResult]:
     """Of the latest stored run, if it did not finish and was of this same code."""
     paths = sorted(results_dir(root).glob("*.json"), key=lambda path: path.stat().st_mtime_ns)
     try:
-        run = read_run(paths[-1], warn) if paths else None
+        run = read_run(paths[-1], log.warning) if paths else None
     except ResultsError as error:
-        warn(f"{error}, so every case is measured")
+        log.warning("%s, so every case is measured", error)
         return {}
     if run is None or run.complete:
-        warn("there is no interrupted run to resume, so every case is measured")
+        log.warning("there is no interrupted run to resume, so every case is measured")
         return {}
     if (run.commit, run.changes) != (now.commit, now.changes):
-        warn("the code has changed since the interrupted run, so every case is measured")
+        log.warning("the code has changed since the interrupted run, so every case is measured")
         return {}
     jobs = {case.id: case.fingerprint for case in cases}
     return {
@@ -39,20 +49,22 @@ def finished_results(
         for result in run.cases
         if result.status in ("ok", "failed")
         and result.fingerprint == jobs.get(result.id)
-        and set(result.metrics) - {"max_abs_error", "psnr", "ssim"}  # not merely checked
+        and set(result.metrics) - METRICS.keys()  # not merely checked
     }
 
 
 def decided_cases(
-    earlier: Comparison, now: Comparison, bases: Mapping[str, str], warn: Warn
+    earlier: Comparison, now: Comparison, bases: Mapping[str, str]
 ) -> list[CaseComparison]:
     """`bases` has each selected case's `basis`, by id."""
     if (earlier.base, earlier.head) != (now.base, now.head):
-        warn("the sides have changed since the interrupted comparison, so every case is compared")
+        log.warning(
+            "the sides have changed since the interrupted comparison, so every case is compared"
+        )
         return []
     decided = [c for c in earlier.cases if c.verdict in _DECIDED and not c.open and c.id in bases]
     same_rate = earlier.false_alarm_rate == now.false_alarm_rate
     kept = [case for case in decided if same_rate and case.basis == bases[case.id]]
     if len(kept) < len(decided):
-        warn("cases that were judged on other metrics or limits are compared again")
+        log.warning("cases that were judged on other metrics or limits are compared again")
     return kept

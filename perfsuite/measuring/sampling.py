@@ -1,73 +1,102 @@
-"""Warming up and sampling. They see time only through a `Timer`, so tests can replace it."""
+"""The sampling loop, for one side or two. It sees time only through timers, which tests replace."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+import random
+from collections.abc import Callable, Sequence
 from statistics import median
 
-# Takes the calls in each sample and the number of samples. Returns seconds per call for each.
-Timer = Callable[[int, int], list[float]]
+from perfsuite.verdict.pairs import Round, Turn
+from perfsuite.verdict.stopping import AtLeast, SamplingRule
+
+# Takes the calls in each sample and the number of samples, and makes them on one side.
+Timer = Callable[[int, int], list[Turn]]
 
 # Reading the clock costs under a microsecond: less than 0.1% of a sample this long.
-SHORTEST_SAMPLE = 0.5e-3
-
-_MAX_CALLS_PER_SAMPLE = 100_000
+_SHORTEST_SAMPLE = 0.5e-3
+_SHORTEST_TURN = 2e-3  # of two sides, as a turn starts on cold caches
+_MOST_CALLS = 100_000
 # Requests stay short, so that `timeout` in effect limits one call.
 _REQUEST_SECONDS = 0.25
-_WINDOW_SECONDS = 0.1
+_WINDOW_SECONDS = 0.075
 _WINDOW_SAMPLES = 3
-# A call this slow averages out its own noise, and fills a window alone.
-_SLOW_CALL = 1.0
+_SLOW_CALL = 1.0  # it averages out its own noise, and fills a window alone
 # Warm-up is over once a window is no faster than the one before it by more than this.
 _SETTLED = 0.03
+_INSTANT = 1e-9
 
 
-@dataclass(frozen=True)
-class Warm:
-    seconds: float  # per call
-    settled: bool
-    calls_per_sample: int
+class Sampler:
+    """Two sides take turns in random order. They make the same calls, so they stay alike."""
+
+    def __init__(
+        self, timers: Sequence[Timer], first: Sequence[Round], chance: random.Random | None = None
+    ) -> None:
+        """`first` are the calls that have been made already."""
+        self._timers = timers
+        self._is_paired = len(timers) > 1
+        self._chance = chance or random.Random()
+        self._latest = _medians(first[-1:])
+        self.calls = 1  # in each sample
+        self.rounds = list(first)
+
+    def warm_up(self, limit: float) -> bool:
+        """Until no side's latency falls, or for `limit` seconds a side. Says whether it settled."""
+        previous: list[Round] = []
+        spent = 0.0
+        while True:
+            calls = self._batch_size()
+            if not (is_alike := 0.5 < calls / self.calls < 2):
+                self.calls = calls
+            fewest = 1 if max(self._latest) > _SLOW_CALL else _WINDOW_SAMPLES / len(self._timers)
+            self.rounds = []
+            window = self.sample(AtLeast(math.ceil(fewest), _WINDOW_SECONDS))
+            spent += self._seconds(window)
+            settled = bool(previous) and all(map(_has_settled, _pace(previous), _pace(window)))
+            if settled or spent >= limit * len(self._timers):
+                # What is left of warm-up cancels in a ratio, and would stay in a time.
+                kept = previous + window if settled and is_alike else window
+                self.rounds = kept if self._is_paired else []
+                return settled
+            previous = window
+
+    def sample(self, rule: SamplingRule) -> list[Round]:
+        """Adds to `rounds` until the rule is met."""
+        while wanted := rule.rounds_wanted(self.rounds, self._seconds(self.rounds)):
+            fitting = int(_REQUEST_SECONDS / self._cost(self._latest))
+            taken = self._take(max(1, min(wanted, fitting)))
+            self._latest = _medians(taken)
+            self.rounds += taken
+        return self.rounds
+
+    def _take(self, count: int) -> list[Round]:
+        each = 1 if self._is_paired else count
+        rounds: list[Round] = []
+        while len(rounds) < count:
+            order = self._chance.sample(range(len(self._timers)), len(self._timers))
+            turns = {side: self._timers[side](self.calls, each) for side in order}
+            rounds += zip(*(turns[side] for side in sorted(turns)), strict=True)
+        return rounds
+
+    def _batch_size(self) -> int:
+        shortest = _SHORTEST_TURN if self._is_paired else _SHORTEST_SAMPLE
+        long_enough = math.ceil(shortest / min(self._latest))
+        return max(1, min(long_enough, int(_REQUEST_SECONDS / max(self._latest)), _MOST_CALLS))
+
+    def _seconds(self, rounds: Sequence[Round]) -> float:
+        return sum(self._cost([turn.wall for turn in each]) for each in rounds)
+
+    def _cost(self, walls: Sequence[float]) -> float:
+        """Changing sides takes time too, however short the calls are."""
+        return max(sum(walls) * self.calls, _SHORTEST_TURN if self._is_paired else _INSTANT)
 
 
-def has_settled(previous: float, latest: float) -> bool:
+def _has_settled(previous: float, latest: float) -> bool:
     return latest > previous * (1 - _SETTLED)
 
 
-def _batch_size(seconds: float) -> int:
-    return min(_MAX_CALLS_PER_SAMPLE, math.ceil(SHORTEST_SAMPLE / max(seconds, 1e-9)))
+def _medians(rounds: Sequence[Round]) -> list[float]:
+    return [max(_INSTANT, median(turn.wall for turn in side)) for side in zip(*rounds, strict=True)]
 
 
-def warm_up(timer: Timer, *, estimate: float, limit: float) -> Warm:
-    """Call until latency stops falling, or for `limit` seconds."""
-    previous = math.inf
-    spent = 0.0
-    while True:
-        calls = _batch_size(estimate)
-        fewest = 1 if estimate > _SLOW_CALL else _WINDOW_SAMPLES
-        window = _collect(timer, calls, estimate, seconds=_WINDOW_SECONDS, fewest=fewest)
-        estimate = median(window)
-        spent += sum(window) * calls
-        if (settled := has_settled(previous, estimate)) or spent >= limit:
-            return Warm(estimate, settled, _batch_size(estimate))
-        previous = estimate
-
-
-def sample(timer: Timer, warm: Warm, *, min_time: float, min_samples: int) -> list[float]:
-    return _collect(
-        timer, warm.calls_per_sample, warm.seconds, seconds=min_time, fewest=min_samples
-    )
-
-
-def _collect(
-    timer: Timer, calls: int, estimate: float, *, seconds: float, fewest: int
-) -> list[float]:
-    samples: list[float] = []
-    spent = 0.0
-    while len(samples) < fewest or spent < seconds:
-        each = max(estimate, 1e-9) * calls
-        wanted = max(fewest - len(samples), math.ceil((seconds - spent) / each))
-        batch = timer(calls, max(1, min(wanted, int(_REQUEST_SECONDS / each))))
-        samples += batch
-        spent += sum(batch) * calls
-        estimate = median(batch)
-    return samples
+def _pace(rounds: Sequence[Round]) -> list[float]:
+    return [median(turn.cpu or turn.wall for turn in side) for side in zip(*rounds, strict=True)]

@@ -7,26 +7,29 @@ from pathlib import Path
 from statistics import median
 from typing import Any, TypeVar
 
+from perfsuite.base.log import log
 from perfsuite.errors import UsageError
 from perfsuite.matrix.case import Case
 from perfsuite.results.comparison import Comparison
 from perfsuite.results.history import History
-from perfsuite.results.read import Warn, read_any
-from perfsuite.results.records import Run, Shard
+from perfsuite.results.read import read_any
+from perfsuite.results.records import MOST_SHARDS, Run, Shard
 from perfsuite.verdict.whole import judge_whole
 
 Document = TypeVar("Document", Run, Comparison)
 
 
 def take_shard(
-    cases: Sequence[Case], chosen: tuple[int, int] | None, durations: Path | None, warn: Warn
+    cases: Sequence[Case], chosen: tuple[int, int] | None, durations: Path | None
 ) -> tuple[list[Case], Shard | None]:
     """Every machine must reach the same split, so durations come only from a shared file."""
     if chosen is None:
         if durations:
             raise UsageError("durations only balance shards. Name a shard too.")
         return list(cases), None
-    recorded = read_any(durations, warn) if durations else None
+    if not 1 <= chosen[0] <= chosen[1] <= MOST_SHARDS:
+        raise UsageError(f"shard {chosen!r} should be (I, N), with I from 1 to N")
+    recorded = read_any(durations, log.warning) if durations else None
     if isinstance(recorded, History):
         raise UsageError(f"{durations} is a history, not a run or a comparison")
     known = {case.id: case.duration for case in recorded.cases if case.duration} if recorded else {}
@@ -51,6 +54,9 @@ def split(ids: Sequence[str], count: int, seconds: Mapping[str, float]) -> list[
 
 def merge(parts: Mapping[Path, Document]) -> tuple[Document, list[str]]:
     """One document, and a sentence for each thing that is missing from it."""
+    problems = [f"{path} did not finish" for path, part in parts.items() if not part.complete]
+    # A process that was killed as it started has not yet said what it is part of.
+    parts = {path: part for path, part in parts.items() if _has_begun(part)} or parts
     (first_path, first), documents = next(iter(parts.items())), list(parts.values())
     for path, part in parts.items():
         for what, value in _must_agree(part).items():
@@ -60,7 +66,6 @@ def merge(parts: Mapping[Path, Document]) -> tuple[Document, list[str]]:
     for case_id, times in Counter(case.id for case in cases).most_common(1):
         if times > 1:
             raise UsageError(f"{case_id} is in {times} of the files. Give each shard once.")
-    problems = [f"{path} did not finish" for path, part in parts.items() if not part.complete]
     if first.shard:
         present = {part.shard.index for part in documents if part.shard}
         count = first.shard.count
@@ -79,6 +84,10 @@ def merge(parts: Mapping[Path, Document]) -> tuple[Document, list[str]]:
         update |= {"warnings": list(dict.fromkeys(warnings)), "packages": list(packages.values())}
         return judge_whole(first.model_copy(update=update | {"errors": errors})), problems
     return first.model_copy(update=update), problems
+
+
+def _has_begun(part: Run | Comparison) -> bool:
+    return bool(part.complete or part.cases or part.shard)
 
 
 def _must_agree(part: Run | Comparison) -> dict[str, object]:

@@ -4,10 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from perfsuite.base.locations import cache_dir
+from perfsuite.api.selection import selected
 from perfsuite.errors import UsageError
-from perfsuite.matrix.load import load_matrix
-from perfsuite.matrix.select import select
+from perfsuite.measuring.resume import interrupted
 from perfsuite.pytest_plugin import fixtures
 from perfsuite.pytest_plugin.recorder import Recorder, RunRecorder
 from perfsuite.pytest_plugin.suite import SUITE, Suite
@@ -19,21 +18,22 @@ def activate(config: pytest.Config, path: Path) -> None:
     is_controller = not hasattr(config, "workerinput")  # under xdist, only the controller writes
     copy_to = option("perf_json") and config.invocation_params.dir / option("perf_json")
     try:
-        matrix = load_matrix(path)
-        cases = select(matrix, tags=option("perf_tag"), everything=option("perf_all"))
-        if copy_to and is_controller:
-            claim_output(copy_to)
-        recorder: Recorder = RunRecorder(matrix, copy_to)
-        suite_type = Suite
-        if option("perf_compare") is not None:
+        matrix, cases = selected(path, "", option("perf_tag"), option("perf_all"))
+        is_comparing, resume = option("perf_compare") is not None, option("perf_resume")
+        if resume and is_comparing:
+            raise UsageError("--perf-resume is for runs. Use `perfsuite compare --resume`.")
+        recorder: Recorder
+        if is_comparing:
             from perfsuite.pytest_plugin.comparing import ComparingSuite, ComparisonRecorder
 
-            suite_type, recorder = ComparingSuite, ComparisonRecorder(copy_to)
-        suite = suite_type(config, matrix, cases, cache_dir(option("perf_cache_dir")))
-        if option("perf_resume"):
-            if option("perf_compare") is not None:
-                raise UsageError("--perf-resume is for runs. Use `perfsuite compare --resume`.")
-            suite.resume(recorder.warnings.append)
+            suite: Suite = ComparingSuite(config, matrix, cases)
+            recorder = ComparisonRecorder(copy_to, suite.warnings)
+        else:
+            suite = Suite(config, matrix, cases)
+            kept = suite.resume() if resume else []
+            recorder = RunRecorder(matrix, copy_to, kept, suite.warnings)
+        if is_controller and not (resume and interrupted(copy_to)):
+            claim_output(copy_to)
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
     config.stash[SUITE] = suite

@@ -6,11 +6,12 @@ from typing import Any
 
 import pytest
 
+from perfsuite.base.text import printable
 from perfsuite.errors import CaseError, UsageError
 from perfsuite.matrix.case import Case
 from perfsuite.matrix.select import matching
 from perfsuite.measuring.check import EXPECTED_FAILURE
-from perfsuite.measuring.measure import failure_status
+from perfsuite.measuring.observations import failure_status
 from perfsuite.measuring.proxies import EngineProxy, WorkloadHandle
 from perfsuite.pytest_plugin.suite import PARAMETER, SUITE, Suite, case_of
 from perfsuite.results.records import CaseResult
@@ -38,12 +39,13 @@ class MatrixCase:
 
     def _passed(self, result: CaseResult) -> CaseResult:
         __tracebackhide__ = True
+        text = printable(f"{self.id}: {result.reason}")
         if result.status == "skipped" and str(result.reason).startswith(EXPECTED_FAILURE):
-            pytest.xfail(f"{self.id}: {result.reason}")
+            pytest.xfail(text)
         if result.status == "skipped":
-            pytest.skip(f"{self.id}: {result.reason}")
+            pytest.skip(text)
         if result.status != "ok":
-            pytest.fail(f"{self.id}: {result.reason}", pytrace=False)
+            pytest.fail(text, pytrace=False)
         return result
 
     def __repr__(self) -> str:
@@ -69,11 +71,13 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    try:
+    if (case := case_of(item)) is None:
         return (yield)
+    try:
+        with item.config.stash[SUITE].listening():
+            return (yield)
     except CaseError as error:
-        case = case_of(item)
-        if case and failure_status(case, error) == "skipped":
+        if failure_status(case, error) == "skipped":
             pytest.skip(f"{case.id}: {error}")
         raise
 
@@ -100,6 +104,5 @@ def workload(_perfsuite_case: Case) -> WorkloadHandle:
 @pytest.fixture(scope="module")
 def engine(_perfsuite_case: Case, pytestconfig: pytest.Config) -> Iterator[EngineProxy]:
     """The case's engine, in a worker: `engine.load(workload).run(inputs)`."""
-    suite = pytestconfig.stash[SUITE]
-    with closing(EngineProxy(_perfsuite_case, suite.side, suite.host)) as proxy:
+    with closing(pytestconfig.stash[SUITE].bench.engine(_perfsuite_case)) as proxy:
         yield proxy

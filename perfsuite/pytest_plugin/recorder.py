@@ -7,6 +7,7 @@ from typing import Any
 
 import pytest
 
+from perfsuite.base.log import listening
 from perfsuite.errors import ResultsError
 from perfsuite.matrix.case import Matrix
 from perfsuite.measuring.recording import open_run
@@ -17,8 +18,8 @@ from perfsuite.results.store import RunWriter
 
 
 class Recorder(ABC):
-    def __init__(self) -> None:
-        self.warnings: list[str] = []
+    def __init__(self, warnings: list[str]) -> None:
+        self.warnings = warnings
         self._skipped_ours = False
         self._ran_any = False
         self._lost_a_worker = False
@@ -40,7 +41,8 @@ class Recorder(ABC):
             self._ran_any = True
         for record in getattr(report, REPORT_ATTRIBUTE, ()):
             try:
-                self.store(record)
+                with listening(self.warnings.append, self.warnings.append):
+                    self.store(record)
             except ResultsError as error:
                 pytest.exit(str(error), returncode=pytest.ExitCode.USAGE_ERROR)
 
@@ -55,7 +57,12 @@ class Recorder(ABC):
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         ended = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
         cut_short = session.shouldstop or session.shouldfail or self._lost_a_worker
-        self.finish(complete=ended and not cut_short)
+        try:
+            self.finish(complete=ended and not cut_short)
+        except ResultsError as error:
+            self.warnings.append(str(error))
+            if exitstatus == pytest.ExitCode.OK and not self._has_failed:
+                session.exitstatus = pytest.ExitCode.USAGE_ERROR
         if exitstatus == pytest.ExitCode.OK and self._has_failed:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         if exitstatus == pytest.ExitCode.OK and self._skipped_ours and not self._ran_any:
@@ -73,35 +80,35 @@ class Recorder(ABC):
 
 
 class RunRecorder(Recorder):
-    def __init__(self, matrix: Matrix, copy_to: Path | None) -> None:
-        super().__init__()
+    def __init__(
+        self, matrix: Matrix, copy_to: Path | None, kept: list[CaseResult], warnings: list[str]
+    ) -> None:
+        super().__init__(warnings)
+        self._kept = kept
         self._matrix = matrix
         self._copy_to = copy_to
         self._writer: RunWriter | None = None
-        self._results: dict[str, CaseResult] = {}
 
     def store(self, record: dict[str, Any]) -> None:
         origin = Provenance(**record["provenance"])
         if self._writer is None:
-            self._writer = open_run(
-                self._matrix, origin, copy_to=self._copy_to, warn=self.warnings.append
-            )
+            self._writer = open_run(self._matrix, origin, self._copy_to, self._kept)
         result, run = CaseResult.model_validate(record["case"]), self._writer.provenance
         if origin.machine != run.machine:
             result = result.model_copy(update={"machine": result.machine or origin.machine})
         if origin.commit != run.commit:
             note = f"its worker had another commit than the run's: {origin.commit}"
             result = result.model_copy(update={"notes": [*result.notes, note]})
-        if earlier := self._results.get(result.id):
+        if earlier := self._writer.cases.get(result.id):
             result = earlier.joined_with(result)
-        self._results[result.id] = self._writer.add(result)
+        self._writer.add(result)
 
     def finish(self, *, complete: bool) -> None:
         if self._writer:
-            self._writer.finish(complete=complete)
+            self._writer.finish(self._writer.record(complete))
 
     def summary(self) -> str | None:
         if self._writer is None:
             return None
-        report = run_report(self._results.values(), width=shutil.get_terminal_size().columns)
+        report = run_report(self._writer.cases.values(), width=shutil.get_terminal_size().columns)
         return f"{report}\nResults: {self._writer.path}"

@@ -2,22 +2,16 @@
 
 import contextlib
 from collections.abc import Generator, Sequence
-from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import pytest
 
-from perfsuite.base.metrics import FIGURES
-from perfsuite.environments.environment import Side
-from perfsuite.host.host import Host
+from perfsuite.api.running import Bench
+from perfsuite.base.log import listening
+from perfsuite.base.units import SECONDS
 from perfsuite.matrix.case import Case, Matrix
-from perfsuite.measuring.check import Checker
-from perfsuite.measuring.measure import measure
-from perfsuite.measuring.provenance import collect_provenance
-from perfsuite.measuring.resume import finished_results
-from perfsuite.results.read import Warn
-from perfsuite.results.records import CaseResult, Provenance
+from perfsuite.results.records import STATISTICS, CaseResult
+from perfsuite.verdict.budgets import figure_of
 
 # The attribute of a test report that carries results. xdist sends it to the controller.
 REPORT_ATTRIBUTE = "perfsuite_records"
@@ -27,14 +21,12 @@ _RESUMED = "perfsuite_resumed"
 
 
 class Suite:
-    def __init__(
-        self, config: pytest.Config, matrix: Matrix, cases: Sequence[Case], cache_dir: Path
-    ) -> None:
+    def __init__(self, config: pytest.Config, matrix: Matrix, cases: Sequence[Case]) -> None:
         self.cases = cases
-        self.side = Side.of(matrix)
-        self.host = Host(cache_dir, self._show_progress)
+        self.bench = Bench(matrix, config.getoption("perf_cache_dir"))
+        config.add_cleanup(self.bench.close)
+        self.warnings: list[str] = []
         self._config = config
-        self._checker = Checker(self.side, self.host)
         self._results: dict[str, CaseResult] = {}
         self._records: list[dict[str, Any]] = []
         self._properties: list[tuple[str, Any]] = []
@@ -42,16 +34,17 @@ class Suite:
     def measure(self, case: Case) -> CaseResult:
         """Once for each case, however many tests ask."""
         if case.id not in self._results:
-            self._results[case.id] = measure(case, self.side, self.host)
+            self._results[case.id] = self.bench.measure(case)
         return self._report(self._results[case.id])
 
-    def resume(self, warn: Warn) -> None:
+    def resume(self) -> list[CaseResult]:
         """The controller reads the store, which a remote worker cannot see."""
         if received := getattr(self._config, "workerinput", None):
-            finished = {name: CaseResult(**each) for name, each in received[_RESUMED].items()}
+            self._results = {name: CaseResult(**each) for name, each in received[_RESUMED].items()}
         else:
-            finished = finished_results(self.side.root, self._provenance, self.cases, warn)
-        self._results |= finished
+            with self.listening():
+                self._results = self.bench.finished(self.cases)
+        return list(self._results.values())
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -60,17 +53,15 @@ class Suite:
         }
 
     def check(self, case: Case) -> CaseResult:
-        return self._report(self._checker.check(case))
+        return self._report(self.bench.check(case))
+
+    def listening(self) -> contextlib.AbstractContextManager[None]:
+        return listening(self._show_progress, self.warnings.append)
 
     def _report(self, result: CaseResult) -> CaseResult:
-        record = {"provenance": self._provenance.model_dump(), "case": result.model_dump()}
+        record = {"provenance": self.bench.provenance.model_dump(), "case": result.model_dump()}
         self.attach(record, junit_properties(result))
         return result
-
-    @cached_property
-    def _provenance(self) -> Provenance:
-        with self.host.lock.shared():
-            return collect_provenance(self.side.root)
 
     def attach(self, record: dict[str, Any], properties: list[tuple[str, Any]]) -> None:
         """To the running test's report: a record for the recorder, and figures for JUnit."""
@@ -108,6 +99,6 @@ def case_of(item: pytest.Item) -> Case | None:
 
 
 def junit_properties(result: CaseResult) -> list[tuple[str, Any]]:
-    figures = {name: result.figure(*source) for name, source in FIGURES.items()}
-    figures |= {name: result.figure(name) for name in result.metrics if name not in figures}
-    return [(name, value) for name, value in figures.items() if value is not None]
+    times = [name for name, each in result.metrics.items() if each.unit == SECONDS]
+    names = [*result.metrics, *(f"{name}_{each}" for name in times for each in STATISTICS)]
+    return [(name, figure_of(result.metrics, name)) for name in names]

@@ -4,8 +4,9 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
-from perfsuite.base.metrics import COMPARISON, OUTPUTS, UNITS
+from perfsuite.matrix.metrics import find_metric
 from perfsuite.results.comparison import CaseComparison, Comparison
+from perfsuite.results.records import COMPARISON, OUTPUTS
 from perfsuite.verdict.cases import has_run
 from perfsuite.verdict.waivers import cost_of
 from perfsuite.verdict.whole import NOTHING_COMPARED, is_the_bases
@@ -44,7 +45,7 @@ def _entries(cases: Sequence[CaseComparison], ids: Sequence[str]) -> Iterator[st
             yield _entry(case.id, ids, OUTPUTS)
         elif case.verdict == "error" and has_run(case.head):
             yield _entry(case.id, ids, COMPARISON)
-        failing = [(c.worsening, n) for n, c in case.unwaived.items() if c.fails and n in UNITS]
+        failing = [(c.worsening, n) for n, c in case.unwaived.items() if c.fails and find_metric(n)]
         for metric, worst in {cost_of(name): size for size, name in sorted(failing)}.items():
             percent = math.ceil((100 * worst * _HEADROOM + _POINTS) / _STEP) * _STEP
             yield _entry(case.id, ids, metric, f'up_to = "{percent}%"\n')

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from perfsuite.base.text import printable
 from perfsuite.report.comparison import worst_first
 from perfsuite.report.content import Content
-from perfsuite.report.terminal import printable
 from perfsuite.verdict.exit_codes import case_exit_code
 
 _LEVELS = dict.fromkeys(["regressed", "wrong", "error", "failed"], "error") | {

@@ -1,7 +1,6 @@
 """Where a regressed case's time went, in words."""
 
-from perfsuite.base.metrics import SECONDS
-from perfsuite.base.units import format_quantity
+from perfsuite.base.units import SECONDS, format_quantity
 from perfsuite.results.comparison import CaseComparison, Cause
 
 _SMALLEST_STAGE_SHARE = 0.1

@@ -33,10 +33,11 @@ def comment(content: Content) -> str:
         ]
     if content.runs:
         results = content.results()
+        own = (line for result in results for line in terminal.breakdown(result))
         parts += [
             f"### Run: {terminal.tally(each.status for each in results) or 'nothing was measured'}",
             _table(*terminal.run_table(results, most_columns=6)),
-            _bullets(terminal.remarks(results)),
+            _bullets([*terminal.remarks(results), *own]),
         ]
     if past := content.history:
         parts += [

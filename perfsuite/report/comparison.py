@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from perfsuite.base.metrics import more_is_better
+from perfsuite.base.text import printable
+from perfsuite.base.units import more_is_better
 from perfsuite.report.accepting import paste_lines, with_invitation
 from perfsuite.report.causes import cause_lines
-from perfsuite.report.terminal import printable, remarks, render_table, tally
+from perfsuite.report.terminal import remarks, render_table, tally
 from perfsuite.results.comparison import CaseComparison, Change, Comparison, PackageChange
 from perfsuite.verdict.waivers import describe
 
@@ -158,7 +159,8 @@ def _interval(change: Change) -> str:
         ends = [change.low, change.high]
         as_factors = not all(0.5 < end < 2 for end in ends)
         return " to ".join(f"x{end:.3g}" if as_factors else change_text(end) for end in ends)
-    return f"{'above' if more_is_better(change.unit) else 'below'} {change_text(change.bound)}"
+    is_a_gain = more_is_better(change.unit, change.better)
+    return f"{'above' if is_a_gain else 'below'} {change_text(change.bound)}"
 
 
 def change_text(ratio: float) -> str:

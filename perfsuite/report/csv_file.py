@@ -2,16 +2,14 @@
 
 import csv
 import fcntl
-import io
 import json
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from perfsuite.base.files import decode_text
 from perfsuite.errors import ResultsError
 from perfsuite.report.content import Content
+from perfsuite.report.csv_layout import continuation
 from perfsuite.results.records import CaseResult
 
 Row = dict[str, Any]
@@ -22,10 +20,6 @@ steps batch_size batch_count num_prompts average_latency median_latency first_ru
 second_run_memory_MB enable_cuda_graph"""
 _GENERAL = """started commit id workload engine params outcome reason metric unit median mean p90
 p99 min max ratio low high"""
-_FORMULA_STARTS = ("=", "+", "-", "@")
-_DELIMITERS = ",;\t"
-_EXCEL_HINT = re.compile(r"\Asep=.\r?\n")
-_DECIMAL_COMMA = re.compile(r"[;\t]\d+,\d+[;\t]")
 
 
 def append_csv(path: Path, content: Content, *, columns: str) -> None:
@@ -35,46 +29,21 @@ def append_csv(path: Path, content: Content, *, columns: str) -> None:
         raise ResultsError("there is no measured diffusion case for these columns")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("a+b") as file:
+        with path.open("a+b", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             file.seek(0)
-            file.write(_continuation(path, file.read(), header, rows))
+            saved = file.read()
+            rest = memoryview(continuation(saved, header, rows))
+            try:
+                while rest:
+                    rest = rest[file.write(rest) :]
+            except BaseException:
+                file.truncate(len(saved))  # no row stays cut
+                raise
     except OSError as error:
         raise ResultsError(f"cannot write {path}: {error.strerror}") from error
-
-
-def _continuation(path: Path, saved: bytes, header: list[str], rows: list[Row]) -> bytes:
-    """In the layout that the file has now, as a spreadsheet may have saved it since."""
-    text, buffer = decode_text(saved), io.StringIO()
-    first = _EXCEL_HINT.sub("", text.lstrip()).partition("\n")[0]
-    delimiter = max(_DELIMITERS, key=first.count)
-    order = [name.strip().lower() for name in next(csv.reader([first], delimiter=delimiter), [])]
-    if first and not {name.lower() for name in header} <= set(order):
-        raise ResultsError(f"{path} has other columns than these rows. Name a new file.")
-    writer = csv.writer(buffer, delimiter=delimiter)
-    if text.strip() and not text.endswith("\n"):
-        writer.writerow([])
-    if not first:
-        writer.writerow(header)
-    point = "," if delimiter != "," and _DECIMAL_COMMA.search(text) else "."
-    for row in rows:
-        cells = {name.lower(): _cell(value, point) for name, value in row.items()}
-        writer.writerow(cells.get(name) for name in order or map(str.lower, header))
-    return buffer.getvalue().encode(_encoding(saved), errors="backslashreplace")
-
-
-def _encoding(saved: bytes) -> str:
-    if saved[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        return "utf-16-le" if saved[0] == 0xFF else "utf-16-be"
-    return "utf-8" if saved.decode(errors="ignore").encode() == saved else "cp1252"
-
-
-def _cell(value: object, decimal_point: str) -> object:
-    if isinstance(value, float):
-        return repr(value).replace(".", decimal_point)
-    # A spreadsheet runs what looks like a formula.
-    looks_active = isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS)
-    return f"'{value}" if looks_active else value
+    except (ValueError, csv.Error) as error:
+        raise ResultsError(f"cannot append to {path}: {error}") from None
 
 
 def _general_rows(content: Content) -> Iterator[Row]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from perfsuite.report.terminal import printable
+from perfsuite.base.text import printable
 
 
 def escape(text: str) -> str:

@@ -6,12 +6,12 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from perfsuite.base.metrics import STAGE_PREFIX
 from perfsuite.report import comparison, history, terminal
 from perfsuite.report.accepting import INVITATION, paste_lines
 from perfsuite.report.causes import cause_lines
 from perfsuite.report.content import Content
 from perfsuite.results.comparison import CaseComparison
+from perfsuite.results.gating import STAGE_PREFIX
 from perfsuite.results.records import CaseResult
 
 _MOST_SAMPLES = 60  # of each side: evenly spaced ranks, which keep the distribution's shape
@@ -83,7 +83,7 @@ def _result(result: CaseResult, cells: list[str]) -> dict[str, Any]:
     return {
         "cells": cells,
         "outcome": result.status,
-        "lines": [*filter(None, [result.reason]), *result.notes],
+        "lines": [*filter(None, [result.reason]), *result.notes, *terminal.breakdown(result)],
         "chart": _distributions({result.engine: result}),
         "images": {name: data for name, path in result.artifacts.items() if (data := _image(path))},
     }

@@ -3,9 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from perfsuite.base.text import printable
+from perfsuite.base.units import BYTES
 from perfsuite.report import markdown
-from perfsuite.report.terminal import figure_text, printable, remarks, render_table
+from perfsuite.report.terminal import figure_text, own_metrics, remarks, render_table
 from perfsuite.results.comparison import CaseComparison
+from perfsuite.results.gating import stored_gate
 from perfsuite.results.records import CaseResult
 
 Table = tuple[list[str], list[list[str]]]
@@ -45,12 +48,19 @@ def _tables(cases: Sequence[CaseComparison]) -> Iterator[Table]:
     for case in cases:
         if case.metrics and case.base and case.head:
             sides = (case.base, case.head)
-            both = all("compute_buffer" in side.metrics for side in sides)
-            memory = "compute_buffer" if both else "peak_rss"
+            memory = next(_own_memory(*sides), "peak_rss")
             cells = [cell for side in sides for cell in _cells(side, memory)]
             pairs[case.base.engine, case.engine].append([_job(case), *cells, _ratio(case)])
     for (base, head), rows in pairs.items():
         yield ["job", base, "memory", head, "memory", "ratio"], rows
+
+
+def _own_memory(base: CaseResult, head: CaseResult) -> Iterator[str]:
+    """What both engines gate of their memory says more than the size of their processes."""
+    for name in own_metrics(base):
+        metric = head.metrics.get(name)
+        if metric and metric.unit == BYTES and stored_gate(name, BYTES, metric.gate) == "default":
+            yield name
 
 
 def _cells(result: CaseResult, memory: str) -> list[str]:

@@ -1,13 +1,14 @@
 """Plain-text tables, readable at 80 columns and without colour."""
 
 import io
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from perfsuite.base.metrics import STAGE_PREFIX
+from perfsuite.base.text import printable
 from perfsuite.base.units import format_quantity
+from perfsuite.matrix.metrics import COMMON
+from perfsuite.results.gating import STAGE_PREFIX
 from perfsuite.results.records import WORST_FIRST, CaseRecord, CaseResult
 
 _RUN_COLUMNS = {
@@ -19,7 +20,6 @@ _RUN_COLUMNS = {
     "PSNR": ("psnr", "min"),
     "SSIM": ("ssim", "min"),
     "GPU": ("gpu_memory", "max"),
-    "buffer": ("compute_buffer", "max"),
     "load": ("load_time", "median"),
     "first": ("first_call", "median"),
     "GFLOP/s": ("gflops", "median"),
@@ -28,13 +28,6 @@ _RUN_COLUMNS = {
 }
 _ALWAYS_SHOWN = 4
 _COLUMN_WIDTH = 10
-
-
-def printable(text: str) -> str:
-    """Users' names and messages must not steer the terminal, nor GitHub's runner."""
-    text = re.sub(r"\x1b\[[0-9;]*m", "", text)
-    text = re.sub(r"(?m)^[^\S\n]*:(?=:)|##(?=\[)", r"\g<0> ", text)
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
 
 
 def render_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, width: int) -> str:
@@ -52,7 +45,8 @@ def render_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, width:
         table.add_row(*(Text(printable(cell)) for cell in row))
     buffer = io.StringIO()
     Console(file=buffer, width=width, color_system=None, force_terminal=False).print(table)
-    return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
+    # Again, as folding starts new lines.
+    return printable("\n".join(line.rstrip() for line in buffer.getvalue().splitlines()))
 
 
 def remarks(records: Iterable[CaseRecord]) -> list[str]:
@@ -91,21 +85,29 @@ def run_report(results: Iterable[CaseResult], *, width: int) -> str:
     if not any(result.metrics for result in ordered):
         total += ". Nothing was measured."
     table = render_table(*run_table(ordered, most_columns=max(_ALWAYS_SHOWN, room)), width=width)
-    details = remarks(ordered) + [line for result in ordered for line in _breakdown(result)]
+    details = remarks(ordered) + [
+        line for result in ordered for line in (*breakdown(result), *_files(result))
+    ]
     return "\n\n".join(filter(None, [table, "\n".join(details), total]))
 
 
-def _breakdown(result: CaseResult) -> list[str]:
+def own_metrics(result: CaseResult) -> list[str]:
+    """Its stages, and the metrics of its engine, its workload and the probes."""
+    in_columns = {name for name, _ in _RUN_COLUMNS.values()}
+    return [name for name in result.metrics if name not in COMMON and name not in in_columns]
+
+
+def breakdown(result: CaseResult) -> list[str]:
     parts = [
         f"{name.removeprefix(STAGE_PREFIX)} {figure_text(result, name, 'median')}"
-        for name in result.metrics
-        if name.startswith(STAGE_PREFIX) or name in ("allocator_buffer", "work_buffer")
+        for name in own_metrics(result)
     ]
-    folders = {
-        str(Path(path).parent) for path in result.artifacts.values() if isinstance(path, str)
-    }
-    lines = [", ".join(parts), *(f"files in {folder}" for folder in folders)]
-    return [printable(f"{result.id}: {line}") for line in lines if line]
+    return [printable(f"{result.id}: {', '.join(parts)}")] if parts else []
+
+
+def _files(result: CaseResult) -> list[str]:
+    folders = {Path(path).parent for path in result.artifacts.values() if isinstance(path, str)}
+    return [printable(f"{result.id}: files in {folder}") for folder in folders]
 
 
 def progress_line(result: CaseResult) -> str:

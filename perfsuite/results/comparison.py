@@ -4,14 +4,22 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, FiniteFloat, SerializerFunctionWrapHandler, model_serializer
 
-from perfsuite.base.metrics import more_is_better
-from perfsuite.results.records import FORMAT, CaseRecord, CaseResult, Record, Shard, StoredWaiver
+from perfsuite.base.units import more_is_better
+from perfsuite.results.records import (
+    FORMAT,
+    CaseRecord,
+    CaseResult,
+    Record,
+    Shard,
+    SparseRecord,
+    StoredWaiver,
+)
 
 MetricVerdict = Literal["regressed", "improved", "unchanged", "inconclusive"]
 Verdict = Literal[MetricVerdict, "wrong", "accepted", "added", "removed", "skipped", "error"]
 
 
-class Change(Record):
+class Change(SparseRecord):
     """One metric. Every ratio is head over base."""
 
     verdict: MetricVerdict
@@ -22,11 +30,12 @@ class Change(Record):
     threshold: float | None = None
     ceiling: float | None = None
     unit: str = ""
+    better: Literal["lower", "higher"] | None = None
 
     @property
     def worsening(self) -> float:
         """0.25 for a time that is 25% longer, and for the rate that goes with it."""
-        return (1 / self.ratio if more_is_better(self.unit) else self.ratio) - 1
+        return (1 / self.ratio if more_is_better(self.unit, self.better) else self.ratio) - 1
 
     @property
     def is_past_ceiling(self) -> bool:
@@ -37,10 +46,6 @@ class Change(Record):
     @property
     def fails(self) -> bool:
         return self.verdict == "regressed" or self.is_past_ceiling
-
-    @model_serializer(mode="wrap")
-    def _without_absent_figures(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {key: value for key, value in dump(self).items() if value is not None}
 
 
 class Cause(Record):

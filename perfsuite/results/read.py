@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from perfsuite.base.files import decode_text
+from perfsuite.base.text import read_text
 from perfsuite.errors import ResultsError
 from perfsuite.results.comparison import Comparison
 from perfsuite.results.history import History
@@ -21,7 +21,7 @@ Warn = Callable[[str], None]
 
 
 def journal_of(path: Path) -> Path:
-    """The folder that holds each finished case of a run until its file is complete."""
+    """Where earlier releases kept a run's finished cases until its file was complete."""
     return path.with_suffix(".cases")
 
 
@@ -57,9 +57,8 @@ def _with_journal(path: Path, run: Run, warn: Warn) -> Run:
 
 def _read_document(path: Path) -> dict[str, Any]:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise ResultsError(f"{path}: a results file may hold {MAX_BYTES // 2**30} GiB at most")
-        document = json.loads(decode_text(path.read_bytes()))
+        with path.open("rb") as stream:
+            document = json.loads(read_text(stream, MAX_BYTES))
     except OSError as error:
         raise ResultsError(f"{path}: cannot read the results file: {error.strerror}") from None
     except (ValueError, RecursionError) as error:

@@ -3,12 +3,30 @@
 import math
 import statistics
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+)
+
+from perfsuite.results.gating import Gate
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from perfsuite.sdk.metric import Metric
 
 FORMAT = 1
 MOST_SHARDS = 10_000
+STATISTICS = ("min", "max", "mean", "p90", "p95", "p99")  # that a budget can name
+# What a waiver may name besides a metric.
+OUTPUTS = "outputs"
+COMPARISON = "comparison"
 
 Status = Literal["ok", "failed", "skipped", "error"]
 WORST_FIRST = ("failed", "error", "skipped", "ok")
@@ -19,15 +37,32 @@ class Record(BaseModel):
     model_config = ConfigDict(extra="allow", frozen=True, defer_build=True)
 
 
-class Metric(Record):
+class SparseRecord(Record):
+    @model_serializer(mode="wrap")
+    def _without_absent_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in dump(self).items() if value is not None}
+
+
+class MetricSamples(SparseRecord):
     unit: str
     samples: list[list[Annotated[FiniteFloat, Field(ge=0)]]]  # one list for each process launch
     summary: dict[str, float] = {}
+    # As the metric was declared, so that a file can be judged without its plug-in.
+    better: Literal["lower", "higher"] | None = None
+    gate: Gate | None = None
+    floor: Annotated[FiniteFloat, Field(gt=0)] | None = None
 
     @classmethod
-    def of(cls, unit: str, samples: Sequence[Sequence[float]]) -> "Metric":
+    def of(cls, metric: "Metric", samples: Sequence[Sequence[float]]) -> "MetricSamples":
         launches = [list(launch) for launch in samples]
-        return cls(unit=unit, samples=launches, summary=summarise(launches))
+        return cls(
+            unit=metric.unit,
+            samples=launches,
+            summary=summarise(launches),
+            better=metric.better,
+            gate=metric.gate,
+            floor=metric.floor or None,
+        )
 
     def statistic(self, name: str) -> float | None:
         """From the samples, which every results file has. None if there are none."""
@@ -61,7 +96,7 @@ class CaseRecord(Record):
 
 class CaseResult(CaseRecord):
     status: Status
-    metrics: dict[str, Metric] = {}
+    metrics: dict[str, MetricSamples] = {}
     versions: dict[str, str] = {}
     details: dict[str, Any] = {}
     # Files by name, as bytes until the store has written them, and then as their paths.
@@ -123,3 +158,13 @@ class Run(Provenance):
     format: int = FORMAT
     complete: bool = True  # false while the run goes on, and after it was interrupted
     cases: list[CaseResult]
+    _path: "Path | None" = None
+
+    @property
+    def path(self) -> "Path | None":
+        """Where it is stored, for a run that this process has made."""
+        return self._path
+
+    def stored_at(self, path: "Path") -> "Run":
+        self._path = path
+        return self

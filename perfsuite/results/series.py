@@ -14,10 +14,10 @@ from typing import Any
 
 import msgspec
 
-from perfsuite.base.metrics import is_gated_when_stored, is_never_gated
 from perfsuite.base.units import conversion
 from perfsuite.errors import ResultsError
-from perfsuite.results.read import MAX_BYTES, Warn, read_run
+from perfsuite.results.gating import Gate, stored_gate
+from perfsuite.results.read import MAX_BYTES, Warn, journal_of, read_run
 from perfsuite.results.records import FORMAT
 
 # Hosted runners get a new name each time. A host with fewer runs is pooled with its like.
@@ -34,6 +34,9 @@ class _Metric(msgspec.Struct, gc=False):
     unit: str
     samples: msgspec.Raw
     summary: _Summary | None = None
+    better: str | None = None
+    gate: Gate | None = None
+    floor: float | None = None
 
 
 class _Case(msgspec.Struct, gc=False):
@@ -60,6 +63,7 @@ class Series:
     unit: str
     machine: str
     threshold: float | None = None
+    better: str | None = None
     runs: "array[int]" = field(default_factory=lambda: array("i"))  # positions among the files
     values: "array[float]" = field(default_factory=lambda: array("d"))
     versions: list[bytes] = field(default_factory=list)  # JSON; equal ones are one object
@@ -91,10 +95,10 @@ def read_series(
             machine = _describe(case.machine) if case.machine else here
             versions = interned.setdefault(text := bytes(case.versions), text)
             seen.add(machine)
-            for name, unit, value in _figures(case, unknown):
+            for name, unit, better, value in _figures(case, unknown):
                 key = (case.id, case.fingerprint, name, unit, *machine)
                 series = found.get(key) or found.setdefault(key, Series(case.id, name, unit, ""))
-                series.threshold = case.threshold
+                series.threshold, series.better = case.threshold, better
                 series.runs.append(position)
                 series.values.append(value)
                 series.versions.append(versions)
@@ -108,6 +112,7 @@ def _read(path: Path, warn: Warn) -> _Run | None:
     try:
         if (
             path.stat().st_size <= MAX_BYTES
+            and not journal_of(path).exists()
             and (run := _decode_run(path.read_bytes())).format == FORMAT
         ):
             return run
@@ -120,12 +125,12 @@ def _read(path: Path, warn: Warn) -> _Run | None:
         return None
 
 
-def _figures(case: _Case, unknown: set[str]) -> Iterator[tuple[str, str, float]]:
+def _figures(case: _Case, unknown: set[str]) -> Iterator[tuple[str, str, str | None, float]]:
     for name, metric in case.metrics.items():
-        unit, scale = _conversion(metric.unit) or ("", 1)
-        if not unit and not is_never_gated(name):
+        unit, scale = _conversion(metric.unit) or (metric.unit, 1)
+        if (gate := stored_gate(name, unit, metric.gate)) is None:
             unknown.add(f"{name} ({metric.unit or 'no unit'})")
-        if not is_gated_when_stored(name, unit):
+        if gate != "default":
             continue
         value = metric.summary.median if metric.summary else None
         if value is None:
@@ -134,8 +139,8 @@ def _figures(case: _Case, unknown: set[str]) -> Iterator[tuple[str, str, float]]
             except msgspec.DecodeError:
                 continue
             value = median(samples) if samples else 0
-        if value > 0:
-            yield name, unit, value * scale
+        if (value := max(value, metric.floor or 0)) > 0:
+            yield name, unit, metric.better, value * scale
 
 
 def _describe(machine: dict[str, Any]) -> tuple[str, str]:

@@ -1,114 +1,126 @@
 """Saves a run case by case, so that whatever ends it, no finished case is lost."""
 
-import fcntl
 import json
 import os
 import re
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from perfsuite.base.files import write_atomically
+from perfsuite.base.log import log
 from perfsuite.errors import ResultsError
-from perfsuite.results.read import Warn, journal_of, read_run
-from perfsuite.results.records import FORMAT, CaseResult, Provenance
+from perfsuite.results.growing import SPARE_PATTERN, GrowingFile
+from perfsuite.results.records import FORMAT, CaseRecord, CaseResult, Provenance, Run
 
-# Up to this size the whole file is rewritten after every case. Past it, only once it has grown by
-# a quarter, which keeps the cost of a long run linear. The journal holds the cases in between.
-_ALWAYS_REWRITE_BYTES = 8 * 2**20
-_REWRITE_GROWTH = 1.25
+_DAY = 24 * 3600
+
+
+class CaseByCase:
+    """The files of a run or a comparison that is going on. A failure to save does not end it."""
+
+    def __init__(
+        self, paths: Iterable[Path | None], head: Mapping[str, Any], kept: Iterable[CaseRecord]
+    ) -> None:
+        """`kept` is what an interrupted one had finished. It is in the files from their start."""
+        self._paths = list(filter(None, paths))
+        self._files = {p: GrowingFile(p, head) for p in self._paths if _can_be_rewritten(p)}
+        self._kept = list(kept)
+        self._has_warned = False
+
+    def start(self, **tail: Any) -> None:
+        for path, file in self._files.items():
+            for case in self._kept:
+                file.add(case.id, json.dumps(case.model_dump(mode="json")))
+            with _writing(path):
+                file.save({"complete": False, **tail})
+
+    def add(self, case: CaseRecord, **tail: Any) -> None:
+        text = json.dumps(case.model_dump(mode="json"))
+        for path, file in self._files.items():
+            file.add(case.id, text)
+            with self.going_on(), _writing(path):
+                file.save({"complete": False, **tail})
+
+    def finish(self, text: str) -> None:
+        """Writes every file that it can, and then raises for one that it cannot."""
+        for file in self._files.values():
+            file.close()
+        failure = None
+        for path in self._paths:
+            try:
+                write_text(path, text)
+            except ResultsError as error:
+                failure = failure or error
+        if failure:
+            raise failure
+
+    @contextmanager
+    def going_on(self) -> Iterator[None]:
+        try:
+            yield
+        except ResultsError as error:
+            if not self._has_warned:
+                log.warning("%s", error)
+            self._has_warned = True
 
 
 class RunWriter:
     def __init__(
-        self, folder: Path, provenance: Provenance, *, copy_to: Path | None = None
+        self,
+        folder: Path,
+        provenance: Provenance,
+        *,
+        copy_to: Path | None = None,
+        kept: Iterable[CaseResult] = (),
     ) -> None:
         started = re.sub(r"[-:]|\+.*", "", provenance.started or "")
-        commit = (provenance.commit or "")[:8]
-        self.path = folder / (
-            "-".join(filter(None, [started, commit, os.urandom(3).hex()])) + ".json"
-        )
-        self._copy_to = copy_to
+        name = "-".join(filter(None, [started, (provenance.commit or "")[:8], os.urandom(3).hex()]))
+        self.path = folder / f"{name}.json"
         self.provenance = provenance
-        self._cases: dict[str, str] = {}
-        self._added = 0
-        self._bytes_added = 0
-        self._bytes_written = 0
-        self._journal = journal_of(self.path)
+        self.cases = {case.id: case for case in kept}
         with _writing(folder):
             make_ignored_folder(folder)
-            self._journal.mkdir()
-            # Held while this process lives, which tells `recover` to keep away.
-            self._claim = os.open(self._journal, os.O_RDONLY)
-            fcntl.flock(self._claim, fcntl.LOCK_EX)
-        self._rewrite(complete=False)
+        for spare in folder.glob(SPARE_PATTERN):  # of killed runs
+            with suppress(OSError):
+                if spare.stat().st_mtime < time.time() - _DAY:
+                    spare.unlink()
+        self._head = {"format": FORMAT, **provenance.model_dump()}
+        self._files = CaseByCase([self.path, copy_to], self._head, self.cases.values())
+        self._files.start()
 
     def add(self, case: CaseResult) -> CaseResult:
         """Returns the case as it was stored."""
-        case = self._with_saved_artifacts(case)
-        text = self._cases[case.id] = json.dumps(case.model_dump(mode="json"))
-        self._added += 1
-        self._bytes_added += len(text)
-        with _writing(self._journal):
-            write_atomically(self._journal / f"{self._added:06}.json", text)
-        if not _ALWAYS_REWRITE_BYTES < self._bytes_added < self._bytes_written * _REWRITE_GROWTH:
-            self._rewrite(complete=False)
+        case = self.cases[case.id] = self._with_saved_artifacts(case)
+        self._files.add(case)
         return case
 
-    def finish(self, *, complete: bool) -> None:
-        self._rewrite(complete=complete, last=True)
-        shutil.rmtree(self._journal, ignore_errors=True)
-        os.close(self._claim)
+    def record(self, complete: bool) -> Run:
+        run = Run(**self._head, complete=complete, cases=list(self.cases.values()))
+        return run.stored_at(self.path)
+
+    def finish(self, run: Run) -> None:
+        self._files.finish(json.dumps(run.model_dump(mode="json")) + "\n")
 
     def _with_saved_artifacts(self, case: CaseResult) -> CaseResult:
-        paths = dict(case.artifacts)
+        paths = {name: each for name, each in case.artifacts.items() if isinstance(each, str)}
         for name, content in case.artifacts.items():
             if isinstance(content, bytes):
                 path = self.path.with_suffix(".files") / Path(case.id).name / Path(name).name
-                with _writing(path):
+                with self._files.going_on(), _writing(path):
                     path.parent.mkdir(parents=True, exist_ok=True)
                     path.write_bytes(content)
-                paths[name] = str(path)
+                    paths[name] = str(path)
         return case.model_copy(update={"artifacts": paths})
 
-    def _rewrite(self, *, complete: bool, last: bool = False) -> None:
-        header = {"format": FORMAT, **self.provenance.model_dump(), "complete": complete}
-        cases = ",\n".join(self._cases.values())
-        text = f'{json.dumps(header)[:-1]}, "cases": [\n{cases}\n]}}\n'
-        for path in filter(None, (self.path, self._copy_to)):
-            if last or _can_be_rewritten(path):
-                with _writing(path):
-                    write_atomically(path, text)
-        self._bytes_written = self._bytes_added
 
-
-def recover(folder: Path, warn: Warn) -> None:
-    """Fold the journal of each killed run into its results file."""
-    for journal in folder.glob("*.cases"):
-        path = journal.with_suffix(".json")
-        try:
-            claim = os.open(journal, os.O_RDONLY)
-        except OSError:
-            continue  # its run has just finished
-        try:
-            if path.exists():
-                fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                write_atomically(path, read_run(path, warn).model_dump_json() + "\n")
-                shutil.rmtree(journal)
-        except BlockingIOError:
-            continue  # its run is going on
-        except (OSError, ResultsError) as error:
-            warn(f"{error}; it was passed over, and its finished cases are in {journal}")
-        finally:
-            os.close(claim)
-
-
-def claim_output(path: Path) -> None:
+def claim_output(path: Path | None) -> None:
     """Fail now if `path` cannot be written, and make sure it never shows an earlier run."""
-    if path.is_dir():
+    if path and path.is_dir():
         raise ResultsError(f"cannot write {path}: it is a folder")
-    if _can_be_rewritten(path):
+    if path and _can_be_rewritten(path):
         with _writing(path):
             write_atomically(path, json.dumps({"format": FORMAT, "complete": False, "cases": []}))
 

@@ -9,6 +9,8 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from perfsuite.base.variables import NO_TELEMETRY
+
 MOST_MODELS = 20
 
 Shape = list[int | str | None]
@@ -74,7 +76,8 @@ def onnx_matrix(root: Path, warn: Callable[[str], None]) -> str | None:
 
 def _read_inputs(path: Path, shown: Path, warn: Callable[[str], None]) -> dict[str, Shape] | None:
     command = [sys.executable, "-P", "-c", _READ_INPUTS, str(path)]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    env = {**NO_TELEMETRY, **os.environ}
+    done = subprocess.run(command, env=env, capture_output=True, errors="replace")
     if done.returncode == 0:
         inputs: dict[str, Shape] = json.loads(done.stdout.splitlines()[-1])
         return inputs

@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import Any
 
 from perfsuite.base.non_finite import non_finite
-from perfsuite.sdk.interface import Watcher
+from perfsuite.sdk.engine import Watcher
 
 # Looking may take this long, and as long again as the calls did.
 _FREE_SECONDS = 2.0

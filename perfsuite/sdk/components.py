@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from perfsuite.base.libraries import import_library
 from perfsuite.errors import CaseError
 from perfsuite.sdk.geometry import Geometry
 
@@ -60,6 +61,28 @@ class OnnxComponent:
 
     path: Path
     draw_inputs: Callable[[Mapping[str, TensorType]], Tensors]
+
+    def signature(self) -> dict[str, TensorType]:
+        """Its inputs, for a library that cannot tell them. Needs the onnx package."""
+        onnx = import_library("onnx", error=CaseError)
+        try:
+            graph = onnx.load(self.path, load_external_data=False).graph
+        except Exception as error:  # protobuf's
+            raise CaseError(f"{self.path} is not an ONNX model: {error}") from error
+        weights = {tensor.name for tensor in graph.initializer}
+        tensors = {
+            each.name: each.type.tensor_type for each in graph.input if each.name not in weights
+        }
+        return {
+            name: TensorType(
+                onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name,
+                tuple(
+                    d.dim_value if d.dim_value > 0 else d.dim_param or None
+                    for d in tensor.shape.dim
+                ),
+            )
+            for name, tensor in tensors.items()
+        }
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,7 @@ from enum import Enum
 from functools import cache, partial
 from typing import Annotated, Any, ClassVar, TypeVar
 
-from perfsuite.base.metrics import BYTES, OF_A_CALL, OF_A_GPU, SECONDS
-from perfsuite.base.units import PERCENT, parse_quantity
+from perfsuite.base.units import BYTES, PERCENT, SECONDS, parse_quantity
 from perfsuite.errors import CaseError, suggest
 
 T = TypeVar("T")
@@ -173,15 +172,12 @@ class Options(Table):
 class Traits:
     """What the parent must know of an engine before it starts a worker."""
 
-    metrics: tuple[str, ...] = tuple(OF_A_CALL)
+    lacks: tuple[str, ...] = ()  # those of its metrics that it cannot give with these options
     is_called: bool = True  # if not, all its figures are its own
     requires: tuple[str, ...] = ()  # what the engine itself needs laid over the interpreter
     variant: str = ""  # a word that its cases' ids must show
-    gpu: str | None = None  # "nvidia" or "amd"
+    gpu: str | None = None  # "nvidia", "amd", or "any" for whichever is there
     gpu_index: int = 0  # among the visible ones, where the engine's options choose
-
-    def gives(self, metric: str) -> bool:
-        return metric in self.metrics or (metric in OF_A_GPU and self.gpu is not None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -217,6 +213,13 @@ class WorkloadOptions(Options):
     seed: Annotated[int, JOB, at_least(0), Doc("Seeds the inputs.")] = 0
 
 
+def check_options_type(owner: type, table: object, base: type) -> None:
+    if not (isinstance(table, type) and issubclass(table, base)):
+        raise TypeError(f"{owner.__name__}.options_type must be a subclass of {base.__name__}")
+    if "__dataclass_fields__" not in vars(table):  # its keys would be unknown, with no hint why
+        raise TypeError(f"{table.__name__} needs @dataclass(frozen=True, kw_only=True)")
+
+
 @cache
 def declared_groups(table: type) -> dict[str, Group | None]:
     """Each key's group, or None where it declares none. A nested table goes with its key."""
@@ -240,6 +243,11 @@ def revive(annotation: type[T], plain: Mapping[str, Any]) -> T:
 def _revive_value(hint: Any, value: Any) -> Any:
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
         return revive(hint, value)
-    if typing.get_origin(hint) is dict:
-        return {key: _revive_value(typing.get_args(hint)[1], item) for key, item in value.items()}
+    origin, inner = typing.get_origin(hint), typing.get_args(hint)
+    if origin is dict:
+        return {key: _revive_value(inner[1], item) for key, item in value.items()}
+    if origin is list:
+        return [_revive_value(inner[0], item) for item in value]
+    if value is not None and len(inner) == 2 and inner[1] is type(None):
+        return _revive_value(inner[0], value)
     return value

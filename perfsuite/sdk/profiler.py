@@ -1,3 +1,5 @@
+"""The base of the engines' profilers, which run in a worker that is never timed."""
+
 from __future__ import annotations
 
 import json

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from perfsuite.base.tensors import coarsest
+from perfsuite.sdk.metric import Metric
 from perfsuite.verdict import images
 from perfsuite.verdict.outputs import (
     RELATIVE_TOLERANCES,
@@ -20,6 +21,11 @@ from perfsuite.verdict.outputs import (
     first_difference,
 )
 
+METRICS = {
+    "max_abs_error": Metric("max_abs_error", "", better="lower", gate="never"),
+    "psnr": Metric("psnr", "dB", better="higher", gate="never"),
+    "ssim": Metric("ssim", "", better="higher", gate="never"),
+}
 _UNIT_ROUNDOFF = {"float16": 2.0**-11, "bfloat16": 2.0**-8, "float32": 2.0**-24}
 
 

@@ -2,23 +2,28 @@
 
 from collections.abc import Mapping
 
-from perfsuite.base.metrics import FIGURES, more_is_better
-from perfsuite.base.units import format_quantity
-from perfsuite.results.records import Metric
+from perfsuite.base.units import BYTES, format_quantity, more_is_better
+from perfsuite.results.records import MetricSamples
 
 
-def broken_budgets(metrics: Mapping[str, Metric], budget: Mapping[str, float]) -> list[str]:
+def figure_of(metrics: Mapping[str, MetricSamples], figure: str) -> float | None:
+    """A metric, or one statistic of it. A peak is over its budget if any launch is."""
+    if figure in metrics:
+        return metrics[figure].statistic("max" if metrics[figure].unit == BYTES else "median")
+    name, _, statistic = figure.rpartition("_")
+    return metrics[name].statistic(statistic) if name in metrics else None
+
+
+def broken_budgets(metrics: Mapping[str, MetricSamples], budget: Mapping[str, float]) -> list[str]:
     """A sentence for each limit that is not met. What was not measured does not meet it."""
     broken = []
     for figure, limit in budget.items():
-        name, statistic = FIGURES[figure]
-        value = metrics[name].statistic(statistic) if name in metrics else None
-        if value is None:
+        if (value := figure_of(metrics, figure)) is None:
             broken.append(f"{figure} has a budget but was not measured")
             continue
-        unit = metrics[name].unit
-        if value < limit if more_is_better(unit) else value > limit:
+        metric = metrics.get(figure) or metrics[figure.rpartition("_")[0]]
+        if value < limit if more_is_better(metric.unit, metric.better) else value > limit:
             side = "under" if value < limit else "over"
-            seen, allowed = (format_quantity(number, unit, digits=4) for number in (value, limit))
+            seen, allowed = (format_quantity(n, metric.unit, digits=4) for n in (value, limit))
             broken.append(f"{figure} is {seen}, {side} its budget of {allowed}")
     return broken

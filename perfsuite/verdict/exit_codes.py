@@ -5,6 +5,7 @@ from enum import IntEnum
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from perfsuite.results.bisection import Bisection
     from perfsuite.results.comparison import CaseComparison, Comparison
 
 
@@ -38,10 +39,27 @@ def case_exit_code(case: "CaseComparison", *, strict: bool) -> ExitCode:
     return ExitCode.PASSED
 
 
-def compare_exit_code(comparison: "Comparison", *, strict: bool) -> ExitCode:
-    codes = {case_exit_code(case, strict=strict) for case in comparison.cases}
+def bisect_exit_code(found: "Bisection") -> ExitCode:
+    if found.candidates or found.unmeasured:
+        return ExitCode.NOT_MEASURED
+    return ExitCode.INCONCLUSIVE if found.undecided else ExitCode.PASSED
+
+
+def rank_exit_code(ranking: "Comparison") -> ExitCode:
+    sides = (side for case in ranking.cases for side in (case.base, case.head) if side)
+    failed = any(side.status == "error" for side in sides)
+    measured = any(case.metrics for case in ranking.cases)
+    return ExitCode.PASSED if measured and not failed else ExitCode.NOT_MEASURED
+
+
+def measured_nothing(comparison: "Comparison") -> bool:
     verdicts = {case.verdict for case in comparison.cases}
     is_spare_shard = comparison.shard is not None and verdicts <= {"removed"}
-    if comparison.errors or (verdicts <= {"removed", "skipped"} and not is_spare_shard):
+    return verdicts <= {"removed", "skipped"} and not is_spare_shard
+
+
+def compare_exit_code(comparison: "Comparison", *, strict: bool) -> ExitCode:
+    codes = {case_exit_code(case, strict=strict) for case in comparison.cases}
+    if comparison.errors or not comparison.complete or measured_nothing(comparison):
         codes.add(ExitCode.NOT_MEASURED)
     return min(codes - {ExitCode.PASSED}, default=ExitCode.PASSED)

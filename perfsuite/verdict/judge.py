@@ -1,11 +1,11 @@
-"""From an estimate to a metric's verdict, and when to stop launching."""
+"""From an estimate to a metric's verdict."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from perfsuite.base.metrics import BYTES, more_is_better
+from perfsuite.base.units import BYTES, more_is_better
 from perfsuite.results.comparison import Change, MetricVerdict, Verdict
 from perfsuite.verdict.intervals import FEWEST_LAUNCHES, Estimate
 
@@ -59,17 +59,23 @@ def judge(
     *,
     unit: str,
     threshold: float,
-    plan: ErrorBudget,
+    budget: ErrorBudget,
     ceiling: float | None = None,
+    better: str | None = None,
 ) -> Change:
     centre = estimate.centre
-    known: dict[str, Any] = {"threshold": threshold, "ceiling": ceiling, "unit": unit}
+    known: dict[str, Any] = {
+        "threshold": threshold,
+        "ceiling": ceiling,
+        "unit": unit,
+        "better": better,
+    }
     if estimate.launches < FEWEST_LAUNCHES:
         return Change(verdict="inconclusive", ratio=_ratio(centre), **known)
-    worse = -1 if more_is_better(unit) else 1
+    worse = -1 if more_is_better(unit, better) else 1
     limit = math.log1p(threshold)
-    margin = estimate.margin(plan.alarm_tail(estimate.launches))
-    worst = worse * centre + estimate.margin(plan.miss_tail(estimate.launches))
+    margin = estimate.margin(budget.alarm_tail(estimate.launches))
+    worst = worse * centre + estimate.margin(budget.miss_tail(estimate.launches))
     verdict: MetricVerdict
     if abs(centre) > max(margin, limit):
         verdict = "regressed" if worse * centre > 0 else "improved"
@@ -87,19 +93,6 @@ def judge(
 
 def case_verdict(changes: Iterable[Change]) -> Verdict:
     return min((change.verdict for change in changes), key=_WORST_FIRST.index, default="unchanged")
-
-
-def is_decided(changes: Collection[Change], launches: int, plan: ErrorBudget) -> bool:
-    """Whether a case needs no more launches."""
-    confirmed = launches >= plan.launches_to_confirm
-    verdict = case_verdict(changes)
-    if verdict == "inconclusive":
-        return False
-    if verdict != "unchanged":
-        return confirmed
-    # A gain rules out a regression well before it is proven, so give it time to be.
-    promising = any(abs(math.log(c.ratio)) > math.log1p(c.threshold or 0) for c in changes)
-    return not promising or launches >= 2 * plan.launches_to_confirm
 
 
 def _ratio(log: float) -> float:

@@ -18,7 +18,7 @@ class Turn:
     cpu: float | None = None
 
 
-Pair = tuple[Turn, Turn]  # base, head
+Round = tuple[Turn, ...]  # one of each side, the base first
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class LaunchRatio:
     standard_error: float  # of the less certain of the two, within this launch
 
 
-def launch_ratio(pairs: Sequence[Pair]) -> LaunchRatio:
+def launch_ratio(pairs: Sequence[Round]) -> LaunchRatio:
     """By whichever clock is steadier. The choice ignores which side is faster, so is unbiased."""
     by_wall = [(base.wall, head.wall) for base, head in pairs]
     by_cpu = [(b.cpu, h.cpu) if b.cpu and h.cpu else (b.wall, h.wall) for b, h in pairs]

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from statistics import median
 
-from perfsuite.base.metrics import is_gated_when_stored, is_never_gated
 from perfsuite.base.units import conversion
 from perfsuite.results.comparison import CaseComparison, Change
-from perfsuite.results.records import CaseResult, Metric
+from perfsuite.results.gating import stored_gate
+from perfsuite.results.records import CaseResult, MetricSamples, summarise
 from perfsuite.verdict.cases import by_changes, conclude, without_both
 from perfsuite.verdict.intervals import unpaired
 from perfsuite.verdict.judge import ErrorBudget, effective_threshold, judge
@@ -29,7 +29,10 @@ def in_base_units(result: CaseResult) -> CaseResult:
     for name, metric in result.metrics.items():
         if (found := conversion(metric.unit)) and found[0] != metric.unit:
             unit, scale = found
-            metrics[name] = Metric.of(unit, [[v * scale for v in each] for each in metric.samples])
+            samples = [[value * scale for value in each] for each in metric.samples]
+            scaled = {"unit": unit, "samples": samples, "summary": summarise(samples)}
+            floor = metric.floor and metric.floor * scale
+            metrics[name] = metric.model_copy(update={**scaled, "floor": floor})
     return result.model_copy(update={"metrics": metrics})
 
 
@@ -38,8 +41,8 @@ def gated_metrics(base: CaseResult, requested: Collection[str]) -> list[str]:
     return [
         name
         for name, metric in base.metrics.items()
-        if conversion(metric.unit)
-        and (name in requested or is_gated_when_stored(name, metric.unit))
+        if (gate := stored_gate(name, metric.unit, metric.gate))
+        and (gate == "default" or (gate == "request" and name in requested))
         and _launch_figures(metric)
     ]
 
@@ -57,7 +60,7 @@ def compare_stored(
     *,
     gate: Collection[str],
     limits: tuple[StoredLimits, StoredLimits],
-    plan: ErrorBudget,
+    budget: ErrorBudget,
     waivers: Waivers = (),
 ) -> CaseComparison:
     """`limits` are the base's and HEAD's."""
@@ -76,10 +79,7 @@ def compare_stored(
     lost = [f"{name} ({base.metrics[name].unit})" for name in gate if not figures[name][1]]
     figures = {name: both for name, both in figures.items() if both[1]}
     by_old_limits, changes = (
-        {
-            name: _change(*both, base.metrics[name].unit, each, plan)
-            for name, both in figures.items()
-        }
+        {name: _change(*both, base.metrics[name], each, budget) for name, both in figures.items()}
         for each in limits
     )
     if problem := _unknown_units(base, head) or (
@@ -110,13 +110,24 @@ def _figures(base: CaseResult, head: CaseResult, name: str) -> tuple[list[float]
 
 
 def _change(
-    before: list[float], after: list[float], unit: str, limits: StoredLimits, plan: ErrorBudget
+    before: list[float],
+    after: list[float],
+    metric: MetricSamples,
+    limits: StoredLimits,
+    budget: ErrorBudget,
 ) -> Change:
     threshold = effective_threshold(
-        limits.threshold, unit=unit, base=median(before), memory_floor=limits.memory_floor
+        limits.threshold, unit=metric.unit, base=median(before), memory_floor=limits.memory_floor
     )
     estimate = unpaired(before, after)
-    return judge(estimate, unit=unit, threshold=threshold, ceiling=limits.ceiling, plan=plan)
+    return judge(
+        estimate,
+        unit=metric.unit,
+        better=metric.better,
+        threshold=threshold,
+        ceiling=limits.ceiling,
+        budget=budget,
+    )
 
 
 def _unknown_units(*sides: CaseResult) -> str | None:
@@ -133,7 +144,7 @@ def _unknown_units(*sides: CaseResult) -> str | None:
 
 def _unconverted(result: CaseResult) -> Iterator[tuple[str, str]]:
     for name, metric in result.metrics.items():
-        if not (conversion(metric.unit) or is_never_gated(name)):
+        if not (conversion(metric.unit) or stored_gate(name, metric.unit, metric.gate)):
             yield name, metric.unit
 
 
@@ -141,6 +152,7 @@ def _is_score(unit: str) -> bool:
     return unit.strip().lower() in _NO_COST
 
 
-def _launch_figures(metric: Metric) -> list[float]:
-    """A zero stands for a figure that was not measured."""
-    return [figure for launch in metric.samples if launch and (figure := median(launch)) > 0]
+def _launch_figures(metric: MetricSamples) -> list[float]:
+    """Without a floor, a zero stands for a figure that was not measured."""
+    figures = (max(median(launch), metric.floor or 0) for launch in metric.samples if launch)
+    return [figure for figure in figures if figure > 0]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from perfsuite.results.comparison import CaseComparison, Comparison
 from perfsuite.verdict.cases import UNPAIRED, as_accepted, has_run
+from perfsuite.verdict.exit_codes import case_exit_code
 
 NOTHING_COMPARED = "the base has cases in this selection, and none of them was compared"
 
@@ -23,6 +24,18 @@ def judge_whole(comparison: Comparison) -> Comparison:
         lacking = (name for name in comparison.gate if not any(_has(c, name) for c in cases))
         errors += [f"--gate names {name}, which no selected case has" for name in lacking]
     return comparison.model_copy(update={"cases": cases, "errors": list(dict.fromkeys(errors))})
+
+
+def joined(whole: Comparison, part: Comparison) -> Comparison:
+    """Two xdist workers may compare one case. A later pass must not hide a failure."""
+    cases = {case.id: case for case in whole.cases}
+    cases |= {c.id: c for c in part.cases if c.id not in cases or case_exit_code(c, strict=False)}
+    merged = {
+        "cases": list(cases.values()),
+        "warnings": list(dict.fromkeys([*whole.warnings, *part.warnings])),
+        "packages": whole.packages + [p for p in part.packages if p not in whole.packages],
+    }
+    return whole.model_copy(update=merged)
 
 
 def is_the_bases(case: CaseComparison) -> bool:

@@ -59,21 +59,20 @@ class OwnCode:
             spec.loader = _SourceOnlyLoader(name, spec.origin)
         return spec
 
-    def proof(self) -> dict[str, Any]:
-        """The top-level modules that came from the checkout, and files that should have."""
+    def proof(self) -> tuple[dict[str, Any], list[str]]:
+        """The top-level modules that came from the checkout and the files that should have, and
+        the checkout's files that are in use."""
         own, foreign = set(), []
+        used = set(filter(self._is_own, mapped_files()))
         copies = list(self._installed_copies())
         for name, file in module_files().items():
             if self._is_own(file):
                 own.add(name.partition(".")[0])
+                used.add(file)
             elif self._counterpart(file) or any(file in copy for copy in copies):
                 foreign.append(file)
-        return {"own_modules": sorted(own), "foreign_files": foreign}
-
-    def loaded(self) -> list[str]:
-        """The checkout's modules and mapped files that are in use, as paths within it."""
-        files = filter(self._is_own, {*module_files().values(), *mapped_files()})
-        return sorted(os.path.relpath(os.path.realpath(file), self._checkout) for file in files)
+        within = sorted(os.path.relpath(os.path.realpath(file), self._checkout) for file in used)
+        return {"own_modules": sorted(own), "foreign_files": foreign}, within
 
     def _is_own(self, file: str) -> bool:
         return _is_source_in(file, self._checkout)

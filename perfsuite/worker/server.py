@@ -7,12 +7,14 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from perfsuite.worker import clock, imports, protocol
+from perfsuite.worker import imports, protocol
+from perfsuite.worker.drivers import Driver
+from perfsuite.worker.drivers.sequential import Sequential
 from perfsuite.worker.own_code import OwnCode
 from perfsuite.worker.probes import memory
+from perfsuite.worker.probes.load import timed_load
 from perfsuite.worker.protocol import Message
 from perfsuite.worker.survey import survey
 
@@ -25,7 +27,7 @@ class Server:
     """Each public method is a request."""
 
     _job: Job
-    _call: Callable[[], object]
+    _driver: Driver
     _watch: CallWatch | None = None
 
     def __init__(
@@ -44,13 +46,10 @@ class Server:
         self._open(spec)
         if prepared is None and (prepared := self._job.prepare()):
             return {"prepared": prepared}
-        start = perf_counter()
-        self._call = self._job.load(prepared)
-        if self._job.synchronize:
-            self._job.synchronize()
-        seconds = perf_counter() - start
+        call, seconds = timed_load(self._job, prepared)
         if hasattr(self._job, "watch"):  # an older commit's has none
             self._watch = self._job.watch()
+        self._driver = Sequential(self._job, call, self._watch.look if self._watch else None)
         return {"seconds": seconds, **self._job.facts()}
 
     def survey(self, spec: Message, calls: bool, of: list[str]) -> Message:
@@ -62,15 +61,8 @@ class Server:
 
         return survey(run, of)
 
-    def time(self, calls: int, samples: int, look_at_all: bool) -> Message:
-        call, synchronize = self._call, self._job.synchronize
-        looks = [self._look if look_at_all else None] * (samples - 1) + [self._look]
-        return {
-            "seconds": [clock.time_calls(call, synchronize, calls=calls, look=f) for f in looks]
-        }
-
-    def turn(self, calls: int) -> Message:
-        return clock.time_turn(self._call, self._job.synchronize, calls=calls, look=self._look)
+    def sample(self, **how: Any) -> Message:
+        return {"samples": self._driver.sample(**how)}
 
     def findings(self) -> Message:
         return self._watch.findings() if self._watch else {"non_finite": None, "notes": []}
@@ -109,20 +101,15 @@ class Server:
         return {"nodes": self._job.end_profile(folder), "files": sorted(map(str, folder.iterdir()))}
 
     def describe(self) -> Message:
-        proof = self._own_code.proof() if self._own_code else {}
+        proof, loaded = self._own_code.proof() if self._own_code else ({}, [])
         details = self._job.details() | proof
         if libraries := imports.gpu_libraries():
             details["gpu_libraries"] = libraries
-        loaded = self._own_code.loaded() if self._own_code else []
         return {"versions": self._versions(), "details": details, "own_files": loaded}
 
     def close(self) -> Message:
         self._job.close()
         return {}
-
-    @property
-    def _look(self) -> clock.Look | None:
-        return self._watch.look if self._watch else None
 
     def _versions(self) -> dict[str, str]:
         return imports.library_versions() | self._job.versions()
@@ -163,8 +150,12 @@ def _describe_failure(error: BaseException) -> Message:
         return {"error": str(error), "category": category}
     import traceback
 
+    # Only the last lines of output are kept, so the way into the job is left out.
+    frames, here = error.__traceback__, str(Path(__file__).parent)
+    while frames and frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(here):
+        frames = frames.tb_next
     with contextlib.suppress(OSError, ValueError):
-        traceback.print_exception(error, file=sys.stderr)
+        traceback.print_exception(type(error), error, frames, file=sys.stderr)
     summary = f"{type(error).__name__}: {error}".removesuffix(": ")
     if isinstance(error, MemoryError):
         summary = f"the worker ran out of memory ({summary})"

@@ -13,25 +13,23 @@ from typing import Annotated, Any
 from perfsuite.base.files import digest_files
 from perfsuite.base.tensors import Leaves, portable
 from perfsuite.errors import CaseError
-from perfsuite.sdk.components import (
-    Component,
-    ConvComponent,
-    OnnxComponent,
-    PythonComponent,
-    TorchModel,
-)
-from perfsuite.sdk.geometry import Geometry
-from perfsuite.sdk.interface import Prepared, Workload, import_library
-from perfsuite.sdk.options import (
+from perfsuite.sdk import (
     JOB,
-    ONE_OR_MORE,
+    Component,
     Count,
     Doc,
-    FloatType,
+    OnnxComponent,
+    Prepared,
+    PythonComponent,
+    TorchModel,
+    Workload,
     WorkloadOptions,
-    at_least,
+    import_library,
     one_of,
 )
+from perfsuite.sdk.components import ConvComponent
+from perfsuite.sdk.geometry import Geometry
+from perfsuite.sdk.options import ONE_OR_MORE, FloatType, at_least
 from perfsuite.workloads import inputs
 from perfsuite.workloads.inputs import InputSpec, draw
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from perfsuite.base import paths
 from perfsuite.errors import CaseError
-from perfsuite.sdk.interface import Context, import_library
+from perfsuite.sdk import Context, import_library
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _WEIGHT_PATTERNS = ("model*.safetensors", "pytorch_model*.bin")  # in order of preference

@@ -10,9 +10,8 @@ from typing import Annotated, Any
 
 from perfsuite.base import paths
 from perfsuite.errors import CaseError, suggest
-from perfsuite.sdk.components import TensorType
-from perfsuite.sdk.interface import Context
-from perfsuite.sdk.options import ONE_OR_MORE, Doc, Parse, PathText, Table, at_least, one_of
+from perfsuite.sdk import Context, Doc, PathText, TensorType, one_of
+from perfsuite.sdk.options import ONE_OR_MORE, Parse, Table, at_least
 
 _DTYPES = ("float32", "float16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool")
 

@@ -8,12 +8,24 @@ from pathlib import Path
 from typing import Annotated
 
 from perfsuite.base import paths
+from perfsuite.base.files import is_lfs_pointer
 from perfsuite.base.onnx_files import with_external_data
 from perfsuite.base.tensors import leading_size
 from perfsuite.errors import CaseError, suggest
-from perfsuite.sdk.components import Component, OnnxComponent, Tensors, TensorType
-from perfsuite.sdk.interface import Prepared, Workload
-from perfsuite.sdk.options import JOB, UNDER_TEST, Count, Doc, PathText, WorkloadOptions
+from perfsuite.sdk import (
+    JOB,
+    UNDER_TEST,
+    Component,
+    Count,
+    Doc,
+    OnnxComponent,
+    PathText,
+    Prepared,
+    Tensors,
+    TensorType,
+    Workload,
+    WorkloadOptions,
+)
 from perfsuite.workloads.inputs import InputSpec, draw_inputs
 
 
@@ -49,9 +61,8 @@ class OnnxWorkload(Workload[OnnxOptions]):
         path = paths.require(self.context.root, self.options.path)
         if not path.is_file():
             raise CaseError(f"{path} is a folder. Name the .onnx file in it.")
-        with path.open("rb") as file:
-            if file.read(40).startswith(b"version https://git-lfs"):
-                raise CaseError(f"{path} is a Git LFS pointer, not a model. Run `git lfs pull`.")
+        if is_lfs_pointer(path):
+            raise CaseError(f"{path} is a Git LFS pointer, not a model. Run `git lfs pull`.")
         return path
 
     def _draw_inputs(self, signature: Mapping[str, TensorType]) -> Tensors:

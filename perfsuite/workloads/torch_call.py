@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from perfsuite.sdk.components import Tensors, TorchModel
+from perfsuite.sdk import Tensors, TorchModel
 
 
 def describe_call(module: Any, example: Any) -> TorchModel:

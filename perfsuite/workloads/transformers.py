@@ -14,9 +14,21 @@ from perfsuite.base import paths
 from perfsuite.base.files import digest_files
 from perfsuite.base.libraries import library_stamp
 from perfsuite.errors import CaseError, suggest
-from perfsuite.sdk.components import Component, PythonComponent, TensorType, TorchModel
-from perfsuite.sdk.interface import Prepared, Workload, import_library
-from perfsuite.sdk.options import JOB, UNDER_TEST, Count, Doc, PathText, WorkloadOptions
+from perfsuite.sdk import (
+    JOB,
+    UNDER_TEST,
+    Component,
+    Count,
+    Doc,
+    PathText,
+    Prepared,
+    PythonComponent,
+    TensorType,
+    TorchModel,
+    Workload,
+    WorkloadOptions,
+    import_library,
+)
 from perfsuite.workloads import hub
 from perfsuite.workloads.detr_backbone import use_builtin_resnet
 from perfsuite.workloads.inputs import InputSpec, draw_inputs

@@ -12,7 +12,7 @@ from perfsuite.base.non_finite import non_finite
 from perfsuite.base.tensors import portable_leaves
 from perfsuite.errors import CaseError
 from perfsuite.sdk.call_watch import CallWatch
-from perfsuite.sdk.interface import Watcher
+from perfsuite.sdk.engine import Watcher
 from perfsuite.verdict.outputs import Limits, first_difference, unchecked
 from perfsuite.worker.clock import time_calls
 

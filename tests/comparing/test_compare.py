@@ -8,6 +8,8 @@ import pytest
 from support.models import save_graph, save_wheel
 from support.project import GATE, NAPS, PERF_TEST, QUICK, naps, verdicts, wait_for
 
+import perfsuite
+
 FAST, SLOW = "return nap(0.02)", "return nap(0.06)"
 BROKEN = "raise ValueError('out of order')"
 
@@ -30,7 +32,7 @@ def test_the_dirty_tree_against_a_ref_leaves_tree_and_index_alone(project):
     assert 1 < latency["low"] <= latency["ratio"] <= latency["high"]
     assert (project.root / ".git/index").read_bytes() == index
     assert project.git("status", "--porcelain", "--ignored") == before
-    assert not list((project.root.parent / "cache/checkouts").iterdir())
+    assert not list((project.root.parent / "cache/checkouts").glob("perfsuite-*"))
 
 
 def test_new_and_removed_cases_pass_and_one_that_fails_on_either_side_does_not(project):
@@ -176,14 +178,13 @@ def test_sides_that_cannot_be_loaded_together_alternate_launches(project):
     assert "launches alternated instead of calls" in outcome.output
 
 
-def test_without_room_for_two_copies_launches_alternate(project, monkeypatch, capsys):
-    from perfsuite.cli import arguments, compare
-
+def test_without_room_for_two_copies_launches_alternate(project, monkeypatch):
     naps(project, a=FAST)
     monkeypatch.chdir(project.root)
     monkeypatch.setattr("perfsuite.measuring.launch_group.available_memory", lambda: 2**20)
-    assert compare.compare(arguments.build_parser().parse_args(["compare", "."])) == 0
-    assert "two copies do not fit in memory" in capsys.readouterr().out
+    comparison = perfsuite.compare(".")
+    assert perfsuite.exit_code(comparison) == 0
+    assert "two copies do not fit in memory" in comparison.cases[0].notes[-1]
 
 
 def test_a_shallow_clone_gets_the_command_that_mends_it(project):

@@ -1,20 +1,17 @@
 """Whatever a pull request does to the matrix, none of the base's cases passes unseen."""
 
 import json
-from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from support.project import NAPS
 
-from perfsuite.comparing.request import Request, SideRequest
-from perfsuite.comparing.scheduler import Scheduler
-from perfsuite.environments.checkouts import Checkouts
-from perfsuite.errors import UsageError
-from perfsuite.host.host import Host
+import perfsuite
+from perfsuite.errors import PerfsuiteError
 from perfsuite.matrix.tables import Block, Defaults
-from perfsuite.sdk.options import EngineOptions, declared_groups
+from perfsuite.sdk import EngineOptions
+from perfsuite.sdk.options import declared_groups
 from perfsuite.verdict.exit_codes import compare_exit_code
 from perfsuite.workloads.python import PythonOptions
 
@@ -124,15 +121,10 @@ def test_each_case_is_compared_removed_or_accepted_or_the_run_fails(
         project.write("perfsuite.toml", matrix_text())
         project.commit()
     path = project.write("perfsuite.toml", matrix_text([*edits, *filter(None, [slower])], waivers))
-    host = Host(project.root.parent / "cache", print)
-    request = Request(base=SideRequest("main"), head=SideRequest("."), time_budget=1e-9)
-    with closing(Checkouts(path, host)) as checkouts:
-        try:
-            live = Scheduler(request, checkouts, host)
-        except UsageError:
-            return
-        list(live.run(live.cases, live.plan(live.cases)))
-        comparison = live.record(complete=True)
+    try:
+        comparison = perfsuite.compare("main", matrix=path, time_budget=1e-9)
+    except PerfsuiteError:
+        return
     if compare_exit_code(comparison, strict=False):
         return
     fates = {(case.base or case).id: case for case in comparison.cases if case.verdict != "added"}

@@ -70,7 +70,7 @@ def test_both_paths_match_float64_and_each_other_on_any_geometry(tmp_path_factor
     path = tmp_path_factory.mktemp("conv") / "perfsuite.toml"
     path.write_text(QUICK + matrix_text(engines, **options))
     matrix = load_matrix(path)
-    checker = Checker(Side.of(matrix), Host(path.parent, print))
+    checker = Checker(Side.of(matrix), Host(path.parent))
     for result in map(checker.check, matrix.cases):
         assert result.status == "ok", f"{result.id}: {result.reason}"
         assert options["values"] == "normal" or result.figure("max_abs_error") == 0

@@ -116,6 +116,6 @@ def test_a_pipeline_shares_one_scratch_allocation(trt, monkeypatch, tmp_path):
     monkeypatch.setattr(Cache, "fetch", fetch)
     job = diffusion({"kind": "tensorrt", "cuda_graph": True}, family="sd15")
     assert agree(diffusion(family="sd15").trace(), job.trace(), Tolerances()).problem is None
-    assert len({runner.context._scratch for runner in job._runners.values()}) == 1
+    assert len({runner.context._scratch for runner in job._loaded.values()}) == 1
     job.close()
     assert fake_cuda.memory == {}

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from perfsuite.base.files import decode_text
+from perfsuite.base.text import decode_text
 from perfsuite.engines.trtexec.log import parse
 
 AT = "[03/04/2026-05:06:07]"

@@ -23,9 +23,7 @@ def check_out(project, tmp_path):
     opened = []
 
     def side(ref="HEAD", *, matrix=None, build=None, harness=None):
-        opened.append(
-            Checkouts(matrix or project.root / "perfsuite.toml", Host(tmp_path / "c", print))
-        )
+        opened.append(Checkouts(matrix or project.root / "perfsuite.toml", Host(tmp_path / "c")))
         found = opened[-1].side(opened[-1].tree(ref), Defaults(), Overrides(), build, harness)
         assert found.failure is None
         return found

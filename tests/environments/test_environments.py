@@ -74,9 +74,9 @@ def test_another_package_can_add_a_kind_by_entry_point(project):
         "site/extra.py",
         """
         from dataclasses import dataclass
-        from perfsuite.sdk.components import PythonComponent
-        from perfsuite.sdk.interface import Workload
-        from perfsuite.sdk.options import WorkloadOptions
+        from perfsuite.sdk import PythonComponent
+        from perfsuite.sdk import Workload
+        from perfsuite.sdk import WorkloadOptions
 
         @dataclass(frozen=True, kw_only=True)
         class SumOptions(WorkloadOptions):

@@ -2,11 +2,13 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 from support.project import QUICK
 
-from perfsuite.base.variables import GGML_LIBRARY_VARIABLE
+from perfsuite.engines.ggml import LIBRARY_VARIABLE
+from perfsuite.workloads.diffusion import families
 
 pytestmark = pytest.mark.gpu
 ENGINES = {
@@ -28,16 +30,14 @@ PIPELINE = 'kind = "diffusion", family = "sd15"'
 NET = 'kind = "python", factory = "net:make"'
 # GPUs compute float32 as TF32 by default, which keeps 10 bits.
 TF32 = "tolerance = { rtol = 1e-2, psnr = 30, ssim = 0.95 }"
-IDENTITIES = """
-import os, torch
-
+IDENTITIES = (
+    (Path(__file__).parents[2] / "benchmarks/targets/identities.py").read_text()
+    + """
 def make():
-    nn, count = torch.nn, int(os.getenv("LAYERS", 4))
-    layers = [nn.Conv2d(128, 128, 3, 1, 1, bias=False) for _ in range(count)]
-    for layer in layers:
-        torch.nn.init.dirac_(layer.weight)
-    return nn.Sequential(*layers), torch.rand(2, 128, 128, 128, generator=torch.manual_seed(0))
+    import os
+    return identities(int(os.getenv("LAYERS", 4)), 128)
 """
+)
 
 
 @pytest.fixture
@@ -80,13 +80,13 @@ def test_the_gpu_is_measured_and_a_slowdown_is_caught_and_explained(run, engine)
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_torch_runs_every_family_in_16_bits(run, family):
-    dtype = "bf16" if family in ("sd3", "flux-dev", "sana") else "fp16"
+    dtype = "bf16" if families.FAMILIES[family].is_flow else "fp16"
     engine = f'{ENGINES["torch"]}, dtype = "{dtype}", channels_last = true, cudnn_benchmark = true'
     outcome = run(engine, f'kind = "diffusion", family = "{family}"', "check", tolerance="")
     assert outcome.code == 0, outcome.output
 
 
-@pytest.mark.parametrize("family", ["sd3", "flux-dev", "sana"])
+@pytest.mark.parametrize("family", [name for name in FAMILIES if families.FAMILIES[name].is_flow])
 def test_torch_rollouts_agree_with_the_cpu(run, family):
     workload = f'kind = "diffusion", family = "{family}", solver = "flow"'
     outcome = run(ENGINES["torch"], workload, "check")
@@ -110,7 +110,7 @@ def test_xformers_is_refused_where_it_would_change_the_model(run):
 
 
 @pytest.mark.skipif(
-    GGML_LIBRARY_VARIABLE not in os.environ, reason=f"{GGML_LIBRARY_VARIABLE} names no CUDA build"
+    LIBRARY_VARIABLE not in os.environ, reason=f"{LIBRARY_VARIABLE} names no CUDA build"
 )
 @pytest.mark.parametrize("path", ["im2col", "direct"])
 @pytest.mark.parametrize(

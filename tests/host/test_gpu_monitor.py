@@ -10,15 +10,16 @@ import psutil
 import pytest
 from support.project import naps
 
+from perfsuite.base.log import listening
 from perfsuite.comparing.sequential import SequentialComparison
 from perfsuite.environments.environment import Side
 from perfsuite.host.gpu.devices import all_gpus
 from perfsuite.host.gpu.placement import place
 from perfsuite.host.host import Host
 from perfsuite.matrix.load import load_matrix
+from perfsuite.measuring.case_on_side import CaseOnSide
 from perfsuite.measuring.measure import measure
-from perfsuite.measuring.subject import Subject
-from perfsuite.sdk.options import Traits
+from perfsuite.sdk import Traits
 from perfsuite.verdict.judge import ErrorBudget
 
 MIB = 2**20
@@ -80,13 +81,13 @@ def job(project, nvml):
     matrix = load_matrix(project.root / "perfsuite.toml")
     (case,) = matrix.cases
     engine = dataclasses.replace(case.engine, traits=Traits(gpu="nvidia"))
-    return case.on(engine), Side.of(matrix), Host(project.root.parent / "cache", print)
+    return case.on(engine), Side.of(matrix), Host(project.root.parent / "cache")
 
 
 @pytest.mark.parametrize("in_container", [False, True])
 def test_memory_energy_and_the_method_are_recorded(job, nvml, in_container):
     nvml.in_container = in_container
-    result = measure(*job)
+    result = measure(CaseOnSide(*job))
     sizes = [result.figure(f"gpu_memory{when}") / MIB for when in ("_before", "_first_call", "")]
     assert sizes == [500, 100, 100]
     assert ("whole device" in result.details["gpu_memory_method"]) == in_container
@@ -97,7 +98,7 @@ def test_memory_energy_and_the_method_are_recorded(job, nvml, in_container):
 @pytest.mark.parametrize("in_container", [False, True])
 def test_throttling_and_strangers_mark_the_launch(job, nvml, in_container):
     nvml.in_container, nvml.strangers, nvml.reasons = in_container, [os.getppid()], 0x4
-    marks = measure(*job).details["gpu_disturbances"]
+    marks = measure(CaseOnSide(*job)).details["gpu_disturbances"]
     assert marks == [["was throttled (power cap)", "was used by another process"]]
 
 
@@ -107,32 +108,33 @@ def test_each_sides_memory_is_its_own_even_where_only_the_device_can_be_read(job
     nvml.in_container = True
     case, side, host = job
     bigger = dataclasses.replace(side, overrides=Overrides(env={"MIB": "300"}))
-    contest = SequentialComparison(
-        Subject(case, side, host), Subject(case, bigger, host), ErrorBudget(1)
+    comparison = SequentialComparison(
+        CaseOnSide(case, side, host), CaseOnSide(case, bigger, host), ErrorBudget(1)
     )
-    while not contest.finished:
-        contest.advance()
-    outcome = contest.outcome()
+    while not comparison.finished:
+        comparison.advance()
+    outcome = comparison.outcome()
     assert (outcome.verdict, outcome.metrics["gpu_memory"].ratio) == ("regressed", pytest.approx(3))
     assert not any(outcome.head.details["gpu_disturbances"])
 
 
 def test_each_xdist_worker_gets_a_gpu_and_a_lock_of_its_own(job, monkeypatch):
-    case, _, host = job
+    host = job[2]
     placements = []
     for worker in ("gw0", "gw1"):
         monkeypatch.setenv("PYTEST_XDIST_WORKER", worker)
-        placements.append(place(case.engine, {}))
+        placements.append(place("nvidia", 0, {}))
     assert [each.variables["CUDA_VISIBLE_DEVICES"] for each in placements] == [
         "GPU-aaaa",
         "GPU-bbbb",
     ]
-    other = Host(host.cache_dir, pytest.fail)  # it would say that it waits
-    with host.locks(placements[0]).exclusive():
+    other = Host(host.cache_dir)
+    # It would say that it waits.
+    with listening(pytest.fail), host.locks(placements[0]).exclusive():
         with other.locks(placements[1]).exclusive():
             pass
         for blocked in (placements[0], None):
             with pytest.raises(pytest.fail.Exception), other.locks(blocked).exclusive():
                 pass
-    assert place(case.engine, {"CUDA_VISIBLE_DEVICES": "0"}).gpu.uuid == "GPU-aaaa"
-    assert place(case.engine, {"CUDA_VISIBLE_DEVICES": ""}) is None
+    assert place("nvidia", 0, {"CUDA_VISIBLE_DEVICES": "0"}).gpu.uuid == "GPU-aaaa"
+    assert place("nvidia", 0, {"CUDA_VISIBLE_DEVICES": ""}) is None

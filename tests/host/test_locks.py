@@ -52,7 +52,7 @@ def test_nothing_of_ours_runs_beside_a_timed_section(project):
 
 def test_waiting_for_the_device_does_not_count_against_the_timeout(project):
     project.factories("def make(): return int", "make", block='timeout = "2s"')
-    with DeviceLock("cpu", print).exclusive():
+    with DeviceLock("cpu").exclusive():
         waiting = project.start("perfsuite", "run")
         assert "waiting for another perfsuite process" in waiting.stdout.readline()
         time.sleep(3)

@@ -15,7 +15,7 @@ from perfsuite.matrix.expression import parse_expression
 from perfsuite.matrix.json_schema import json_schema
 from perfsuite.matrix.load import MAX_BYTES, load_matrix
 from perfsuite.matrix.select import select
-from perfsuite.sdk.options import Traits
+from perfsuite.sdk import Traits
 
 REPOSITORY = Path(__file__).parents[2]
 MATRIX = """
@@ -94,7 +94,7 @@ def test_lists_multiply_and_exclusions_apply(load):
         codecs.BOM_UTF8 + MATRIX.encode(),
         MATRIX.replace("\n", "\r\n").encode(),
         MATRIX.encode("utf-16"),
-        MATRIX.encode("utf-16-le"),
+        codecs.BOM_UTF16_BE + MATRIX.encode("utf-16-be"),
         MATRIX.encode("cp1252"),
         MATRIX.replace('"cuda"', '"CUDA"'),
         MATRIX.replace('"cuda"', '"CUDAExecutionProvider"'),

@@ -5,13 +5,14 @@ import tomllib
 import pytest
 
 from perfsuite.matrix.expand import expand
-from perfsuite.matrix.kinds import registered
 from perfsuite.matrix.loosened import loosened
 from perfsuite.matrix.pairing import Rename, likely_renames, pair_cases
+from perfsuite.matrix.plugins import registered
 from perfsuite.matrix.sides import as_shipped, differences, is_same_job
 from perfsuite.matrix.tables import Block, Defaults, Document
 from perfsuite.matrix.validate import validate
-from perfsuite.sdk.options import LIMIT, UNDER_TEST, declared_groups
+from perfsuite.sdk import UNDER_TEST
+from perfsuite.sdk.options import LIMIT, declared_groups
 
 PYTHON = 'kind = "python"\nfactory = "bench:make"'
 ONNX = 'kind = "onnx"\npath = "net.onnx"'

@@ -105,7 +105,7 @@ def test_a_gated_model_gets_one_line(monkeypatch):
     import huggingface_hub
 
     from perfsuite.errors import CaseError
-    from perfsuite.sdk.interface import Context
+    from perfsuite.sdk import Context
     from perfsuite.workloads import hub
 
     def refuse(*_, **__):

@@ -25,7 +25,7 @@ startserver(listener)
 """
 ARTIFACT = """
 from perfsuite.measuring.launch import Launch
-Launch.time_stages = lambda self: self.subject.artifacts.update({"picture.png": b"\\xff"})
+Launch.time_stages = lambda self: self.side.artifacts.update({"picture.png": b"\\xff"})
 """
 
 

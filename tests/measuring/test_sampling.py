@@ -1,11 +1,14 @@
 import itertools
+import random
 
 import pytest
 
-from perfsuite.measuring.sampling import Warm, sample, warm_up
-from perfsuite.results.records import Metric
+from perfsuite.measuring.sampling import Sampler
+from perfsuite.results.records import MetricSamples
 from perfsuite.verdict.budgets import broken_budgets
 from perfsuite.verdict.drift import drift
+from perfsuite.verdict.pairs import Turn
+from perfsuite.verdict.stopping import AtLeast, UntilPrecise
 from perfsuite.worker.clock import time_calls
 
 
@@ -28,34 +31,78 @@ class Machine:
             time_calls(self.call, None, calls=calls, clock=lambda: self.now) for _ in range(samples)
         ]
         self.longest_request = max(self.longest_request, self.now - start)
-        return seconds
+        return list(map(Turn, seconds))
+
+    def sampler(self, estimate):
+        return Sampler([self.timer], [(Turn(estimate),)])
+
+
+def times(rounds):
+    return [turn.wall for (turn,) in rounds]
 
 
 def test_warm_up_outlasts_a_slow_start():
-    machine = Machine(0.02 + 0.2 * 0.85**n for n in itertools.count())
-    warm = warm_up(machine.timer, estimate=0.2, limit=10)
-    assert warm.settled
-    assert sample(machine.timer, warm, min_time=0.1, min_samples=5)[0] < 0.021
+    sampler = Machine(0.02 + 0.2 * 0.85**n for n in itertools.count()).sampler(0.2)
+    assert sampler.warm_up(10)
+    assert times(sampler.sample(AtLeast(5, 0.1)))[0] < 0.021
 
 
 def test_warm_up_gives_up_on_latency_that_keeps_falling():
     machine = Machine(0.95**n for n in itertools.count())
-    assert not warm_up(machine.timer, estimate=1, limit=5).settled
+    assert not machine.sampler(1).warm_up(5)
     assert machine.now < 8
 
 
 def test_short_calls_are_batched_and_reported_per_call():
-    machine = Machine(itertools.repeat(2e-6))
-    warm = warm_up(machine.timer, estimate=1e-4, limit=10)
-    assert warm.calls_per_sample in (250, 251)
-    samples = sample(machine.timer, warm, min_time=0.01, min_samples=3)
+    sampler = Machine(itertools.repeat(2e-6)).sampler(1e-4)
+    sampler.warm_up(10)
+    assert sampler.calls in (250, 251)
+    samples = times(sampler.sample(AtLeast(3, 0.01)))
     assert samples == pytest.approx([2e-6] * len(samples))
+    assert len(samples) in (20, 21)
 
 
 def test_slow_calls_get_a_request_each_so_the_timeout_is_per_call():
     machine = Machine(itertools.repeat(30.0))
-    assert sample(machine.timer, Warm(30, True, 1), min_time=1, min_samples=10) == [30] * 10
+    assert times(machine.sampler(30).sample(AtLeast(10, 1))) == [30] * 10
     assert machine.longest_request == 30
+
+
+def two_sides(order, base, head):
+    def side(name, seconds):
+        def turn(calls, count):
+            order.append(name)
+            return [Turn(seconds(order.count(name))) for _ in range(count)]
+
+        return turn
+
+    first = [(Turn(base(0)), Turn(head(0)))]
+    return Sampler([side("base", base), side("head", head)], first, random.Random(0))
+
+
+def test_two_sides_skip_the_warm_up_and_make_equal_calls_in_both_orders():
+    order = []
+    sampler = two_sides(order, lambda n: 0.1 + 0.8 * 0.5**n, lambda n: 0.2 + 1.6 * 0.5**n)
+    assert sampler.warm_up(10)
+    pairs = sampler.sample(UntilPrecise(AtLeast(5), 0.01, 1))
+    assert max(base.wall for base, _ in pairs) < 0.105
+    assert set(zip(order[::2], order[1::2], strict=True)) == {("base", "head"), ("head", "base")}
+
+
+def test_noise_costs_more_pairs_until_the_time_is_spent():
+    def pairs(noise, seconds):
+        chance = random.Random(1)
+        sampler = two_sides([], lambda _: 0.01, lambda _: 0.01 * chance.lognormvariate(0, noise))
+        return len(sampler.sample(UntilPrecise(AtLeast(5), 0.005, seconds)))
+
+    assert pairs(0, 100) == 5
+    assert 50 < pairs(0.05, 100) < 300
+    assert pairs(0.5, 1) < 65
+
+
+def test_without_warm_up_instant_turns_still_come_to_an_end():
+    sampler = two_sides([], lambda _: 1e-7, lambda _: 1e-7)
+    assert len(sampler.sample(AtLeast(5, 0.15))) < 100
 
 
 def test_device_time_is_waited_for_and_earlier_work_is_not_counted():
@@ -81,9 +128,9 @@ def test_drift_must_show_in_every_launch():
 
 def test_budgets_follow_each_figures_direction_and_statistic():
     metrics = {
-        "latency": Metric.of("s", [[0.01] * 98 + [0.5] * 2]),
-        "throughput": Metric.of("1/s", [[40]]),
-        "peak_rss": Metric.of("B", [[100], [100], [300]]),
+        "latency": MetricSamples(unit="s", samples=[[0.01] * 98 + [0.5] * 2]),
+        "throughput": MetricSamples(unit="1/s", samples=[[40]]),
+        "peak_rss": MetricSamples(unit="B", samples=[[100], [100], [300]]),
     }
     assert broken_budgets(metrics, {"latency": 0.02, "latency_p90": 0.02, "throughput": 30}) == []
     budget = {"latency_p99": 0.02, "throughput": 50, "peak_rss": 200, "load_time": 1}

@@ -138,7 +138,9 @@ def test_without_a_matrix_nothing_more_is_imported(project):
 
         def test_light():
             ours = {name for name in sys.modules if name.startswith("perfsuite")}
-            assert ours == {"perfsuite", "perfsuite.base", "perfsuite.base.locations", "perfsuite.pytest_plugin"}
+            assert ours - {"perfsuite", "perfsuite.base"} == {
+                "perfsuite.base.locations", "perfsuite.pytest_plugin"
+            }
             assert not {"numpy", "psutil", "pydantic", "rich", "torch"} & set(sys.modules)
         """,
     )

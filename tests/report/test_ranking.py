@@ -2,7 +2,7 @@ import pytest
 
 from perfsuite.report.ranking import ranking_text
 from perfsuite.results.comparison import CaseComparison, Change
-from perfsuite.results.records import CaseResult, Metric
+from perfsuite.results.records import CaseResult, MetricSamples
 
 JOB = "conv3d 320x1280x104x158x8x3x3x3"
 FIGURES = ["20.0", "ms", "160", "MiB", "10.0", "ms", "160", "MiB", "0.5", "(0.491-0.512)"]
@@ -11,8 +11,8 @@ FIGURES = ["20.0", "ms", "160", "MiB", "10.0", "ms", "160", "MiB", "0.5", "(0.49
 def ranked():
     def side(engine, seconds):
         metrics = {
-            "latency": Metric.of("s", [[seconds]]),
-            "peak_rss": Metric.of("B", [[160 * 2**20]]),
+            "latency": MetricSamples(unit="s", samples=[[seconds]]),
+            "peak_rss": MetricSamples(unit="B", samples=[[160 * 2**20]]),
         }
         return CaseResult(id=engine, workload="conv3d", engine=engine, status="ok", metrics=metrics)
 

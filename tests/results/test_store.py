@@ -1,14 +1,17 @@
 import json
-import os
+import tempfile
 from pathlib import Path
 
+import psutil
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from perfsuite.errors import ResultsError
-from perfsuite.results import store
+from perfsuite.results.growing import GrowingFile
 from perfsuite.results.read import journal_of, read_any, read_run
-from perfsuite.results.records import CaseResult, Metric, Provenance
-from perfsuite.results.store import RunWriter, recover
+from perfsuite.results.records import CaseResult, MetricSamples, Provenance
+from perfsuite.results.store import RunWriter
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 MINIMAL = {
@@ -28,7 +31,7 @@ MINIMAL = {
 
 
 def result(name):
-    metrics = {"latency": Metric.of("s", [[1, 2]])}
+    metrics = {"latency": MetricSamples(unit="s", samples=[[1, 2]])}
     return CaseResult(id=name, workload="w", engine="e", status="ok", metrics=metrics)
 
 
@@ -74,29 +77,56 @@ def test_the_file_is_valid_after_every_case(tmp_path):
     writer.add(result("a"))
     assert ids(copy) == ["a"]
     assert not read_run(copy, pytest.fail).complete
-    writer.finish(complete=True)
+    writer.finish(writer.record(True))
     assert read_run(writer.path, pytest.fail).complete
     assert list(writer.path.parent.iterdir()) == [writer.path]
 
 
-def test_a_long_killed_run_is_recovered_from_its_journal(tmp_path, monkeypatch):
-    monkeypatch.setattr(store, "_ALWAYS_REWRITE_BYTES", 0)
-    writer = RunWriter(tmp_path, Provenance())
-    names = [str(number) for number in range(33)]
-    for name in names:
-        writer.add(result(name))
-    assert len(json.loads(writer.path.read_text())["cases"]) < 33
-    recover(tmp_path, pytest.fail)
-    assert journal_of(writer.path).exists(), "a live run must be left alone"
-
-    os.close(writer._claim)  # as its death would
-    (journal_of(writer.path) / "000034.json").write_text('{"id": "cut')
+def test_the_journal_of_an_earlier_releases_killed_run_is_still_read(tmp_path):
+    path = tmp_path / "run.json"
+    path.write_text(json.dumps(MINIMAL | {"complete": False}))
+    journal_of(path).mkdir()
+    (journal_of(path) / "000002.json").write_text(result("b").model_dump_json())
+    (journal_of(path) / "000003.json").write_text('{"id": "cut')
     warnings = []
-    recover(tmp_path, warnings.append)
-    assert ids(writer.path) == names
-    assert not journal_of(writer.path).exists()
-    assert len(warnings) == 1
-    assert "000034.json is truncated" in warnings[0]
+    assert ids(path, warnings.append) == ["a", "b"]
+    assert ["000003.json is truncated" in text for text in warnings] == [True]
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from("abcd"), st.text(), st.sampled_from("ssssnex")), max_size=20)
+)
+def test_a_growing_file_always_holds_the_latest_of_each_case(steps):
+    """After each case it is saved, not saved, edited by a stranger, or robbed of its twin."""
+    with tempfile.TemporaryDirectory() as folder:
+        path, latest = Path(folder, "run.json"), {}
+        file = GrowingFile(path, {"format": 1})
+        for name, text, then in steps:
+            latest[name] = {"id": name, "text": text}
+            file.add(name, json.dumps(latest[name]))
+            if then == "e":
+                Path(folder, "other").write_text("mine")
+                Path(folder, "other").replace(path)
+            for spare in Path(folder).glob(".*") if then == "x" else ():
+                spare.unlink()
+            if then != "n":
+                file.save({"last": text})
+                saved = json.loads(path.read_text())
+                assert sorted(saved["cases"], key=str) == sorted(latest.values(), key=str)
+                assert saved["last"] == text
+        file.close()
+        assert not list(Path(folder).glob(".*"))
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="it counts the bytes that are written")
+def test_writes_grow_with_the_results_even_where_each_case_is_saved_twice(tmp_path):
+    before = psutil.Process().io_counters().write_chars
+    writer = RunWriter(tmp_path, Provenance())
+    for number in [*range(150), *range(150)]:
+        writer.add(result(str(number)))
+    writer.finish(writer.record(True))
+    assert len(ids(writer.path)) == 150
+    assert psutil.Process().io_counters().write_chars - before < 12 * writer.path.stat().st_size
 
 
 @pytest.mark.parametrize("kind", ["comparison", "history"])

@@ -6,10 +6,10 @@ import random
 import pytest
 from scipy.stats import binom
 
-from perfsuite.comparing.sequential import MAX_LAUNCHES
 from perfsuite.verdict.intervals import paired, unpaired
-from perfsuite.verdict.judge import ErrorBudget, is_decided, judge
+from perfsuite.verdict.judge import ErrorBudget, judge
 from perfsuite.verdict.pairs import Turn, launch_ratio
+from perfsuite.verdict.stopping import UntilDecided
 
 PAIRS = 6
 THRESHOLD = 0.02
@@ -49,12 +49,12 @@ class Machine:
 KINDS = ["heavy tails", "drift", "process offsets", "two-mode calls", "two-mode processes"]
 
 
-def decide(draw, plan):
+def decide(draw, budget):
     logs = []
     while True:
         logs.append(draw())
-        change = judge(paired(logs), unit="s", threshold=THRESHOLD, plan=plan)
-        if len(logs) == MAX_LAUNCHES or is_decided([change], len(logs), plan):
+        change = judge(paired(logs), unit="s", threshold=THRESHOLD, budget=budget)
+        if UntilDecided(budget).is_finished([[change]], len(logs), 0):
             return change
 
 
@@ -63,9 +63,9 @@ def simulate(kind, *, ratio, cases, runs, rate):
     launches = [machine.launch(ratio) for _ in range(1500)]
     if ratio == 1:
         launches += [-value for value in launches]  # or the pool's own mean would be a change
-    plan = ErrorBudget(cases, rate)
+    budget = ErrorBudget(cases, rate)
     draw = lambda: machine.chance.choice(launches)  # noqa: E731
-    return [[decide(draw, plan) for _ in range(cases)] for _ in range(runs)]
+    return [[decide(draw, budget) for _ in range(cases)] for _ in range(runs)]
 
 
 def at_most(rate, trials):
@@ -109,11 +109,11 @@ def test_the_simulation_exposes_a_rule_that_ignores_the_number_of_cases():
 
 @pytest.mark.parametrize(("before", "after"), [(3, 3), (3, 20), (10, 10)])
 def test_stored_runs_keep_the_rate_with_unequal_spreads(before, after):
-    chance, plan = random.Random(before + after), ErrorBudget(1, sequential=False)
+    chance, budget = random.Random(before + after), ErrorBudget(1, sequential=False)
     alarms = 0
     for _ in range(2000):
         base = [math.exp(chance.gauss(0, 0.2)) for _ in range(before)]
         head = [math.exp(chance.gauss(0, 0.1)) for _ in range(after)]
-        change = judge(unpaired(base, head), unit="s", threshold=THRESHOLD, plan=plan)
+        change = judge(unpaired(base, head), unit="s", threshold=THRESHOLD, budget=budget)
         alarms += change.verdict in ("regressed", "improved")
     assert alarms <= at_most(0.01, 2000)

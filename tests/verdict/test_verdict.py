@@ -6,8 +6,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from perfsuite.comparing.turns import Goal, Turns
-from perfsuite.matrix.tables import Settings
 from perfsuite.verdict.intervals import paired
 from perfsuite.verdict.judge import ErrorBudget, effective_threshold, judge
 from perfsuite.verdict.outputs import Limits, first_difference
@@ -16,7 +14,7 @@ from perfsuite.verdict.pairs import Turn, launch_ratio
 
 def verdict(ratios, unit="s", threshold=0.02):
     estimate = paired([math.log(ratio) for ratio in ratios])
-    return judge(estimate, unit=unit, threshold=threshold, plan=ErrorBudget(1)).verdict
+    return judge(estimate, unit=unit, threshold=threshold, budget=ErrorBudget(1)).verdict
 
 
 @pytest.mark.parametrize(
@@ -55,23 +53,6 @@ def test_time_taken_by_neighbours_is_left_out():
     chance = random.Random(0)
     pairs = [(Turn(1 + chance.random(), 1), Turn(2 + chance.random(), 2)) for _ in range(10)]
     assert launch_ratio(pairs).typical == pytest.approx(math.log(2))
-
-
-def test_turns_skip_the_warm_up_and_make_equal_calls_in_both_orders():
-    order = []
-
-    def side(name, seconds):
-        def turn(calls):
-            order.append(name)
-            return Turn(seconds * (1 + 8 * 0.5 ** order.count(name)))
-
-        return turn
-
-    turns = Turns(side("base", 0.1), side("head", 0.2), random.Random(0))
-    pairs, warm = turns.sample([0.1, 0.2], Settings(), Goal(0.01, 1))
-    assert warm.settled
-    assert max(base.wall for base, _ in pairs) < 0.105
-    assert set(zip(order[::2], order[1::2], strict=True)) == {("base", "head"), ("head", "base")}
 
 
 def outputs(values, dtype="float32"):

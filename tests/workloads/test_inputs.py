@@ -5,8 +5,7 @@ from perfsuite.base import paths
 from perfsuite.base.leaves import flatten
 from perfsuite.base.tensors import portable
 from perfsuite.errors import CaseError
-from perfsuite.sdk.components import TensorType
-from perfsuite.sdk.interface import Context
+from perfsuite.sdk import Context, TensorType
 from perfsuite.workloads.inputs import InputSpec, draw, draw_inputs
 
 

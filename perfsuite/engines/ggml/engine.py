@@ -4,21 +4,34 @@ from __future__ import annotations
 
 import ctypes
 import os
+from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
 from perfsuite.base import paths
-from perfsuite.base.variables import GGML_LIBRARY_VARIABLE
+from perfsuite.base.units import BYTES
+from perfsuite.engines.ggml import LIBRARY_VARIABLE
 from perfsuite.engines.ggml.graph import ConvGraph, refusal
 from perfsuite.engines.ggml.library import Library, default_folder
 from perfsuite.errors import CaseError, EngineUnavailableError
-from perfsuite.sdk.components import Component, ConvComponent
-from perfsuite.sdk.interface import Engine, LoadedComponent, Prepared
-from perfsuite.sdk.options import UNDER_TEST, Doc, EngineOptions, PathText, Traits, one_of
+from perfsuite.sdk import (
+    UNDER_TEST,
+    Component,
+    Doc,
+    Engine,
+    EngineOptions,
+    Figures,
+    LoadedComponent,
+    Metric,
+    PathText,
+    Prepared,
+    Traits,
+    one_of,
+)
+from perfsuite.sdk.components import ConvComponent
 
 _REGISTRY_NAMES = {"cpu": ("CPU",), "cuda": ("CUDA",), "metal": ("Metal", "MTL")}
-_BUFFERS = ("compute_buffer", "allocator_buffer", "work_buffer")
 _DEFAULT_THREADS = 4  # ggml's
 
 
@@ -32,21 +45,24 @@ class GgmlOptions(EngineOptions):
     plan_only: Annotated[bool, UNDER_TEST, Doc("Gives the memory, and computes nothing.")] = False
 
     def traits(self) -> Traits:
-        called = super().traits()
-        metrics = _BUFFERS if self.plan_only else called.metrics + _BUFFERS
+        lacks = () if self.backend == "cpu" else ("work_buffer",)
         gpu = "nvidia" if self.backend == "cuda" and not self.plan_only else None
-        is_called = not self.plan_only
-        return replace(called, metrics=metrics, is_called=is_called, variant=self.path, gpu=gpu)
+        return Traits(lacks=lacks, is_called=not self.plan_only, variant=self.path, gpu=gpu)
 
 
 class GgmlEngine(Engine[GgmlOptions]):
     options_type = GgmlOptions
     accepts = frozenset({"conv"})
+    metrics = (
+        Metric("compute_buffer", BYTES, better="lower", floor=1),
+        Metric("allocator_buffer", BYTES, better="lower", gate="request", floor=1),
+        Metric("work_buffer", BYTES, better="lower", gate="request", floor=1),
+    )
 
     def start(self) -> None:
         os.environ.setdefault("GGML_NO_BACKTRACE", "1")  # gdb's output would bury the assertion
         folder = None
-        if written := os.environ.get(GGML_LIBRARY_VARIABLE) or self.options.library:
+        if written := os.environ.get(LIBRARY_VARIABLE) or self.options.library:
             folder = paths.find(self.context.root, written) or self.context.root / written
         self.ggml = Library(folder or default_folder())
         if self.ggml.has("version"):
@@ -66,12 +82,15 @@ class GgmlEngine(Engine[GgmlOptions]):
             self.context.emit(
                 "note", "this path needs a contiguous input, so ggml_cont is timed too"
             )
-        graph.inputs = {}
         graph.buffers["allocator_buffer"] = graph.plan() if options.plan_only else graph.allocate()
         if on_cpu:  # the allocator's figure leaves this out
             plan = self.ggml.graph_plan(graph.graph, options.threads or _DEFAULT_THREADS, None)
             graph.buffers["work_buffer"] = plan.work_size
         return graph
+
+    def figures(self, loaded: Mapping[str, ConvGraph]) -> Figures:
+        (graph,) = loaded.values()
+        return {"compute_buffer": sum(graph.buffers.values()), **graph.buffers}
 
     def close(self) -> None:
         self._cleanup.close()

@@ -10,8 +10,8 @@ from typing import Any
 
 from perfsuite.engines.ggml.library import TYPES, InitParams, Library, TensorHead
 from perfsuite.errors import CaseError, EngineUnavailableError
-from perfsuite.sdk.components import Call, ConvComponent, Tensors
-from perfsuite.sdk.interface import LoadedComponent
+from perfsuite.sdk import Call, LoadedComponent, Tensors
+from perfsuite.sdk.components import ConvComponent
 
 _CONTEXT_BYTES = 2**20  # for the descriptions of tensors and of the graph, not for their data
 _ROW_PADDING = 3
@@ -103,10 +103,6 @@ class ConvGraph(LoadedComponent):
         output = np.empty(self._conv.geometry.output_shape, "float32")
         self._ggml.backend_tensor_get(self._output, output.ctypes.data, 0, output.nbytes)
         return output
-
-    def figures(self) -> dict[str, list[float]]:
-        sizes = {"compute_buffer": sum(self.buffers.values()), **self.buffers}
-        return {name: [size] for name, size in sizes.items()}
 
     def _new_inputs(self, context: int) -> tuple[int, int]:
         conv, shape = self._conv, self._conv.geometry

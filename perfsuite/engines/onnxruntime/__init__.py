@@ -20,9 +20,14 @@ from perfsuite.engines.onnxruntime.options import (
 from perfsuite.engines.onnxruntime.profiler import SessionProfiler
 from perfsuite.engines.onnxruntime.session import LoadedSession
 from perfsuite.errors import CaseError, EngineUnavailableError
-from perfsuite.sdk.components import Component
-from perfsuite.sdk.interface import Engine, LoadedComponent, Prepared, import_library
-from perfsuite.sdk.options import EngineOptions
+from perfsuite.sdk import (
+    Component,
+    Engine,
+    EngineOptions,
+    LoadedComponent,
+    Prepared,
+    import_library,
+)
 from perfsuite.sdk.profiler import Profiler
 
 # y = Relu(x) on one float, serialised, so that probing a provider needs no onnx package.
@@ -64,7 +69,7 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
         if options.provider != "tensorrt":
             return prepared
         model = onnx_export.as_onnx(component, prepared)
-        cache = self.context.cache.folder
+        cache = self.context.cache.workspace("ort-tensorrt")
         own = tensorrt_provider.model_options(model, options.provider_options, cache)
         prepared = prepared | {"options": own}
         self.context.emit("progress", "filling the TensorRT provider's cache")

@@ -6,16 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Annotated
 
-from perfsuite.sdk.options import (
-    UNDER_TEST,
-    Count,
-    Doc,
-    EngineOptions,
-    SettingText,
-    Table,
-    Traits,
-    one_of,
-)
+from perfsuite.sdk import UNDER_TEST, Count, Doc, EngineOptions, Traits, one_of
+from perfsuite.sdk.options import SettingText, Table
 
 PROVIDERS = {
     "cpu": "CPUExecutionProvider",

@@ -9,8 +9,7 @@ from typing import Any
 from perfsuite.base.tensors import coarsest, to_numpy
 from perfsuite.engines.tracing import OUTPUT_PREFIX
 from perfsuite.errors import CaseError
-from perfsuite.sdk.components import Call, Tensors, TensorType
-from perfsuite.sdk.interface import LoadedComponent
+from perfsuite.sdk import Call, LoadedComponent, Tensors, TensorType
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "str"}
 _ONNX_BFLOAT16 = 16  # numpy has no such type, so it is bound by ONNX's number

@@ -11,7 +11,7 @@ from perfsuite.base.files import digest_value
 from perfsuite.base.libraries import library_stamp
 from perfsuite.base.variables import GPU_NAME_VARIABLE
 from perfsuite.errors import EngineUnavailableError
-from perfsuite.sdk.components import OnnxComponent
+from perfsuite.sdk import OnnxComponent
 
 
 def preload() -> None:
@@ -31,7 +31,7 @@ def model_options(model: OnnxComponent, chosen: Mapping[str, str], cache: Path) 
     """Static shapes, and a cache of its own: the provider would not notice new weights."""
     import onnxruntime as ort
 
-    declared = onnx_files.signature(model.path)
+    declared = model.signature()
     shapes = ",".join(
         f"{name}:{'x'.join(map(str, array.shape))}"
         for name, array in model.draw_inputs(declared).items()
@@ -39,13 +39,12 @@ def model_options(model: OnnxComponent, chosen: Mapping[str, str], cache: Path) 
     )
     platform = [ort.__version__, library_stamp("tensorrt"), os.environ.get(GPU_NAME_VARIABLE)]
     key = [onnx_files.digest(model.path), shapes, chosen, platform]
-    shared = cache / "ort-tensorrt"
-    own = shared / digest_value(key)[:24]
+    own = cache / digest_value(key)[:24]
     own.mkdir(parents=True, exist_ok=True)
     return {
         "trt_engine_cache_enable": "True",
         "trt_engine_cache_path": str(own),
         "trt_timing_cache_enable": "True",
-        "trt_timing_cache_path": str(shared),
+        "trt_timing_cache_path": str(cache),
         **{f"trt_profile_{end}_shapes": shapes for end in ("min", "opt", "max") if shapes},
     }

@@ -11,21 +11,23 @@ from perfsuite.engines.python.habits import Habits
 from perfsuite.engines.python.profiler import PythonProfiler
 from perfsuite.engines.torch import LoadedModule
 from perfsuite.engines.torch.profiler import TorchProfiler
-from perfsuite.sdk.components import (
+from perfsuite.sdk import (
     Call,
     Component,
+    Engine,
+    EngineOptions,
+    LoadedComponent,
+    Prepared,
     Tensors,
     TorchModel,
-    require_python,
 )
-from perfsuite.sdk.interface import Engine, LoadedComponent, Prepared, Watcher
-from perfsuite.sdk.options import EngineOptions
+from perfsuite.sdk.components import require_python
+from perfsuite.sdk.engine import Watcher
 from perfsuite.sdk.profiler import Profiler
 
 
 class LoadedCallable(LoadedComponent):
     def __init__(self, call: Call, wait: Callable[[], None]) -> None:
-        self.inputs = {}
         self.call = call
         self._wait = wait
 
@@ -51,7 +53,6 @@ class LoadedCallable(LoadedComponent):
 
 
 class PythonEngine(Engine[EngineOptions]):
-    options_type = EngineOptions
     accepts = frozenset({"python"})
 
     _synchronize: Callable[[], None] | None = None

@@ -16,7 +16,7 @@ from typing import Any
 
 from perfsuite.base.finishing import event_loop
 from perfsuite.base.tensors import is_torch_tensor
-from perfsuite.sdk.interface import Watcher
+from perfsuite.sdk.engine import Watcher
 
 _MOST_INPUTS = 200
 _DEPTH = 3

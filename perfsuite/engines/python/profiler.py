@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from types import CodeType
 
-from perfsuite.sdk.components import Call
+from perfsuite.sdk import Call
 from perfsuite.sdk.profiler import Node, Profiler
 
 

@@ -8,10 +8,23 @@ from pathlib import Path
 from typing import Annotated
 
 from perfsuite.base import onnx_files
+from perfsuite.base.libraries import import_library, library_stamp
 from perfsuite.engines import onnx_export
-from perfsuite.sdk.components import Component, PythonComponent
-from perfsuite.sdk.interface import Context, Prepared
-from perfsuite.sdk.options import UNDER_TEST, Count, Doc, EngineOptions, Names, Size, Traits, one_of
+from perfsuite.errors import CaseError
+from perfsuite.sdk import (
+    UNDER_TEST,
+    Component,
+    Context,
+    Count,
+    Doc,
+    EngineOptions,
+    Names,
+    Prepared,
+    PythonComponent,
+    Size,
+    Traits,
+    one_of,
+)
 
 Shape = tuple[int, ...]
 Profile = Mapping[str, tuple[Shape, Shape, Shape]]  # the smallest, the timed and the largest
@@ -61,7 +74,7 @@ def build_source(
         component, context, opset=options.opset, dtype=dtype, dynamic_batch=dynamic
     )
     model = onnx_export.as_onnx(component, prepared)
-    declared = onnx_files.signature(model.path)
+    declared = model.signature()
     inputs = model.draw_inputs(declared)
     profile = {}
     for name, tensor in declared.items():
@@ -76,5 +89,20 @@ def build_source(
     still_float32 = options.fp16 and not isinstance(component, PythonComponent)
     shapes = {name: tuple(array.shape) for name, array in inputs.items()}
     converts = still_float32 and major >= 11
-    path = onnx_files.in_float16(model.path, context) if converts else model.path
+    path = _in_float16(model.path, context) if converts else model.path
     return BuildSource(prepared, path, shapes, profile, still_float32 and not converts)
+
+
+def _in_float16(model: Path, context: Context) -> Path:
+    """TensorRT 11 has no fp16 switch, and follows the model's own types. Inputs keep theirs."""
+
+    def convert(folder: Path) -> None:
+        onnx = import_library("onnx", extra="tensorrt", error=CaseError)
+        tools = import_library("onnxruntime.transformers.float16", extra="onnxruntime")
+        graph_tools = import_library("onnxruntime.transformers.onnx_model", extra="onnxruntime")
+        converted = tools.convert_float_to_float16(onnx.load(model), keep_io_types=True)
+        graph_tools.OnnxModel(converted).topological_sort()  # the new casts come last
+        onnx.save(converted, folder / "model.onnx", save_as_external_data=True, location="weights")
+
+    key = ["float16", onnx_files.digest(model), library_stamp("onnxruntime")]
+    return context.cache.fetch("exports", key, convert) / "model.onnx"

@@ -39,7 +39,6 @@ def build(
         timings = require(config.create_timing_cache(b""), "create a timing cache")
         require(config.set_timing_cache(timings, False), "use a timing cache")
     plan = bytes(require(builder.build_serialized_network(network, config), "build the engine"))
-    timing_cache.parent.mkdir(parents=True, exist_ok=True)
     partial = timing_cache.with_suffix(f".{os.getpid()}")
     partial.write_bytes(bytes(config.get_timing_cache().serialize()))
     partial.replace(timing_cache)

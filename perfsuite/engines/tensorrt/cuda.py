@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from perfsuite.errors import CaseError, EngineUnavailableError
-from perfsuite.sdk.interface import import_library
+from perfsuite.sdk import import_library
 
 
 class Cuda:

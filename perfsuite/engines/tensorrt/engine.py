@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from perfsuite.base import onnx_files, paths
+from perfsuite.base import paths
 from perfsuite.base.files import digest_files, digest_value
 from perfsuite.engines import onnx_export
 from perfsuite.engines.tensorrt import builder
@@ -17,9 +17,17 @@ from perfsuite.engines.tensorrt.cuda import Cuda, require
 from perfsuite.engines.tensorrt.execution import LoadedEngine
 from perfsuite.engines.tensorrt.profiler import LayerProfiler
 from perfsuite.errors import CaseError, EngineUnavailableError
-from perfsuite.sdk.components import Component, PlanComponent, Tensors
-from perfsuite.sdk.interface import Engine, LoadedComponent, Prepared, import_library
-from perfsuite.sdk.options import UNDER_TEST, Doc
+from perfsuite.sdk import (
+    UNDER_TEST,
+    Component,
+    Doc,
+    Engine,
+    LoadedComponent,
+    Prepared,
+    Tensors,
+    import_library,
+)
+from perfsuite.sdk.components import PlanComponent
 from perfsuite.sdk.profiler import Profiler
 
 
@@ -62,7 +70,7 @@ class TensorRtEngine(Engine[TensorRtOptions]):
         source = build_source(component, self.options, self.context, major=self._major)
         platform = [self._cuda.device_name(), self._trt.__version__]
         timing_cache = (
-            self.context.cache.folder / "timings" / f"{digest_value(platform)[:16]}.cache"
+            self.context.cache.workspace("timings") / f"{digest_value(platform)[:16]}.cache"
         )
 
         def build(folder: Path) -> None:
@@ -88,7 +96,7 @@ class TensorRtEngine(Engine[TensorRtOptions]):
             self.details.setdefault("builds", []).append(path.parents[1].name)
 
             def draw_inputs(_: object) -> Tensors:  # an engine has lost the names of its axes
-                return model.draw_inputs(onnx_files.signature(model.path))
+                return model.draw_inputs(model.signature())
 
         engine = self._runtime.deserialize_cuda_engine(path.read_bytes())
         require(engine, f"load {path}. An engine needs the GPU and the version that built it")

@@ -12,8 +12,7 @@ from perfsuite.base.tensors import coarsest, to_numpy
 from perfsuite.engines.tensorrt.cuda import Cuda, require
 from perfsuite.engines.tracing import OUTPUT_PREFIX
 from perfsuite.errors import CaseError
-from perfsuite.sdk.components import Call, Tensors, TensorType
-from perfsuite.sdk.interface import LoadedComponent
+from perfsuite.sdk import Call, LoadedComponent, Tensors, TensorType
 
 # By name, because the enum's values moved between releases.
 _DTYPES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16"}

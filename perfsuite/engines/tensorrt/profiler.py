@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from perfsuite.sdk.components import Call
+from perfsuite.sdk import Call
 from perfsuite.sdk.profiler import Node, Profiler
 
 

@@ -13,9 +13,23 @@ from perfsuite.base.tensors import coarsest
 from perfsuite.engines.casting import cast
 from perfsuite.engines.torch.profiler import TorchProfiler
 from perfsuite.errors import EngineUnavailableError
-from perfsuite.sdk.components import Call, Component, Tensors, TorchModel, require_python
-from perfsuite.sdk.interface import Engine, LoadedComponent, Prepared, import_library
-from perfsuite.sdk.options import UNDER_TEST, Doc, EngineOptions, FloatType, Traits, one_of
+from perfsuite.sdk import (
+    UNDER_TEST,
+    Call,
+    Component,
+    Doc,
+    Engine,
+    EngineOptions,
+    LoadedComponent,
+    Prepared,
+    Tensors,
+    TorchModel,
+    Traits,
+    import_library,
+    one_of,
+)
+from perfsuite.sdk.components import require_python
+from perfsuite.sdk.options import FloatType
 from perfsuite.sdk.profiler import Profiler
 
 _COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
@@ -44,9 +58,8 @@ class TorchOptions(EngineOptions):
             raise ValueError("compile_mode and fullgraph need compile = true.")
 
     def traits(self) -> Traits:
-        return dataclasses.replace(
-            super().traits(), gpu="nvidia" if self.device == "cuda" else None
-        )
+        """torch's ROCm builds call their device cuda too."""
+        return dataclasses.replace(super().traits(), gpu="any" if self.device == "cuda" else None)
 
 
 # A guard that is collected puts back the mode that it found, at whatever moment that happens.
@@ -100,7 +113,7 @@ class TorchEngine(Engine[TorchOptions]):
         options = self.options
         if options.compile:
             os.environ.setdefault(
-                "TORCHINDUCTOR_CACHE_DIR", str(self.context.cache.folder / "inductor")
+                "TORCHINDUCTOR_CACHE_DIR", str(self.context.cache.workspace("inductor"))
             )
             os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # a pool counts as memory
         torch = import_library("torch", extra="torch")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from perfsuite.sdk.components import Call
+from perfsuite.sdk import Call
 from perfsuite.sdk.profiler import Node, Profiler, spell_shapes
 
 

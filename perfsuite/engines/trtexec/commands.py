@@ -10,17 +10,8 @@ from pathlib import Path
 from typing import Annotated, ClassVar
 
 from perfsuite.engines.tensorrt.build_source import BuildOptions, BuildSource, Shape
-from perfsuite.sdk.options import (
-    JOB,
-    UNDER_TEST,
-    Count,
-    Doc,
-    Duration,
-    Names,
-    PathText,
-    SettingText,
-    Traits,
-)
+from perfsuite.sdk import JOB, UNDER_TEST, Count, Doc, Duration, Names, PathText, Traits
+from perfsuite.sdk.options import SettingText
 
 Version = tuple[int, int]
 
@@ -72,8 +63,8 @@ class TrtexecOptions(BuildOptions):
             raise ValueError(f'version is {self.version!r}. Write it like "10.8".')
 
     def traits(self) -> Traits:
-        times = list(TIMES)[: None if self.data_transfers else 2]
-        return replace(super().traits(), metrics=(*times, "throughput"), is_called=False)
+        lacks = () if self.data_transfers else ("h2d_time", "d2h_time")
+        return replace(super().traits(), lacks=lacks, is_called=False)
 
 
 def build_flags(

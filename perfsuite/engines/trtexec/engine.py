@@ -9,13 +9,14 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 from perfsuite.base import paths
-from perfsuite.base.files import decode_text, digest_files
+from perfsuite.base.files import digest_files
+from perfsuite.base.units import RATE, SECONDS
 from perfsuite.base.variables import GPU_NAME_VARIABLE
 from perfsuite.engines.tensorrt.build_source import ENGINE_FILE, BuildSource, Shape, build_source
 from perfsuite.engines.tensorrt.profiler import TrtexecProfiler
@@ -28,8 +29,18 @@ from perfsuite.engines.trtexec.commands import (
     under_nsys,
 )
 from perfsuite.errors import CaseError, EngineUnavailableError, NotMeasuredError
-from perfsuite.sdk.components import Call, Component, PlanComponent, PythonComponent, Tensors
-from perfsuite.sdk.interface import Engine, LoadedComponent, Prepared
+from perfsuite.sdk import (
+    Call,
+    Component,
+    Engine,
+    Figures,
+    LoadedComponent,
+    Metric,
+    Prepared,
+    PythonComponent,
+    Tensors,
+)
+from perfsuite.sdk.components import PlanComponent
 from perfsuite.sdk.profiler import Profiler
 
 _USUAL_FOLDERS = ("/usr/src/tensorrt/bin", "/opt/tensorrt/bin")
@@ -38,10 +49,9 @@ _NO_DEVICE = ("no CUDA-capable device", "CUDA driver version is insufficient")
 
 
 class LoadedPlan(LoadedComponent):
-    def __init__(self, command: list[str], inputs: Tensors, time: Callable[..., Any]) -> None:
+    def __init__(self, command: list[str], inputs: Tensors) -> None:
         self.command = command
         self.inputs = inputs
-        self._time = time
 
     def bind(self, inputs: Tensors) -> Call:
         def call() -> None:
@@ -49,14 +59,17 @@ class LoadedPlan(LoadedComponent):
 
         return call
 
-    def figures(self) -> dict[str, list[float]]:
-        figures: dict[str, list[float]] = self._time(self.command)
-        return figures
-
 
 class TrtexecEngine(Engine[TrtexecOptions]):
     options_type = TrtexecOptions
     accepts = frozenset({"onnx", "plan", "python"})
+    metrics = (
+        Metric("latency", SECONDS, better="lower"),
+        Metric("throughput", RATE, better="higher"),
+        Metric("compute_time", SECONDS, better="lower"),
+        Metric("h2d_time", SECONDS, better="lower", gate="request", floor=1e-9),
+        Metric("d2h_time", SECONDS, better="lower", gate="request", floor=1e-9),
+    )
 
     def start(self) -> None:
         options = self.options
@@ -103,7 +116,7 @@ class TrtexecEngine(Engine[TrtexecOptions]):
             all_shapes = prepared["inputs"]
             self.details["builds"] = [path.parents[1].name]
         inputs = {name: SimpleNamespace(shape=shape) for name, shape in all_shapes.items()}
-        return LoadedPlan(self._timing_command(path, shapes), inputs, self._time)
+        return LoadedPlan(self._timing_command(path, shapes), inputs)
 
     def profiler(self, loaded: Mapping[str, Any]) -> Profiler:
         (part,) = loaded.values()
@@ -112,7 +125,7 @@ class TrtexecEngine(Engine[TrtexecOptions]):
     def run(self, command: list[str]) -> trtexec_log.Log:
         """It has failed if its exit status or its log says so."""
         done = _capture(command)
-        text = decode_text(done.stdout)
+        text = done.stdout
         log = trtexec_log.parse(text)
         if done.returncode or log.status != "passed":
             cause = "; ".join(log.errors[:5]) or " ".join(text.split())[-300:]
@@ -120,10 +133,10 @@ class TrtexecEngine(Engine[TrtexecOptions]):
             raise kind(f"trtexec did not pass (exit status {done.returncode}): {cause}")
         return log
 
-    def _time(self, command: list[str]) -> dict[str, list[float]]:
+    def figures(self, loaded: Mapping[str, LoadedPlan]) -> Figures:
+        (command,) = (plan.command for plan in loaded.values())
         if self.options.nsys:
-            folder = self.context.cache.folder / "profiles"
-            folder.mkdir(parents=True, exist_ok=True)
+            folder = self.context.cache.workspace("profiles")
             report = folder / f"{time.strftime('%Y%m%dT%H%M%S')}-{os.getpid()}.nsys-rep"
             self.run(under_nsys(command, report))
             raise NotMeasuredError(
@@ -144,7 +157,7 @@ class TrtexecEngine(Engine[TrtexecOptions]):
                 )
             if "unstable" in warning or "bound by" in warning:
                 self.context.emit("note", f"trtexec: {warning.partition(', with')[0]}")
-        wanted = [name for name in TIMES if name in self.options.traits().metrics]
+        wanted = [name for name in TIMES if name not in self.options.traits().lacks]
         samples = {name: [query[TIMES[name]] / 1000 for query in queries] for name in wanted}
         return samples | {"throughput": [log.metrics["throughput_qps"]]}
 
@@ -183,7 +196,7 @@ class TrtexecEngine(Engine[TrtexecOptions]):
         )
 
     def _ask_version(self) -> str:
-        text = decode_text(_capture([self._program, "--help"]).stdout)  # --version exits 1
+        text = _capture([self._program, "--help"]).stdout  # --version exits 1
         if version := trtexec_log.parse(text).version:
             return version
         raise EngineUnavailableError(
@@ -191,9 +204,11 @@ class TrtexecEngine(Engine[TrtexecOptions]):
         )
 
 
-def _capture(command: list[str]) -> subprocess.CompletedProcess[bytes]:
+def _capture(command: list[str]) -> subprocess.CompletedProcess[str]:
     try:
-        return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        return subprocess.run(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
+        )
     except OSError as error:
         raise EngineUnavailableError(f"cannot run {command[0]}: {error.strerror}") from error
 

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass, field
 
 _NUMBER = r"(\d{1,20}(?:\.\d{1,20})?(?:[eE][-+]?\d{1,3})?)"
-_COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}m")
+_UNPRINTED = re.compile(r"\x1b\[[0-9;]{0,20}m|\x00")
 # Anything may stand before trtexec's own prefix, such as a CI service's timestamp.
 _LEVEL = re.compile(r"\[([IWEVF])\]")
 _VERDICT = re.compile(r"&&&& (RUNNING|PASSED|FAILED)\b")
@@ -46,7 +46,7 @@ def parse(text: str) -> Log:
     """Of several runs in one log, the last. A number counts only with its unit after it."""
     log, heading = Log(), None
     for raw in text.splitlines():
-        line = _COLOUR.sub("", raw[:_LONGEST_LINE])
+        line = _UNPRINTED.sub("", raw[:_LONGEST_LINE])
         if verdict := _VERDICT.search(line):
             log = _after_verdict(log, verdict[1], line)
             continue

@@ -8,6 +8,7 @@ from pathlib import Path
 import tomllib
 
 from perfsuite.base.files import digest_value
+from perfsuite.base.paths import with_slashes
 from perfsuite.environments.environment import Side
 from perfsuite.environments.pins import lock_files
 from perfsuite.environments.pins.pin import Pin, PinFile
@@ -65,7 +66,7 @@ def _files(side: Side, lists: Sequence[Listed]) -> list[PinFile]:
 
 
 def _matching(folder: Path, written: str) -> list[Path]:
-    name = written.strip().replace("\\", "/")
+    name = with_slashes(written)
     is_pattern = "*" in name and not name.startswith("/")
     found = sorted(folder.glob(name)) if is_pattern else [folder / name]
     return [Path(os.path.normpath(path)) for path in found if path.is_file()]

@@ -10,7 +10,7 @@ from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from perfsuite.base.files import decode_text
+from perfsuite.base.text import decode_text
 from perfsuite.environments.requirements import (
     local_content,
     local_path,

@@ -2,11 +2,11 @@
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from perfsuite.base.variables import GPU_NAME_VARIABLE
 from perfsuite.host.gpu.devices import VISIBILITY, Gpu, all_gpus, visible_gpus
-from perfsuite.matrix.case import Part
 
 
 @dataclass(frozen=True)
@@ -15,14 +15,10 @@ class Placement:
     variables: dict[str, str]
 
 
-def place(engine: Part, side_variables: dict[str, str]) -> Placement | None:
-    """Each xdist worker takes the next GPU. None for the CPU, or where no GPU can be seen."""
-    vendor, index = engine.traits.gpu, engine.traits.gpu_index
-    if vendor is None:
-        return None
-    if vendor == "nvidia" and isinstance(all_gpus(vendor), str) and engine.kind == "torch":
-        vendor = "amd"  # torch's ROCm builds call their device cuda too
-    gpus = visible_gpus(vendor, {**os.environ, **engine.options.get("env", {}), **side_variables})
+def place(vendor: str, index: int, variables: Mapping[str, str]) -> Placement | None:
+    """Each xdist worker takes the next GPU. None where no GPU can be seen."""
+    vendor = _vendor(vendor)
+    gpus = visible_gpus(vendor, {**os.environ, **variables})
     if index >= len(gpus):
         return None
     if not index:
@@ -31,3 +27,14 @@ def place(engine: Part, side_variables: dict[str, str]) -> Placement | None:
     # By UUID, because CUDA and NVML number devices differently.
     shown = {VISIBILITY[vendor]: ",".join(gpu.selector for gpu in gpus)}
     return Placement(gpus[index], shown | {GPU_NAME_VARIABLE: gpus[index].name})
+
+
+def why_unseen(vendor: str) -> str:
+    reason = all_gpus(_vendor(vendor))
+    return reason if isinstance(reason, str) else "the visible device is not a whole GPU"
+
+
+def _vendor(wanted: str) -> str:
+    if wanted != "any":
+        return wanted
+    return next((each for each in VISIBILITY if not isinstance(all_gpus(each), str)), "nvidia")

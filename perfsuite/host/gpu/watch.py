@@ -1,11 +1,16 @@
 """What one launch does on its GPU: memory, energy, and anything that disturbs it."""
 
-from collections.abc import Callable
-
-import psutil
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from perfsuite.host.gpu.devices import Gpu
 
+METRICS: Sequence[Mapping[str, Any]] = (
+    {"name": "gpu_memory", "unit": "B", "better": "lower"},
+    {"name": "gpu_memory_first_call", "unit": "B", "better": "lower", "gate": "request"},
+    {"name": "gpu_memory_before", "unit": "B", "better": "lower", "gate": "request", "floor": 1},
+    {"name": "energy", "unit": "J", "better": "lower", "gate": "request"},
+)
 BY_PROCESS, BY_DEVICE = "by process", "rise of the whole device"
 
 # The energy counter moves about ten times a second.
@@ -41,6 +46,8 @@ class GpuWatch:
         self.disturbances |= {f"was throttled ({reason})" for reason in self.gpu.throttling()}
 
     def note_strangers(self, loaded_workers: int) -> None:
+        import psutil
+
         running = set(self.gpu.processes())
         ours = {process.pid for process in psutil.Process().children(recursive=True)}
         # Where ids are the host's, only their count can be trusted.

@@ -4,7 +4,15 @@ from __future__ import annotations
 
 import resource
 import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
+
+METRICS: Sequence[Mapping[str, Any]] = (
+    {"name": "peak_rss", "unit": "B", "better": "lower"},
+    {"name": "peak_rss_load", "unit": "B", "better": "lower", "gate": "request"},
+    {"name": "peak_rss_first_call", "unit": "B", "better": "lower", "gate": "request"},
+)
 
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 # The kernel's counters are approximate, and a forked child touches a few pages of its own.

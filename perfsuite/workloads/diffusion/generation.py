@@ -11,8 +11,7 @@ import torch
 
 from perfsuite.base import paths
 from perfsuite.errors import CaseError, suggest
-from perfsuite.sdk.components import Tensors
-from perfsuite.sdk.interface import Context
+from perfsuite.sdk import Context, Tensors
 from perfsuite.workloads.diffusion.options import FLOW_EULER, SCHEDULERS, DiffusionOptions
 from perfsuite.workloads.diffusion.rollout import RolloutScheduler
 from perfsuite.workloads.inputs import read_array

@@ -12,8 +12,7 @@ import torch
 
 from perfsuite.base.tensors import to_numpy
 from perfsuite.errors import CaseError
-from perfsuite.sdk.components import Tensors
-from perfsuite.sdk.interface import Context
+from perfsuite.sdk import Context, Tensors
 from perfsuite.workloads.diffusion.assembly import assemble
 from perfsuite.workloads.diffusion.families import DECODER, DENOISER
 from perfsuite.workloads.diffusion.generation import Generation

@@ -6,17 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Annotated, ClassVar
 
-from perfsuite.sdk.options import (
-    JOB,
-    UNDER_TEST,
-    Count,
-    Doc,
-    FloatType,
-    Names,
-    PathText,
-    WorkloadOptions,
-    one_of,
-)
+from perfsuite.sdk import JOB, UNDER_TEST, Count, Doc, Names, PathText, WorkloadOptions, one_of
+from perfsuite.sdk.options import FloatType
 from perfsuite.workloads.diffusion.families import ALIASES, DECODER, DENOISER, FAMILIES, Family
 
 PIPELINE = "pipeline"

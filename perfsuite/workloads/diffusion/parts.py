@@ -14,7 +14,7 @@ import transformers
 from diffusers.configuration_utils import FrozenDict
 
 from perfsuite.errors import CaseError
-from perfsuite.sdk.components import Tensors, TorchModel
+from perfsuite.sdk import Tensors, TorchModel
 from perfsuite.workloads.diffusion.families import DECODER, DENOISER
 from perfsuite.workloads.diffusion.source import Source
 

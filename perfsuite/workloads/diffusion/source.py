@@ -8,7 +8,7 @@ from pathlib import Path
 
 from perfsuite.base.files import digest_files
 from perfsuite.errors import CaseError
-from perfsuite.sdk.interface import Context, import_library
+from perfsuite.sdk import Context, import_library
 from perfsuite.workloads import hub
 from perfsuite.workloads.diffusion.families import DECODER, DENOISER, Family
 from perfsuite.workloads.diffusion.options import SEEDED, DiffusionOptions

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from diffusers.configuration_utils import FrozenDict
 
-from perfsuite.sdk.components import Tensors
+from perfsuite.sdk import Tensors
 from perfsuite.workloads.diffusion.parts import penultimate_name
 
 # From a component's inputs, and the names of the outputs that are needed, to its outputs.

@@ -15,16 +15,18 @@ from perfsuite.base.files import digest_files
 from perfsuite.base.libraries import library_stamp
 from perfsuite.base.tensors import Leaves
 from perfsuite.errors import CaseError
-from perfsuite.sdk.components import (
+from perfsuite.sdk import (
     Call,
     Component,
     OnnxComponent,
-    PipelineComponent,
+    Prepared,
     PythonComponent,
     Tensors,
     TorchModel,
+    Workload,
+    import_library,
 )
-from perfsuite.sdk.interface import Prepared, Workload, import_library
+from perfsuite.sdk.components import PipelineComponent
 from perfsuite.workloads.diffusion import source
 from perfsuite.workloads.diffusion.families import DENOISER
 from perfsuite.workloads.diffusion.options import PIPELINE, SEEDED, DiffusionOptions

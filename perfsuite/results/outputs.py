@@ -4,22 +4,19 @@
 # ruff: noqa: PTH110, PTH112, PTH113
 
 import os
-from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from perfsuite.errors import UsageError
 
-_WRITTEN = ("json", "html", "markdown", "csv")
-_READ = ("base", "head", "log", "durations", "matrix")
 
-
-def guard_outputs(arguments: Namespace, also_read: Iterable[Path] = ()) -> None:
-    given = vars(arguments)
-    read = [*also_read, *given.get("files", ()), *filter(None, map(given.get, _READ))]
-    taken = {os.path.realpath(path): "which is being read" for path in read if os.path.isfile(path)}
-    for flag in filter(given.get, _WRITTEN):
-        path = given[flag]
+def guard_outputs(written: Mapping[str, Path | None], read: Iterable[Path | str | None]) -> None:
+    """`written` is by the name of its option."""
+    files = filter(os.path.isfile, filter(None, read))
+    taken = {os.path.realpath(path): "which is being read" for path in files}
+    for flag, path in written.items():
+        if path is None:
+            continue
         if os.path.isdir(path):
             raise UsageError(f"cannot write {path}: it is a folder")
         if os.path.exists(path) and not os.path.isfile(path):

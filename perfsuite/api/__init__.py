@@ -1,0 +1,1 @@
+"""What the fronts call. Only the names that `perfsuite` exports are public."""

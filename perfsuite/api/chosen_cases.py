@@ -1,0 +1,86 @@
+"""Comparisons and measurements for pytest and asv, which choose the cases themselves."""
+
+import dataclasses
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Any
+
+from perfsuite.api.comparing import Side, side_request
+from perfsuite.comparing.alone import Alone
+from perfsuite.comparing.request import Request
+from perfsuite.comparing.scheduler import Scheduler
+from perfsuite.environments.checkouts import Checkouts
+from perfsuite.errors import CaseError
+from perfsuite.host.host import Host
+from perfsuite.matrix.case import Case, Matrix
+from perfsuite.results.comparison import CaseComparison, Comparison
+from perfsuite.results.records import CaseResult
+from perfsuite.verdict.exit_codes import case_exit_code, measured_nothing
+
+
+class CaseGate:
+    """Compares cases of the working tree's matrix. It checks out nothing until it is asked."""
+
+    def __init__(self, matrix: Matrix, base: Side, head: Side, **asked: Any) -> None:
+        """`asked` are a request's other keys."""
+        old, new = side_request(base, "base"), side_request(head, "head")
+        self._request = Request(base=old, head=new, matrix=matrix.path, **asked)
+        self._matrix = matrix
+        self._stack = ExitStack()
+        self.close = self._stack.close
+        self._checkouts = self._stack.enter_context(self._request.checkouts())
+        self._checkouts.resolve(self._request.base.ref)
+        self.chosen: Sequence[Case] = ()  # all that will be asked for, which share one error budget
+        self._heirs: dict[str, Case] = {}
+
+    def compare(self, case: Case) -> Comparison:
+        """A part of the whole, whose first case is this one."""
+        return self._scheduler.record(False, list(self._scheduler.run([case])))
+
+    def compare_all(self) -> tuple[Comparison, dict[str, CaseComparison], list[str]]:
+        """The whole, each chosen case's outcome, and what fails that none of those shows."""
+        list(self._scheduler.run(self._scheduler.cases))
+        whole = self._scheduler.record(True)
+        by_id = {case.id: case for case in whole.cases}
+        outcomes = {name: by_id[case.id] for name, case in self._heirs.items()}
+        # HEAD may have cases that the working tree lacks.
+        shown = {outcome.id for outcome in outcomes.values()}
+        errors = whole.errors + [
+            f"{case.id}: {case.verdict}: {case.reason}"
+            for case in whole.cases
+            if case.id not in shown and case_exit_code(case, strict=False)
+        ]
+        if measured_nothing(whole):
+            errors.append("every case was skipped, and measuring nothing is not a pass")
+        return whole, outcomes, errors
+
+    @cached_property
+    def _scheduler(self) -> Scheduler:
+        scheduler = Scheduler(self._request, self._checkouts, self._matrix)
+        self._heirs = scheduler.narrow(self.chosen)
+        return scheduler
+
+
+class Commit:
+    """Measures the working tree's cases at one commit, a launch at a time."""
+
+    def __init__(self, matrix: Matrix, side: Side) -> None:
+        self.ref = side.ref
+        self._host = Host()
+        self._checkouts = Checkouts(matrix.path, self._host)
+        self._alone = Alone(side_request(side, "head"), self._checkouts, matrix)
+
+    def launch(self, case: Case, *, min_samples: int) -> CaseResult:
+        fewest = max(case.settings.min_samples, min_samples)
+        settings = dataclasses.replace(case.settings, launches=1, min_samples=fewest)
+        return self._alone.measure(dataclasses.replace(case, settings=settings))
+
+    def require(self, case: Case, result: CaseResult) -> None:
+        """Raises for an error, unless the commit lacks the case, and so perhaps what it names."""
+        if result.status == "error" and self._alone.defines(case):
+            raise CaseError(f"{case.id}: {result.reason}")
+
+    def close(self) -> None:
+        self._checkouts.close()
+        self._host.close()

@@ -1,0 +1,139 @@
+"""`compare`: HEAD against a base."""
+
+import json as json_format
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from perfsuite.api.outcome import recorded
+from perfsuite.api.selection import AnyPath, Words, as_list, as_path, as_quantity, empty_selection
+from perfsuite.base.log import log
+from perfsuite.base.units import PERCENT, SECONDS
+from perfsuite.comparing.request import Request, SideRequest
+from perfsuite.comparing.scheduler import Scheduler
+from perfsuite.comparing.stored import compare_with_files
+from perfsuite.environments.environment import Overrides, find_interpreter
+from perfsuite.errors import CaseError, UsageError
+from perfsuite.matrix.case import Matrix
+from perfsuite.measuring.resume import interrupted
+from perfsuite.measuring.shards import take_shard
+from perfsuite.results.comparison import Comparison
+from perfsuite.results.outputs import guard_outputs
+from perfsuite.results.store import CaseByCase, claim_output, write_json
+from perfsuite.verdict.judge import DEFAULT_FALSE_ALARM_RATE
+
+
+@dataclass(frozen=True)
+class Side:
+    """One side of a comparison, with what it changes in every engine's environment."""
+
+    ref: AnyPath = "."  # a git ref, "." for the working tree, or a results file
+    requires: Words = field(default=(), kw_only=True)
+    python: AnyPath | None = field(default=None, kw_only=True)
+    env: Mapping[str, str] = field(default_factory=dict, kw_only=True)
+    build: str | None = field(default=None, kw_only=True)
+
+
+def compare(
+    base: Side | AnyPath,
+    head: Side | AnyPath = ".",
+    *,
+    matrix: Matrix | AnyPath | None = None,
+    k: str = "",
+    tags: Words = (),
+    all_cases: bool = False,
+    threshold: float | str | None = None,
+    gate: Words = (),
+    time_budget: float | str | None = None,
+    false_alarm_rate: float | str | None = None,
+    alternate: str | None = None,
+    explain: bool = False,
+    shard: tuple[int, int] | None = None,
+    durations: AnyPath | None = None,
+    resume: bool = False,
+    json: AnyPath | None = None,
+    cache_dir: AnyPath | None = None,
+) -> Comparison:
+    """Say whether `head` is slower, bigger or wrong. Each side reads its own copy of the matrix."""
+    rate = as_quantity("false_alarm_rate", false_alarm_rate, PERCENT) or DEFAULT_FALSE_ALARM_RATE
+    request = Request(
+        base=side_request(base, "base"),
+        head=side_request(head, "head"),
+        matrix=matrix.path if isinstance(matrix, Matrix) else as_path(matrix),
+        cache_dir=as_path(cache_dir),
+        expression=k,
+        tags=as_list(tags),
+        everything=all_cases,
+        threshold=as_quantity("threshold", threshold, PERCENT),
+        also_gate=as_list(gate),
+        alternate=alternate,
+        false_alarm_rate=rate,
+        time_budget=as_quantity("time_budget", time_budget, SECONDS),
+        explain=explain,
+    )
+    output, timings = as_path(json), as_path(durations)
+    guard_outputs({"json": output}, [request.base.ref, request.head.ref, request.matrix, timings])
+    if resume and output is None:
+        raise UsageError("--resume continues the file that --json names")
+    earlier = interrupted(output) if resume else None
+    if not isinstance(earlier, Comparison):
+        earlier = None
+        claim_output(output)
+    if request.base.is_file or request.head.is_file:
+        if shard or resume or explain:
+            raise UsageError("--shard, --resume and --explain need two sides that can be run")
+        found = compare_with_files(request)
+        return recorded(list, lambda _: found, lambda _: write_json(output, found.model_dump()))
+    with request.checkouts() as checkouts:
+        return _compare_live(Scheduler(request, checkouts), shard, timings, earlier, output)
+
+
+def _compare_live(
+    scheduler: Scheduler,
+    shard: tuple[int, int] | None,
+    durations: Path | None,
+    earlier: Comparison | None,
+    output: Path | None,
+) -> Comparison:
+    cases = scheduler.cases
+    if cases:
+        cases, scheduler.shard = take_shard(cases, shard, durations)
+    kept = scheduler.resume(earlier) if earlier else []
+    head = scheduler.record(False, []).model_dump(
+        exclude={"cases", "complete", *scheduler.so_far()}
+    )
+    files = CaseByCase([output], head, kept)
+    files.start(**scheduler.so_far())
+
+    def work() -> None:
+        for outcome in scheduler.run(cases):
+            files.add(outcome, **scheduler.so_far())
+            log.info("  %s: %s", outcome.id, outcome.verdict)
+
+    def save(record: Comparison) -> None:
+        files.finish(json_format.dumps(record.model_dump(), indent=1) + "\n")
+
+    comparison = recorded(work, scheduler.record, save)
+    # A waiver may cover the removal of the last cases.
+    if not scheduler.cases and all(case.verdict != "accepted" for case in comparison.cases):
+        error = empty_selection(scheduler.matrix)
+        vars(error)["record"] = comparison
+        raise error
+    return comparison
+
+
+def side_request(given: Side | AnyPath, name: str) -> SideRequest:
+    side = given if isinstance(given, Side) else Side(given)
+    try:
+        python = find_interpreter(str(side.python), Path.cwd()) if side.python else None
+    except CaseError as error:
+        raise UsageError(f"--{name}-python: {error}") from None
+    # Workers start elsewhere, so a path must not stay relative.
+    requires = [
+        str(Path(item).absolute())
+        if ("/" in item or item.endswith(".whl")) and Path(item).exists()
+        else item
+        for item in as_list(side.requires)
+    ]
+    variables = {key: str(value) for key, value in side.env.items()}
+    return SideRequest(str(side.ref), Overrides(python, tuple(requires), variables), side.build)

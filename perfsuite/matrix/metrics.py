@@ -1,0 +1,84 @@
+"""Gathers the metrics that a matrix may name, from wherever they are measured."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from typing import Any
+
+from perfsuite.errors import suggest
+from perfsuite.host.gpu import watch
+from perfsuite.matrix.plugins import BASES, implementation, registered
+from perfsuite.results.records import STATISTICS
+from perfsuite.sdk.engine import DEVICE_TIME
+from perfsuite.sdk.metric import Metric
+from perfsuite.worker.drivers import sequential
+from perfsuite.worker.probes import load, memory
+
+
+def _declared(*lists: Iterable[Mapping[str, Any]]) -> tuple[Metric, ...]:
+    return tuple(Metric(**plain) for each in lists for plain in each)
+
+
+OF_A_CALL = _declared(sequential.METRICS, load.METRICS, memory.METRICS)
+OF_A_GPU = (*_declared(watch.METRICS), DEVICE_TIME)
+# Any other metric is an engine's, a workload's or a probe's own.
+COMMON = {metric.name: metric for metric in (*OF_A_CALL, *OF_A_GPU)}
+
+
+def installed_metrics() -> Iterator[Metric]:
+    """It imports each plug-in only as it gets there."""
+    yield from COMMON.values()
+    for section in BASES:
+        for kind in registered(section):
+            with contextlib.suppress(ValueError):  # it is reported where it is used
+                yield from implementation(section, kind).metrics
+
+
+@cache
+def find_metric(name: str) -> Metric | None:
+    return next((metric for metric in installed_metrics() if metric.name == name), None)
+
+
+@cache
+def probe_metrics() -> tuple[Metric, ...]:
+    """Every installed probe reads every case."""
+    kinds = (implementation("probes", kind) for kind in registered("probes"))
+    return tuple(metric for kind in kinds for metric in checked_metrics(kind))
+
+
+def checked_metrics(kind: Any) -> tuple[Metric, ...]:
+    """A name means one thing, whoever measures it."""
+    for metric in kind.metrics:
+        first = find_metric(metric.name) or metric
+        if (first.unit, first.better) != (metric.unit, metric.better):
+            raise ValueError(
+                f"{kind.__name__} declares {metric.name!r} with another unit or direction "
+                f"than it already has: {first.unit!r}, {first.better} is better."
+            )
+    return tuple(kind.metrics)
+
+
+def gated_name(written: object, also: Iterable[str] = ()) -> str:
+    """A metric that can be gated, or one of `also`, in any letter case and with `-` for `_`."""
+    name = str(written).strip().lower().replace("-", "_")
+    if name in also or ((metric := find_metric(name)) and metric.gate != "never"):
+        return name
+    raise ValueError(f"{written!r} is not known. {suggest(written, [*gated_names(), *also])}")
+
+
+def gated_names() -> list[str]:
+    return list(dict.fromkeys(each.name for each in installed_metrics() if each.gate != "never"))
+
+
+def metric_of(figure: str) -> Metric:
+    """A budget's key is a metric, or a metric and a statistic, as in latency_p99."""
+    name, _, statistic = figure.rpartition("_")
+    of_a_part = statistic in STATISTICS and COMMON.get(name)
+    if (
+        metric := of_a_part
+        or find_metric(figure)
+        or (statistic in STATISTICS and find_metric(name))
+    ):
+        return metric
+    known = [*(each.name for each in installed_metrics()), *(f"latency_{s}" for s in STATISTICS)]
+    raise ValueError(f"{figure!r} is not a known figure. {suggest(figure, known)}")

@@ -1,0 +1,54 @@
+"""What a worker is started for."""
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cached_property
+
+from perfsuite.base.cache import Emit
+from perfsuite.environments.environment import Side, environment_for, log_event
+from perfsuite.host.gpu.placement import Placement, place
+from perfsuite.host.host import Host
+from perfsuite.host.locks import Locks
+from perfsuite.matrix.case import Case
+from perfsuite.matrix.plugins import registered
+from perfsuite.measuring.connection import Worker
+from perfsuite.worker.protocol import Message
+
+
+@dataclass(frozen=True, eq=False)
+class CaseOnSide:
+    case: Case
+    side: Side
+    host: Host
+    profiling: bool = False
+
+    @cached_property
+    def placement(self) -> Placement | None:
+        """None for the CPU, or where no GPU can be seen."""
+        engine = self.case.engine
+        variables = {**engine.options.get("env", {}), **self.side.overrides.env}
+        vendor, index = engine.traits.gpu, engine.traits.gpu_index
+        return place(vendor, index, variables) if vendor else None
+
+    @property
+    def lock(self) -> Locks:
+        return self.host.locks(self.placement)
+
+    @property
+    def spec(self) -> Message:
+        engine, workload = self.case.engine, self.case.workload
+        return {
+            "root": str(self.side.root),
+            "cache_dir": str(self.host.cache_dir),
+            "engine": {"target": engine.target, "options": engine.options},
+            "workload": {"target": workload.target, "options": workload.options},
+            "probes": [point.value for point in registered("probes").values()],
+            "profiling": self.profiling,
+        }
+
+    def start_worker(self, emit: Emit = log_event) -> Worker:
+        environment = environment_for(self.side, self.case.engine, self.host, emit)
+        if self.placement:
+            variables = {**environment.variables, **self.placement.variables}
+            environment = dataclasses.replace(environment, variables=variables)
+        return Worker(environment, timeout=self.case.settings.timeout, emit=emit)

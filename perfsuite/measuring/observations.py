@@ -1,0 +1,98 @@
+"""All that the launches of one case on one side have shown, and the result that it makes."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from perfsuite.base.units import SECONDS
+from perfsuite.environments.environment import log_event
+from perfsuite.errors import CaseError, EngineUnavailableError, NotMeasuredError
+from perfsuite.matrix.case import Case
+from perfsuite.measuring.case_on_side import CaseOnSide
+from perfsuite.results.gating import STAGE_PREFIX
+from perfsuite.results.records import CaseResult, MetricSamples, Status
+from perfsuite.sdk.metric import Metric
+from perfsuite.verdict.budgets import broken_budgets
+from perfsuite.verdict.drift import drift
+from perfsuite.worker.protocol import Message
+
+_STAGE = Metric("stage", SECONDS, better="lower", gate="request")
+
+
+class Observations:
+    def __init__(self, subject: CaseOnSide) -> None:
+        self.subject = subject
+        self.case = subject.case
+        self.launches = 0
+        self.samples: dict[str, list[list[float]]] = defaultdict(list)
+        self.error: CaseError | None = None
+        self.notes: list[str] = []
+        self.disturbances: list[str] = []  # the notes that bear on the other side's verdict too
+        # The first call in which each output held each of "NaN" and "Inf". None if nobody looked.
+        self.non_finite: dict[tuple[str, str], int] | None = None
+        self.prepared: Message | None = None
+        self.description: Message = {}
+        self.details: Message = {"engine_kind": self.case.engine.kind}  # besides the worker's own
+        self.artifacts: dict[str, str | bytes] = {}
+
+    def add_launch(self, figures: Mapping[str, list[float]]) -> None:
+        declared = self.case.metrics
+        for name, values in figures.items():
+            if name in declared or name.startswith(STAGE_PREFIX):
+                self.samples[name].append(values)
+            else:
+                self.note(f"{name} was left out, as the installed plug-ins do not declare it")
+        self.launches += 1
+
+    def add_findings(self, findings: Message) -> None:
+        """What a launch has seen of its calls."""
+        for text in findings["notes"]:
+            self.note(text)
+        if findings["non_finite"] is not None:
+            seen = {(name, kind): call for name, kind, call in findings["non_finite"]}
+            self.non_finite = seen | (self.non_finite or {})
+            for kind, name in {kind: name for name, kind in self.non_finite}.items():
+                if not any(note.endswith(f" holds {kind}") for note in self.notes):
+                    self.note(f"output {name!r} holds {kind}")
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def on_event(self, kind: str, text: str) -> None:
+        if kind == "note":
+            self.note(text)
+        else:
+            log_event(kind, text)
+
+    def result(self, duration: float | None = None) -> CaseResult:
+        """Of the samples, which are held to the case's budget."""
+        if self.error:
+            return self.record(failure_status(self.case, self.error), str(self.error), {}, duration)
+        declared = self.case.metrics
+        metrics = {k: MetricSamples.of(declared.get(k, _STAGE), v) for k, v in self.samples.items()}
+        if change := drift(self.samples.get("latency", [])):
+            self.note(f"latency keeps drifting: {change:+.0%} from start to end of a launch")
+        reason = "; ".join(broken_budgets(metrics, self.case.budget))
+        return self.record("failed" if reason else "ok", reason, metrics, duration)
+
+    def record(
+        self, status: Status, reason: str, metrics: dict[str, MetricSamples], duration: float | None
+    ) -> CaseResult:
+        return CaseResult(
+            **self.case.identity(),
+            status=status,
+            reason=reason or None,
+            metrics=metrics,
+            notes=self.notes,
+            versions=self.description.get("versions", {}),
+            details=self.description.get("details", {}) | self.details,
+            artifacts=self.artifacts,
+            duration=duration,
+            threshold=self.case.settings.threshold,
+            ceiling=self.case.settings.ceiling,
+        )
+
+
+def failure_status(case: Case, error: CaseError) -> Status:
+    missing = case.is_optional and isinstance(error, EngineUnavailableError)
+    return "skipped" if missing or isinstance(error, NotMeasuredError) else "error"

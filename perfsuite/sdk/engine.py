@@ -1,0 +1,97 @@
+"""An engine makes a workload's components callable. docs/plugins.md has the life cycle."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping
+from types import MappingProxyType
+from typing import Any, ClassVar, Generic, TypeVar
+
+from perfsuite.base.units import SECONDS
+from perfsuite.sdk.components import Call, Component, Tensors
+from perfsuite.sdk.context import Context, Prepared
+from perfsuite.sdk.metric import Figures, Metric, check_declarations
+from perfsuite.sdk.options import EngineOptions, check_options_type
+from perfsuite.sdk.profiler import Profiler
+
+EngineOptionsT = TypeVar("EngineOptionsT", bound=EngineOptions)
+
+DEVICE_TIME = Metric("device_time", SECONDS, better="lower", gate="request")
+
+
+class LoadedComponent(ABC):
+    inputs: Tensors = MappingProxyType({})  # the seeded inputs, as the engine's own tensors
+    device = "cpu"  # in torch's spelling: where `invoke` takes and leaves tensors
+    precision = "float32"  # the coarsest type to which it rounds
+
+    @abstractmethod
+    def bind(self, inputs: Tensors) -> Call:
+        """Put the inputs on the device now, and return the bare call."""
+
+    def named(self, result: Any) -> Any:
+        """Give the bare call's result the names that other engines give it."""
+        return result
+
+    def invoke(self, inputs: Tensors) -> Any:
+        """One call within a pipeline, from torch tensors to named tensors or arrays."""
+        return self.named(self.bind(inputs)())
+
+
+class Watcher:
+    """Sees each sample once the clock has stopped, and says what makes the times mislead."""
+
+    def observe(self, seconds: float, *, result_is_kept: bool) -> None:
+        """`result_is_kept` if something besides the caller still holds the call's result."""
+
+    def notes(self) -> Iterable[str]:
+        return ()
+
+
+class Engine(ABC, Generic[EngineOptionsT]):
+    options_type: ClassVar[type[EngineOptions]] = EngineOptions
+    accepts: ClassVar[Collection[str]]  # of the forms that workloads provide
+    metrics: ClassVar[tuple[Metric, ...]] = ()  # that `figures` gives
+
+    # Waits for the device. None where calls return only when they are done.
+    synchronize: Callable[[], None] | None = None
+    # Gives DEVICE_TIME: the seconds that a call takes by the device's own clock.
+    time_on_device: Callable[[Call], float] | None = None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        check_options_type(cls, cls.options_type, EngineOptions)
+        check_declarations(cls, cls.metrics)
+        if isinstance(getattr(cls, "accepts", None), str):
+            raise TypeError(f"{cls.__name__}.accepts must be a set of forms, not one string")
+
+    def __init__(self, options: EngineOptionsT, context: Context) -> None:
+        self.options = options
+        self.context = context
+        self.versions: dict[str, str] = {}  # of libraries that are not Python modules
+        self.details: dict[str, Any] = {}  # recorded beside the results
+
+    def start(self) -> None:
+        """Import the library, or raise EngineUnavailableError. Not part of the load time."""
+
+    def probe(self) -> None:
+        """A deeper check than `start`, for `perfsuite doctor`."""
+
+    def prepare(self, component: Component) -> Prepared:
+        """Export or compile. A worker that did so is discarded, not measured."""
+        return {}
+
+    @abstractmethod
+    def load(self, component: Component, prepared: Prepared) -> LoadedComponent: ...
+
+    def figures(self, loaded: Mapping[str, Any]) -> Figures:
+        """Once in each launch, after the timing. `loaded` has what `load` gave, by component."""
+        return {}
+
+    def watcher(self, loaded: Mapping[str, Any]) -> Watcher:
+        return Watcher()
+
+    def profiler(self, loaded: Mapping[str, Any]) -> Profiler:
+        return Profiler()
+
+    def close(self) -> None:
+        """Release what the end of the process would not."""

@@ -1,0 +1,75 @@
+"""A metric is declared by whatever measures it."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal
+
+from perfsuite.base.units import conversion
+from perfsuite.errors import CaseError, suggest
+
+# One launch's figure of each metric, or its samples.
+Figures = Mapping[str, float | Iterable[float]]
+
+_RESERVED = re.compile(r"outputs|comparison|budget|verdict|stage_.*")
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    unit: str  # "s", "B", "J", "1/s", or any word for what is counted
+    _: KW_ONLY
+    better: Literal["lower", "higher"]
+    gate: Literal["default", "request", "never"] = "default"
+    # Lower figures are judged as this one. A gated metric that can be 0 needs it, to have a ratio.
+    floor: float = 0
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[a-z][a-z0-9_]*", self.name) or _RESERVED.fullmatch(self.name):
+            raise ValueError(f"{self.name!r} is reserved, or not in lower case with underscores")
+        if self.better not in ("lower", "higher"):
+            raise ValueError(f'{self.name}: better is "lower" or "higher", not {self.better!r}')
+        if self.gate not in ("default", "request", "never"):
+            raise ValueError(
+                f'{self.name}: gate is "default", "request" or "never", not {self.gate!r}'
+            )
+        if not 0 <= self.floor < math.inf:
+            raise ValueError(f"{self.name}: floor is 0 or more, not {self.floor!r}")
+        if (base := conversion(self.unit)) and base[0] != self.unit:
+            raise ValueError(f"{self.name}: give it in {base[0]!r}, not in {self.unit!r}")
+
+
+def check_declarations(owner: type, metrics: object) -> None:
+    if not (isinstance(metrics, tuple | list) and all(isinstance(m, Metric) for m in metrics)):
+        raise TypeError(f"{owner.__name__}.metrics must be a tuple of Metric, not {metrics!r}")
+    if len({metric.name for metric in metrics}) < len(metrics):
+        raise TypeError(f"{owner.__name__}.metrics has two metrics of one name")
+
+
+def checked_figures(
+    figures: Figures, metrics: Iterable[Metric], owner: object, *, may_lack: Collection[str] = ()
+) -> dict[str, list[float]]:
+    """Each metric's samples. Raises CaseError where they are not what `owner` has declared."""
+    declared, who = {metric.name: metric for metric in metrics}, type(owner).__name__
+    for name in figures.keys() - declared.keys():
+        raise CaseError(f"{who} gave {name!r}, which its `metrics` lack. {suggest(name, declared)}")
+    for name in declared.keys() - figures.keys() - set(may_lack):
+        raise CaseError(f"{who} declares the metric {name!r}, and gave no figure for it")
+    return {name: _samples(given, declared[name], who) for name, given in figures.items()}
+
+
+def _samples(given: float | Iterable[float], metric: Metric, who: str) -> list[float]:
+    try:
+        values = [float(v) for v in (given if isinstance(given, Iterable) else [given])]
+    except (TypeError, ValueError):
+        values = []
+    if isinstance(given, str) or not (values and all(0 <= value < math.inf for value in values)):
+        raise CaseError(f"{who} gave {metric.name} = {given!r:.80}. It needs numbers of 0 or more.")
+    if metric.gate != "never" and not metric.floor and not all(values):
+        raise CaseError(
+            f"{who} gave {metric.name} = 0, which has no ratio. Give the Metric a `floor`."
+        )
+    return values

@@ -1,0 +1,113 @@
+"""A workload names components, and says how one call drives them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+from perfsuite.base.tensors import Leaves, portable_leaves
+from perfsuite.errors import CaseError, suggest
+from perfsuite.sdk.components import Call, Component, Tensors
+from perfsuite.sdk.context import Context, Prepared
+from perfsuite.sdk.engine import LoadedComponent
+from perfsuite.sdk.metric import Figures, Metric, check_declarations
+from perfsuite.sdk.options import WorkloadOptions, check_options_type
+
+WorkloadOptionsT = TypeVar("WorkloadOptionsT", bound=WorkloadOptions)
+
+
+class Workload(ABC, Generic[WorkloadOptionsT]):
+    """The defaults serve a workload with one component."""
+
+    options_type: ClassVar[type[WorkloadOptions]] = WorkloadOptions
+    metrics: ClassVar[tuple[Metric, ...]] = ()  # that `figures` gives
+    provides: ClassVar[tuple[str, ...]]  # the forms that its components can take, best first
+
+    form: str  # the one that the engine accepts
+    # Set once the components are loaded.
+    loaded: Mapping[str, LoadedComponent]
+    synchronize: Callable[[], None]
+    call: Call
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        check_options_type(cls, cls.options_type, WorkloadOptions)
+        check_declarations(cls, cls.metrics)
+        if isinstance(getattr(cls, "provides", None), str):
+            raise TypeError(f"{cls.__name__}.provides must be a tuple of forms, not one string")
+
+    def __init__(self, options: WorkloadOptionsT, context: Context) -> None:
+        self.options = options
+        self.context = context
+
+    def probe(self) -> None:
+        """Raise CaseError if something is missing, without loading or downloading anything."""
+
+    def prepare(self) -> Prepared:
+        """Download. A worker that did so is discarded, not measured."""
+        return {}
+
+    @abstractmethod
+    def components(self, prepared: Prepared) -> Mapping[str, Component]: ...
+
+    def drive(self) -> Call:
+        """The call to time."""
+        return self._only.bind(self._only.inputs)
+
+    def inputs(self) -> Tensors:
+        return self._only.inputs
+
+    def outputs(self, inputs: Tensors) -> Any:
+        """One call's named result, with `inputs` in place of the seeded ones."""
+        seeded = self.inputs()
+        for name in inputs:
+            if name not in seeded:
+                raise CaseError(f"there is no input {name!r}. {suggest(name, seeded)}")
+        result = (self._only.bind({**seeded, **inputs}) if inputs else self.call)()
+        self.synchronize()
+        return self.named(result)
+
+    def named(self, result: Any) -> Any:
+        """The outputs in what the timed call returned."""
+        return self._only.named(result)
+
+    def trace(self) -> Leaves:
+        """What a check compares across engines, in the order in which it is computed."""
+        return portable_leaves(self.outputs({}))
+
+    def oracle(self) -> Leaves:
+        """The exact `output`, and the `magnitude` of its terms, where they can be computed."""
+        return {}
+
+    def figures(self) -> Figures:
+        """Once in each launch, after the timing."""
+        return {}
+
+    def stages(self, folder: Path) -> dict[str, float]:
+        """Seconds in each stage of one more call, which may leave files for the user."""
+        return {}
+
+    def items_per_call(self) -> int:
+        """What throughput counts."""
+        return 1
+
+    def flops_per_call(self) -> int | None:
+        return None
+
+    def calls_per_cycle(self) -> int:
+        """How many calls it takes to go through all the workload's inputs."""
+        return 1
+
+    def model_files(self) -> list[Path]:
+        """The files whose digest is recorded beside the results."""
+        return []
+
+    def details(self) -> dict[str, Any]:
+        return {}
+
+    @property
+    def _only(self) -> LoadedComponent:
+        (part,) = self.loaded.values()
+        return part

@@ -1,0 +1,10 @@
+"""How calls are made. Each driver describes its metrics as plain data."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+
+class Driver(Protocol):
+    def sample(self, calls: int, count: int, *, with_cpu: bool, look_at_all: bool) -> list[Any]:
+        """`count` samples of `calls` calls: `wall` seconds a call, and what else it knows."""

@@ -1,0 +1,35 @@
+"""One call after another, each waited for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from perfsuite.worker import clock
+
+METRICS: Sequence[Mapping[str, Any]] = (
+    {"name": "latency", "unit": "s", "better": "lower"},
+    {"name": "throughput", "unit": "1/s", "better": "higher"},
+    {"name": "first_call", "unit": "s", "better": "lower", "gate": "request"},
+    {"name": "gflops", "unit": "GFLOP/s", "better": "higher", "gate": "never"},
+)
+
+
+class Sequential:
+    def __init__(self, job: Any, call: Callable[[], object], look: clock.Look | None) -> None:
+        self._job, self._call, self._look = job, call, look
+
+    def sample(self, calls: int, count: int, *, with_cpu: bool, look_at_all: bool) -> list[Any]:
+        call, synchronize = self._call, self._job.synchronize
+        looks = [self._look if look_at_all else None] * (count - 1) + [self._look]
+        if with_cpu:
+            return [clock.time_turn(call, synchronize, calls=calls, look=look) for look in looks]
+        return [{"wall": clock.time_calls(call, synchronize, calls=calls, look=f)} for f in looks]
+
+
+def figures(seconds: list[float], items: int, flops: int | None) -> dict[str, list[float]]:
+    """Of one launch's samples. The parent calls it, as only it knows which of them count."""
+    from statistics import fmean, median
+
+    found = {"latency": seconds, "throughput": [items / fmean(seconds)]}
+    return found | ({"gflops": [flops / median(seconds) / 1e9]} if flops else {})
