@@ -65,3 +65,4 @@ targets: install
 	$(BIN)/python benchmarks/targets/ggml_paths.py
 	$(BIN)/python benchmarks/targets/explain.py
 	$(BIN)/python benchmarks/targets/scale.py
+	$(BIN)/python benchmarks/targets/kills.py

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from perfsuite.api.outcome import recorded
+from perfsuite.api.outcome import recorded, saved
 from perfsuite.api.selection import AnyPath, Words, as_list, as_path, as_quantity, empty_selection
+from perfsuite.base.locations import find_matrix
 from perfsuite.base.log import log
 from perfsuite.base.units import PERCENT, SECONDS
 from perfsuite.comparing.request import Request, SideRequest
@@ -72,7 +73,10 @@ def compare(
         explain=explain,
     )
     output, timings = as_path(json), as_path(durations)
-    guard_outputs({"json": output}, [request.base.ref, request.head.ref, request.matrix, timings])
+    guard_outputs(
+        {"json": output},
+        [request.base.ref, request.head.ref, timings, request.matrix or find_matrix(Path.cwd())],
+    )
     if resume and output is None:
         raise UsageError("--resume continues the file that --json names")
     earlier = interrupted(output) if resume else None
@@ -83,7 +87,7 @@ def compare(
         if shard or resume or explain:
             raise UsageError("--shard, --resume and --explain need two sides that can be run")
         found = compare_with_files(request)
-        return recorded(list, lambda _: found, lambda _: write_json(output, found.model_dump()))
+        return saved(found, lambda record: write_json(output, record.model_dump()))
     with request.checkouts() as checkouts:
         return _compare_live(Scheduler(request, checkouts), shard, timings, earlier, output)
 

@@ -33,10 +33,13 @@ def recorded(
         with suppress(ResultsError):
             save(partial)
         raise
-    whole = record(True)
+    return saved(record(True), save)
+
+
+def saved(record: R, save: Callable[[R], object]) -> R:
     try:
-        save(whole)
+        save(record)
     except ResultsError as error:
-        vars(error)["record"] = whole
+        vars(error)["record"] = record
         raise
-    return whole
+    return record

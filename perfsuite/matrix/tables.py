@@ -74,7 +74,7 @@ def _requirement(written: object) -> object:
     try:
         Requirement(str(written))
     except ValueError:
-        raise ValueError(f'{written!r} should name versions, as in "ggml<0.20.2".') from None
+        raise ValueError(f'{written!r} should name versions, as in "library<2.1".') from None
     return written
 
 
@@ -84,7 +84,7 @@ class KnownFault(Table):
 
     reason: str
     library: Annotated[
-        Annotated[str, Parse(_requirement)] | None, Doc('Only under these, as in "ggml<0.20.2".')
+        Annotated[str, Parse(_requirement)] | None, Doc('Only under these, as in "library<2.1".')
     ] = None
     where: Annotated[dict[str, JsonValue], Doc("Which cases, written as in `exclude`.")] = field(
         default_factory=dict

@@ -65,9 +65,13 @@ class Workload(ABC, Generic[WorkloadOptionsT]):
         for name in inputs:
             if name not in seeded:
                 raise CaseError(f"there is no input {name!r}. {suggest(name, seeded)}")
-        result = (self._only.bind({**seeded, **inputs}) if inputs else self.call)()
-        self.synchronize()
-        return self.named(result)
+        try:
+            result = (self._only.bind({**seeded, **inputs}) if inputs else self.call)()
+            self.synchronize()
+            return self.named(result)
+        finally:
+            if inputs:  # an engine may have one buffer for each input, which `call` reads too
+                self._only.bind(seeded)
 
     def named(self, result: Any) -> Any:
         """The outputs in what the timed call returned."""

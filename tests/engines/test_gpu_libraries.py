@@ -116,7 +116,7 @@ def test_every_cuda_call_exists_with_that_many_arguments():
 def test_every_nvml_name_exists():
     import pynvml
 
-    used = set(re.findall(r"\.(nvml[A-Z]\w+|NVMLError)", sources("runner/gpu")))
+    used = set(re.findall(r"\.(nvml[A-Z]\w+|NVMLError)", sources("host/gpu")))
     assert len(used) > 8
     assert used <= set(dir(pynvml))
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from support.project import PERF_TEST, naps, verdicts, wait_for
 
 from perfsuite.measuring.shards import split
+from perfsuite.results.store import claim_output
 
 FAST, SLOW = "return nap(0.01)", "return nap(0.04)"
 GATEWAY = """
@@ -96,6 +97,41 @@ def test_an_interrupted_run_resumes(project, command):
     )
     assert (len(resumed.cases), resumed.document["complete"]) == (2, True), resumed.output
     assert not first.exists()
+
+
+@pytest.mark.parametrize("command", [["run"], ["compare", "main"]])
+def test_a_kill_loses_nothing_that_was_finished_or_resumed(project, command):
+    """`first` fails, so a resumed run measures it again, and is killed there."""
+    log = project.root.parent / "log"
+    kill = "os.getenv('KILL') == '{}' and os.kill(os.getppid(), 9)"
+    bodies = {
+        "first": f"import os; {kill.format('first')}; 1 / 0",
+        "done": logged(log, "return nap(0, 2)"),
+        "last": f"import os; {kill.format('last')}; {FAST}",
+    }
+    naps(project, **bodies)
+    project.commit()
+    naps(project, **bodies | {"done": logged(log, FAST)})
+    arguments = (*command, "--resume", "--json", project.json)
+    for name in ("last", "first"):
+        killed = project.finish(project.start("perfsuite", *arguments, env={"KILL": name}))
+        assert (killed.code, "done-plain" in killed.cases) == (-9, True), killed.output
+        log.unlink(missing_ok=name == "first")
+    assert len(project.finish(project.start("perfsuite", *arguments)).cases) == 3
+    assert not log.exists()
+
+
+@pytest.mark.parametrize("command", [["run"], ["compare", "main"]])
+def test_a_shard_that_was_killed_as_it_started_is_missing_and_no_stranger(project, command):
+    naps(project, a=FAST, b=FAST)
+    project.commit()
+    whole, killed = project.root.parent / "whole.json", project.root.parent / "killed.json"
+    quick = ["--time-budget=1ms"] * (command != ["run"])
+    project.finish(project.start("perfsuite", *command, *quick, "--shard=1/2", "--json", whole))
+    claim_output(killed)
+    for files in ([killed, whole], [whole, killed], [killed]):
+        outcome = project.perfsuite("merge", *files)
+        assert (outcome.code, "killed.json did not finish" in outcome.output) == (3, True)
 
 
 def test_a_run_does_not_resume_after_an_edit(project):

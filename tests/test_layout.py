@@ -1,0 +1,56 @@
+"""What import-linter cannot hold: the root's size, the core's words, and the names that stay."""
+
+import ast
+import graphlib
+import pkgutil
+import re
+from importlib import metadata
+from pathlib import Path
+
+import grimp
+import pytest
+
+import perfsuite
+
+PACKAGE = Path(perfsuite.__file__).parent
+CORE = ("api", "comparing", "environments", "host", "matrix", "measuring", "results", "verdict")
+RELEASED_TARGETS = {
+    "engines": "ggml.engine:GgmlEngine iree:IreeEngine onnxruntime:OnnxRuntimeEngine "
+    "optimum:OptimumEngine python:PythonEngine tensorrt.engine:TensorRtEngine torch:TorchEngine "
+    "trtexec.engine:TrtexecEngine",
+    "workloads": "conv:ConvWorkload diffusion.workload:DiffusionWorkload onnx:OnnxWorkload "
+    "python:PythonWorkload plan:PlanWorkload transformers:TransformersWorkload",
+}
+JOB_METHODS = (
+    "synchronize probe prepare load facts figures stages profile end_profile inputs outputs trace "
+    "oracle details versions close"
+)
+
+
+def test_the_root_has_six_modules_at_most():
+    assert len(list(PACKAGE.glob("*.py"))) <= 6
+
+
+def test_no_module_imports_itself_by_way_of_others():
+    graph = grimp.build_graph("perfsuite", exclude_type_checking_imports=True, cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(imports)
+
+
+@pytest.mark.parametrize("folder", [*CORE, "worker"])
+def test_the_cores_code_names_no_engine(folder):
+    for path in (PACKAGE / folder).rglob("*.py"):
+        code = ast.unparse(ast.parse(path.read_text()))
+        found = re.findall(r"(?i)tensorrt|trtexec|onnxruntime|ggml|iree|optimum|torch", code)
+        assert not found, path
+
+
+def test_what_older_commits_and_users_files_name_is_where_it_was():
+    names = ["cli:main", "pytest_plugin:pytest_configure", "errors:CaseError"]
+    names += ["asv_plugin:setup", "asv_plugin:benchmarks"]
+    names += [f"job:Job.{method}" for method in JOB_METHODS.split()]
+    for group, targets in RELEASED_TARGETS.items():
+        released = {f"perfsuite.{group}.{target}" for target in targets.split()}
+        assert released <= {p.value for p in metadata.entry_points(group=f"perfsuite.{group}")}
+        names += [target.removeprefix("perfsuite.") for target in released]
+    assert all(pkgutil.resolve_name(f"perfsuite.{name}") for name in names)
