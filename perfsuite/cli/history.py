@@ -21,7 +21,7 @@ def history(arguments: Namespace) -> ExitCode:
     if missing := [path for path in paths if not path.is_file()]:
         raise UsageError(f"there is no file {missing[0]}")
     matches = parse_expression(arguments.k)
-    series, commits = read_series(paths, cache(lambda case_id: matches([case_id])), log.warning)
+    series, commits = read_series(paths, cache(lambda case_id: matches([case_id])))
     found = history_of(series, commits, arguments.threshold)
     write_json(arguments.json, found.model_dump())
     if not series:

@@ -12,7 +12,7 @@ from perfsuite.verdict.exit_codes import ExitCode
 
 
 def init(arguments: Namespace) -> ExitCode:
-    for path, text in project_files(Path.cwd(), log.warning).items():
+    for path, text in project_files(Path.cwd()).items():
         shown = os.path.relpath(path)
         if os.path.lexists(path):
             show(f"kept    {shown}")

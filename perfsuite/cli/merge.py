@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 from perfsuite.api.outcome import exit_code
-from perfsuite.base.log import log
 from perfsuite.cli.common import conclude
 from perfsuite.cli.report import present
 from perfsuite.cli.streams import say
@@ -18,7 +17,7 @@ from perfsuite.verdict.exit_codes import ExitCode
 
 
 def merge(arguments: Namespace) -> ExitCode:
-    parts: dict[Any, Any] = {path: read_any(path, log.warning) for path in arguments.files}
+    parts: dict[Any, Any] = {path: read_any(path) for path in arguments.files}
     if any(isinstance(part, History) for part in parts.values()):
         raise UsageError("only runs and comparisons can be merged")
     merged, problems = shards.merge(parts)

@@ -3,7 +3,6 @@
 from argparse import Namespace
 from contextlib import ExitStack
 
-from perfsuite.base.log import log
 from perfsuite.cli.common import stored_runs, terminal_width
 from perfsuite.cli.streams import show
 from perfsuite.matrix.expression import parse_expression
@@ -17,9 +16,7 @@ from perfsuite.verdict.exit_codes import ExitCode
 def report(arguments: Namespace) -> ExitCode:
     paths = arguments.files or stored_runs(arguments)[-1:]
     matches = parse_expression(arguments.k)
-    content = Content.of(
-        [read_any(path, log.warning) for path in paths], lambda name: matches([name])
-    )
+    content = Content.of([read_any(path) for path in paths], lambda name: matches([name]))
     if arguments.csv:
         from perfsuite.report.csv_file import append_csv
 

@@ -2,8 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from perfsuite.base.log import log
 from perfsuite.comparing.request import Request, SideRequest
@@ -120,24 +120,10 @@ class Bisector:
         return [good, *listed.split()]
 
     def _answer(
-        self,
-        commit: str | None,
-        reason: str,
-        case: Case | None = None,
-        *,
-        candidates: Sequence[str] = (),
-        unmeasured: Sequence[str] = (),
-        undecided: Sequence[str] = (),
+        self, commit: str | None, reason: str, case: Case | None = None, **lists: Any
     ) -> Bisection:
-        return Bisection(
-            commit=commit,
-            id=case.id if case else None,
-            reason=reason,
-            candidates=list(candidates),
-            unmeasured=list(unmeasured),
-            undecided=list(undecided),
-            steps=self._steps,
-        )
+        case_id = case.id if case else None
+        return Bisection(commit=commit, id=case_id, reason=reason, steps=self._steps, **lists)
 
 
 def _worsening(outcome: CaseComparison, metric: str) -> float:

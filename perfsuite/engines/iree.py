@@ -11,26 +11,14 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from perfsuite.base.files import digest_files
+from perfsuite.base.libraries import import_library
 from perfsuite.base.tensors import coarsest, to_numpy
 from perfsuite.engines.tracing import Traced, cached_export, seeded_inputs
 from perfsuite.errors import CaseError, EngineUnavailableError
-from perfsuite.sdk import (
-    UNDER_TEST,
-    Call,
-    Component,
-    Doc,
-    Engine,
-    EngineOptions,
-    LoadedComponent,
-    Names,
-    Prepared,
-    Tensors,
-    Traits,
-    import_library,
-    one_of,
-)
-from perfsuite.sdk.components import require_python
-from perfsuite.sdk.options import FloatType
+from perfsuite.sdk.components import Call, Component, Tensors, require_python
+from perfsuite.sdk.context import Prepared
+from perfsuite.sdk.engine import Engine, LoadedComponent
+from perfsuite.sdk.options import UNDER_TEST, Doc, EngineOptions, FloatType, Names, Traits, one_of
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 
 from perfsuite.base.files import digest_files
-from perfsuite.base.libraries import library_stamp
+from perfsuite.base.libraries import import_library, library_stamp
 from perfsuite.engines.tracing import OUTPUT_PREFIX, Traced, cached_export, seeded_inputs
 from perfsuite.errors import CaseError
-from perfsuite.sdk import (
-    Component,
-    Context,
-    OnnxComponent,
-    Prepared,
-    PythonComponent,
-    import_library,
-)
+from perfsuite.sdk.components import Component, OnnxComponent, PythonComponent
+from perfsuite.sdk.context import Context, Prepared
 
 _MODEL_FILE = "model.onnx"
 _EXPORTING_LIBRARIES = ("onnx", "onnxscript", "onnx_ir")

@@ -11,17 +11,10 @@ from perfsuite.base.libraries import library_stamp
 from perfsuite.engines.onnxruntime import OnnxRuntimeEngine
 from perfsuite.engines.onnxruntime.options import SessionEngineOptions
 from perfsuite.errors import CaseError, EngineUnavailableError
-from perfsuite.sdk import (
-    UNDER_TEST,
-    Call,
-    Component,
-    Doc,
-    LoadedComponent,
-    Prepared,
-    Tensors,
-    Traits,
-)
-from perfsuite.sdk.components import PipelineComponent
+from perfsuite.sdk.components import Call, Component, PipelineComponent, Tensors
+from perfsuite.sdk.context import Prepared
+from perfsuite.sdk.engine import LoadedComponent
+from perfsuite.sdk.options import UNDER_TEST, Doc, Traits
 from perfsuite.sdk.profiler import Profiler
 
 # optimum-onnx imports under nothing newer, and unpinned, pip backtracks for minutes.

@@ -18,7 +18,7 @@ _DECIDED = ("regressed", "improved", "unchanged", "wrong", "accepted", "added")
 def interrupted(path: Path | None) -> Run | Comparison | None:
     """What is in the file, if it did not finish."""
     try:
-        found = read_any(path, log.warning) if path and path.is_file() else None
+        found = read_any(path) if path and path.is_file() else None
     except ResultsError as error:
         log.warning("%s, so nothing is taken from it", error)
         return None
@@ -29,7 +29,7 @@ def finished_results(root: Path, now: Provenance, cases: Iterable[Case]) -> dict
     """Of the latest stored run, if it did not finish and was of this same code."""
     paths = sorted(results_dir(root).glob("*.json"), key=lambda path: path.stat().st_mtime_ns)
     try:
-        run = read_run(paths[-1], log.warning) if paths else None
+        run = read_run(paths[-1]) if paths else None
     except ResultsError as error:
         log.warning("%s, so every case is measured", error)
         return {}

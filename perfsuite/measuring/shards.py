@@ -7,7 +7,6 @@ from pathlib import Path
 from statistics import median
 from typing import Any, TypeVar
 
-from perfsuite.base.log import log
 from perfsuite.errors import UsageError
 from perfsuite.matrix.case import Case
 from perfsuite.results.comparison import Comparison
@@ -29,7 +28,7 @@ def take_shard(
         return list(cases), None
     if not 1 <= chosen[0] <= chosen[1] <= MOST_SHARDS:
         raise UsageError(f"shard {chosen!r} should be (I, N), with I from 1 to N")
-    recorded = read_any(durations, log.warning) if durations else None
+    recorded = read_any(durations) if durations else None
     if isinstance(recorded, History):
         raise UsageError(f"{durations} is a history, not a run or a comparison")
     known = {case.id: case.duration for case in recorded.cases if case.duration} if recorded else {}

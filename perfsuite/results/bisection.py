@@ -15,7 +15,7 @@ class Bisection(Record):
     commit: str | None
     id: str | None  # of the case that was followed
     reason: str
-    candidates: list[str]  # where commits that do not run hide the culprit
-    unmeasured: list[str]  # where nobody is named, the cases that did not run at both ends
+    candidates: list[str] = []  # where commits that do not run hide the culprit
+    unmeasured: list[str] = []  # where nobody is named, the cases that did not run at both ends
     undecided: list[str] = []  # and those that are inconclusive and past their ceiling
     steps: list[Step]

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from perfsuite.base.log import log
 from perfsuite.base.text import read_text
 from perfsuite.errors import ResultsError
 from perfsuite.results.comparison import Comparison
@@ -25,12 +26,12 @@ def journal_of(path: Path) -> Path:
     return path.with_suffix(".cases")
 
 
-def read_run(path: Path, warn: Warn) -> Run:
+def read_run(path: Path, warn: Warn = log.warning) -> Run:
     """A results file, with the cases that a killed run saved only in its journal."""
     return _with_journal(path, _validate(path, Run, _read_document(path)), warn)
 
 
-def read_any(path: Path, warn: Warn) -> Run | Comparison | History:
+def read_any(path: Path, warn: Warn = log.warning) -> Run | Comparison | History:
     document = _read_document(path)
     if isinstance(document.get("changes"), list):
         return _validate(path, History, document)

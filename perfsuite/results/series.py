@@ -14,10 +14,11 @@ from typing import Any
 
 import msgspec
 
+from perfsuite.base.log import log
 from perfsuite.base.units import conversion
 from perfsuite.errors import ResultsError
 from perfsuite.results.gating import Gate, stored_gate
-from perfsuite.results.read import MAX_BYTES, Warn, journal_of, read_run
+from perfsuite.results.read import MAX_BYTES, journal_of, read_run
 from perfsuite.results.records import FORMAT
 
 # Hosted runners get a new name each time. A host with fewer runs is pooled with its like.
@@ -75,7 +76,7 @@ _decode_samples = msgspec.json.Decoder(list[list[float]]).decode
 
 
 def read_series(
-    paths: Sequence[Path], wanted: Callable[[str], bool], warn: Warn
+    paths: Sequence[Path], wanted: Callable[[str], bool]
 ) -> tuple[list[Series], list[str | None]]:
     """The series, and each file's commit. An edited case starts a new series."""
     found: dict[tuple[Any, ...], Series] = {}
@@ -84,7 +85,7 @@ def read_series(
     interned: dict[bytes, bytes] = {}
     unknown: set[str] = set()
     for position, path in enumerate(paths):
-        run = _read(path, warn)
+        run = _read(path)
         commits.append(run.commit if run else None)
         if run is None:
             continue
@@ -104,11 +105,11 @@ def read_series(
                 series.versions.append(versions)
         hosts.update(seen)
     if unknown:
-        warn(f"not followed, as their units are not known: {', '.join(sorted(unknown))}")
+        log.warning("not followed, as their units are not known: %s", ", ".join(sorted(unknown)))
     return _pool_passing_hosts(found, hosts), commits
 
 
-def _read(path: Path, warn: Warn) -> _Run | None:
+def _read(path: Path) -> _Run | None:
     try:
         if (
             path.stat().st_size <= MAX_BYTES
@@ -119,9 +120,9 @@ def _read(path: Path, warn: Warn) -> _Run | None:
     except (OSError, ValueError, msgspec.DecodeError):
         pass  # the full reader takes other encodings, and words the error
     try:
-        return _decode_run(read_run(path, warn).model_dump_json())
+        return _decode_run(read_run(path).model_dump_json())
     except ResultsError as error:
-        warn(f"{error}; it was passed over")
+        log.warning("%s; it was passed over", error)
         return None
 
 

@@ -3,28 +3,28 @@
 import json
 import os
 import re
-from collections.abc import Callable
 from importlib import metadata, resources
 from pathlib import Path
 from string import Template
 
 from perfsuite.base.locations import MATRIX_NAME
+from perfsuite.base.log import log
 from perfsuite.environments.git import ask_git
 from perfsuite.scaffold.models import example_matrix, onnx_matrix
 
 
-def project_files(root: Path, warn: Callable[[str], None]) -> dict[Path, str]:
+def project_files(root: Path) -> dict[Path, str]:
     top = Path(ask_git(root, "rev-parse", "--show-toplevel") or root)
     files = {root / MATRIX_NAME: ""}
     if not os.path.lexists(root / MATRIX_NAME):
-        matrix = onnx_matrix(root, warn)
+        matrix = onnx_matrix(root)
         files[root / MATRIX_NAME] = matrix or example_matrix()
         if matrix is None:
             files[root / "perfsuite_example.py"] = _template("example.py.txt")
     workflow = top / ".github/workflows/perfsuite.yml"
     source = _public_source()
     if source is None and not workflow.exists():
-        warn(
+        log.warning(
             "for the workflow, set the repository variable PERFSUITE_SOURCE to where pip can get "
             "perfsuite, as in git+https://HOST/OWNER/perfsuite@COMMIT"
         )

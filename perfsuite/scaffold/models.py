@@ -6,9 +6,10 @@ import re
 import subprocess
 import sys
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
+from perfsuite.base.log import log
 from perfsuite.base.variables import NO_TELEMETRY
 
 MOST_MODELS = 20
@@ -56,15 +57,15 @@ def example_matrix() -> str:
     return _DEFAULTS + _EXAMPLE
 
 
-def onnx_matrix(root: Path, warn: Callable[[str], None]) -> str | None:
+def onnx_matrix(root: Path) -> str | None:
     """None if there is no usable ONNX file."""
     found = list(find_models(root))
     if len(found) > MOST_MODELS:
-        warn(f"the matrix takes the first {MOST_MODELS} of {len(found)} ONNX files")
+        log.warning(f"the matrix takes the first {MOST_MODELS} of {len(found)} ONNX files")
     tables: dict[str, str] = {}
     for path in found[:MOST_MODELS]:
         relative = path.relative_to(root)
-        if (inputs := _read_inputs(path, relative, warn)) is not None:
+        if (inputs := _read_inputs(path, relative)) is not None:
             name = _free_name(relative, tables)
             tables[name] = _workload_table(name, relative, inputs)
     if not tables:
@@ -74,7 +75,7 @@ def onnx_matrix(root: Path, warn: Callable[[str], None]) -> str | None:
     return "\n".join([_DEFAULTS, engine, *tables.values(), block])
 
 
-def _read_inputs(path: Path, shown: Path, warn: Callable[[str], None]) -> dict[str, Shape] | None:
+def _read_inputs(path: Path, shown: Path) -> dict[str, Shape] | None:
     command = [sys.executable, "-P", "-c", _READ_INPUTS, str(path)]
     env = {**NO_TELEMETRY, **os.environ}
     done = subprocess.run(command, env=env, capture_output=True, errors="replace")
@@ -83,9 +84,9 @@ def _read_inputs(path: Path, shown: Path, warn: Callable[[str], None]) -> dict[s
         return inputs
     cause = done.stderr.strip().rpartition("\n")[2]
     if cause.startswith("ModuleNotFoundError"):
-        warn(f"install onnxruntime to run {shown}; its dynamic axes, if any, need sizes")
+        log.warning(f"install onnxruntime to run {shown}; its dynamic axes, if any, need sizes")
         return {}
-    warn(f"{shown} is left out, because onnxruntime cannot load it: {cause[-200:]}")
+    log.warning(f"{shown} is left out, because onnxruntime cannot load it: {cause[-200:]}")
     return None
 
 

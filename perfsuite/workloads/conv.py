@@ -11,25 +11,29 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from perfsuite.base.files import digest_files
+from perfsuite.base.libraries import import_library
 from perfsuite.base.tensors import Leaves, portable
 from perfsuite.errors import CaseError
-from perfsuite.sdk import (
-    JOB,
+from perfsuite.sdk.components import (
     Component,
-    Count,
-    Doc,
+    ConvComponent,
     OnnxComponent,
-    Prepared,
     PythonComponent,
     TorchModel,
-    Workload,
+)
+from perfsuite.sdk.context import Prepared
+from perfsuite.sdk.geometry import Geometry
+from perfsuite.sdk.options import (
+    JOB,
+    ONE_OR_MORE,
+    Count,
+    Doc,
+    FloatType,
     WorkloadOptions,
-    import_library,
+    at_least,
     one_of,
 )
-from perfsuite.sdk.components import ConvComponent
-from perfsuite.sdk.geometry import Geometry
-from perfsuite.sdk.options import ONE_OR_MORE, FloatType, at_least
+from perfsuite.sdk.workload import Workload
 from perfsuite.workloads import inputs
 from perfsuite.workloads.inputs import InputSpec, draw
 

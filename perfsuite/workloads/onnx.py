@@ -12,20 +12,10 @@ from perfsuite.base.files import is_lfs_pointer
 from perfsuite.base.onnx_files import with_external_data
 from perfsuite.base.tensors import leading_size
 from perfsuite.errors import CaseError, suggest
-from perfsuite.sdk import (
-    JOB,
-    UNDER_TEST,
-    Component,
-    Count,
-    Doc,
-    OnnxComponent,
-    PathText,
-    Prepared,
-    Tensors,
-    TensorType,
-    Workload,
-    WorkloadOptions,
-)
+from perfsuite.sdk.components import Component, OnnxComponent, Tensors, TensorType
+from perfsuite.sdk.context import Prepared
+from perfsuite.sdk.options import JOB, UNDER_TEST, Count, Doc, PathText, WorkloadOptions
+from perfsuite.sdk.workload import Workload
 from perfsuite.workloads.inputs import InputSpec, draw_inputs
 
 

@@ -9,20 +9,10 @@ from typing import Annotated
 
 from perfsuite.base import paths
 from perfsuite.base.tensors import leading_size
-from perfsuite.sdk import (
-    JOB,
-    UNDER_TEST,
-    Component,
-    Count,
-    Doc,
-    PathText,
-    Prepared,
-    Tensors,
-    TensorType,
-    Workload,
-    WorkloadOptions,
-)
-from perfsuite.sdk.components import PlanComponent
+from perfsuite.sdk.components import Component, PlanComponent, Tensors, TensorType
+from perfsuite.sdk.context import Prepared
+from perfsuite.sdk.options import JOB, UNDER_TEST, Count, Doc, PathText, WorkloadOptions
+from perfsuite.sdk.workload import Workload
 from perfsuite.workloads.inputs import InputSpec, draw_inputs
 
 

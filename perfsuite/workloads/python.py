@@ -14,21 +14,10 @@ from typing import Annotated, Any
 from perfsuite.base.finishing import event_loop
 from perfsuite.base.tensors import leading_size
 from perfsuite.errors import CaseError, suggest
-from perfsuite.sdk import (
-    JOB,
-    UNDER_TEST,
-    Call,
-    Component,
-    Count,
-    Doc,
-    Prepared,
-    PythonComponent,
-    TensorType,
-    TorchModel,
-    Workload,
-    WorkloadOptions,
-)
-from perfsuite.sdk.options import JsonValue, Parse
+from perfsuite.sdk.components import Call, Component, PythonComponent, TensorType, TorchModel
+from perfsuite.sdk.context import Prepared
+from perfsuite.sdk.options import JOB, UNDER_TEST, Count, Doc, JsonValue, Parse, WorkloadOptions
+from perfsuite.sdk.workload import Workload
 from perfsuite.workloads.inputs import InputSpec, draw_inputs
 from perfsuite.workloads.torch_call import describe_call
 

@@ -12,23 +12,12 @@ from typing import Annotated, Any, ClassVar
 
 from perfsuite.base import paths
 from perfsuite.base.files import digest_files
-from perfsuite.base.libraries import library_stamp
+from perfsuite.base.libraries import import_library, library_stamp
 from perfsuite.errors import CaseError, suggest
-from perfsuite.sdk import (
-    JOB,
-    UNDER_TEST,
-    Component,
-    Count,
-    Doc,
-    PathText,
-    Prepared,
-    PythonComponent,
-    TensorType,
-    TorchModel,
-    Workload,
-    WorkloadOptions,
-    import_library,
-)
+from perfsuite.sdk.components import Component, PythonComponent, TensorType, TorchModel
+from perfsuite.sdk.context import Prepared
+from perfsuite.sdk.options import JOB, UNDER_TEST, Count, Doc, PathText, WorkloadOptions
+from perfsuite.sdk.workload import Workload
 from perfsuite.workloads import hub
 from perfsuite.workloads.detr_backbone import use_builtin_resnet
 from perfsuite.workloads.inputs import InputSpec, draw_inputs

@@ -15,21 +15,11 @@ from perfsuite.engines.ggml import LIBRARY_VARIABLE
 from perfsuite.engines.ggml.graph import ConvGraph, refusal
 from perfsuite.engines.ggml.library import Library, default_folder
 from perfsuite.errors import CaseError, EngineUnavailableError
-from perfsuite.sdk import (
-    UNDER_TEST,
-    Component,
-    Doc,
-    Engine,
-    EngineOptions,
-    Figures,
-    LoadedComponent,
-    Metric,
-    PathText,
-    Prepared,
-    Traits,
-    one_of,
-)
-from perfsuite.sdk.components import ConvComponent
+from perfsuite.sdk.components import Component, ConvComponent
+from perfsuite.sdk.context import Prepared
+from perfsuite.sdk.engine import Engine, LoadedComponent
+from perfsuite.sdk.metric import Figures, Metric
+from perfsuite.sdk.options import UNDER_TEST, Doc, EngineOptions, PathText, Traits, one_of
 
 _REGISTRY_NAMES = {"cpu": ("CPU",), "cuda": ("CUDA",), "metal": ("Metal", "MTL")}
 _DEFAULT_THREADS = 4  # ggml's

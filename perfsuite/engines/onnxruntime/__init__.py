@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
+from perfsuite.base.libraries import import_library
 from perfsuite.engines import onnx_export
 from perfsuite.engines.onnxruntime import tensorrt_provider
 from perfsuite.engines.onnxruntime.options import (
@@ -20,14 +21,10 @@ from perfsuite.engines.onnxruntime.options import (
 from perfsuite.engines.onnxruntime.profiler import SessionProfiler
 from perfsuite.engines.onnxruntime.session import LoadedSession
 from perfsuite.errors import CaseError, EngineUnavailableError
-from perfsuite.sdk import (
-    Component,
-    Engine,
-    EngineOptions,
-    LoadedComponent,
-    Prepared,
-    import_library,
-)
+from perfsuite.sdk.components import Component
+from perfsuite.sdk.context import Prepared
+from perfsuite.sdk.engine import Engine, LoadedComponent
+from perfsuite.sdk.options import EngineOptions
 from perfsuite.sdk.profiler import Profiler
 
 # y = Relu(x) on one float, serialised, so that probing a provider needs no onnx package.

@@ -11,20 +11,9 @@ from perfsuite.base import onnx_files
 from perfsuite.base.libraries import import_library, library_stamp
 from perfsuite.engines import onnx_export
 from perfsuite.errors import CaseError
-from perfsuite.sdk import (
-    UNDER_TEST,
-    Component,
-    Context,
-    Count,
-    Doc,
-    EngineOptions,
-    Names,
-    Prepared,
-    PythonComponent,
-    Size,
-    Traits,
-    one_of,
-)
+from perfsuite.sdk.components import Component, PythonComponent
+from perfsuite.sdk.context import Context, Prepared
+from perfsuite.sdk.options import UNDER_TEST, Count, Doc, EngineOptions, Names, Size, Traits, one_of
 
 Shape = tuple[int, ...]
 Profile = Mapping[str, tuple[Shape, Shape, Shape]]  # the smallest, the timed and the largest

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 from perfsuite.base import paths
 from perfsuite.base.files import digest_files, digest_value
+from perfsuite.base.libraries import import_library
 from perfsuite.engines import onnx_export
 from perfsuite.engines.tensorrt import builder
 from perfsuite.engines.tensorrt.build_source import ENGINE_FILE, BuildOptions, build_source
@@ -17,17 +18,10 @@ from perfsuite.engines.tensorrt.cuda import Cuda, require
 from perfsuite.engines.tensorrt.execution import LoadedEngine
 from perfsuite.engines.tensorrt.profiler import LayerProfiler
 from perfsuite.errors import CaseError, EngineUnavailableError
-from perfsuite.sdk import (
-    UNDER_TEST,
-    Component,
-    Doc,
-    Engine,
-    LoadedComponent,
-    Prepared,
-    Tensors,
-    import_library,
-)
-from perfsuite.sdk.components import PlanComponent
+from perfsuite.sdk.components import Component, PlanComponent, Tensors
+from perfsuite.sdk.context import Prepared
+from perfsuite.sdk.engine import Engine, LoadedComponent
+from perfsuite.sdk.options import UNDER_TEST, Doc
 from perfsuite.sdk.profiler import Profiler
 
 

@@ -9,27 +9,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any
 
+from perfsuite.base.libraries import import_library
 from perfsuite.base.tensors import coarsest
 from perfsuite.engines.casting import cast
 from perfsuite.engines.torch.profiler import TorchProfiler
 from perfsuite.errors import EngineUnavailableError
-from perfsuite.sdk import (
-    UNDER_TEST,
-    Call,
-    Component,
-    Doc,
-    Engine,
-    EngineOptions,
-    LoadedComponent,
-    Prepared,
-    Tensors,
-    TorchModel,
-    Traits,
-    import_library,
-    one_of,
-)
-from perfsuite.sdk.components import require_python
-from perfsuite.sdk.options import FloatType
+from perfsuite.sdk.components import Call, Component, Tensors, TorchModel, require_python
+from perfsuite.sdk.context import Prepared
+from perfsuite.sdk.engine import Engine, LoadedComponent
+from perfsuite.sdk.options import UNDER_TEST, Doc, EngineOptions, FloatType, Traits, one_of
 from perfsuite.sdk.profiler import Profiler
 
 _COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")

@@ -29,18 +29,10 @@ from perfsuite.engines.trtexec.commands import (
     under_nsys,
 )
 from perfsuite.errors import CaseError, EngineUnavailableError, NotMeasuredError
-from perfsuite.sdk import (
-    Call,
-    Component,
-    Engine,
-    Figures,
-    LoadedComponent,
-    Metric,
-    Prepared,
-    PythonComponent,
-    Tensors,
-)
-from perfsuite.sdk.components import PlanComponent
+from perfsuite.sdk.components import Call, Component, PlanComponent, PythonComponent, Tensors
+from perfsuite.sdk.context import Prepared
+from perfsuite.sdk.engine import Engine, LoadedComponent
+from perfsuite.sdk.metric import Figures, Metric
 from perfsuite.sdk.profiler import Profiler
 
 _USUAL_FOLDERS = ("/usr/src/tensorrt/bin", "/opt/tensorrt/bin")

@@ -12,21 +12,20 @@ from typing import TYPE_CHECKING, Any
 
 from perfsuite.base import paths
 from perfsuite.base.files import digest_files
-from perfsuite.base.libraries import library_stamp
+from perfsuite.base.libraries import import_library, library_stamp
 from perfsuite.base.tensors import Leaves
 from perfsuite.errors import CaseError
-from perfsuite.sdk import (
+from perfsuite.sdk.components import (
     Call,
     Component,
     OnnxComponent,
-    Prepared,
+    PipelineComponent,
     PythonComponent,
     Tensors,
     TorchModel,
-    Workload,
-    import_library,
 )
-from perfsuite.sdk.components import PipelineComponent
+from perfsuite.sdk.context import Prepared
+from perfsuite.sdk.workload import Workload
 from perfsuite.workloads.diffusion import source
 from perfsuite.workloads.diffusion.families import DENOISER
 from perfsuite.workloads.diffusion.options import PIPELINE, SEEDED, DiffusionOptions
