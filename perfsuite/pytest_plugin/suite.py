@@ -8,7 +8,6 @@ import pytest
 
 from perfsuite.api.running import Bench
 from perfsuite.base.log import listening
-from perfsuite.base.units import SECONDS
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.results.records import STATISTICS, CaseResult
 from perfsuite.verdict.budgets import figure_of
@@ -99,6 +98,6 @@ def case_of(item: pytest.Item) -> Case | None:
 
 
 def junit_properties(result: CaseResult) -> list[tuple[str, Any]]:
-    times = [name for name, each in result.metrics.items() if each.unit == SECONDS]
-    names = [*result.metrics, *(f"{name}_{each}" for name in times for each in STATISTICS)]
+    sampled = [k for k, v in result.metrics.items() if k == "latency" or len(v.samples[0]) > 1]
+    names = [*result.metrics, *(f"{name}_{each}" for name in sampled for each in STATISTICS)]
     return [(name, figure_of(result.metrics, name)) for name in names]

@@ -167,6 +167,9 @@ def test_the_example_installs_conforms_and_is_gated(project):
         nodes = [helper.make_node("Reciprocal", [a], [b]) for a, b in itertools.pairwise(names)]
         save_graph(project.root / "net.onnx", nodes, {"x": (64, 64)})
 
+    guide = re.findall(r"```python\n(.*?)```", (TESTS.parent / "docs/plugins.md").read_text(), re.S)
+    code = f"import sys\nfrom perfsuite.sdk import Probe\n{guide[0]}{guide[2]}"
+    plugins.install(project, code, engines={"short": "OpenCvEngine"}, probes={"p": "Allocations"})
     save(0)
     project.matrix(
         f'[engines.cv]\nkind = "opencv"\n[workloads]\nw = {{ {WORKLOADS["file"]} }}\n'
@@ -175,6 +178,9 @@ def test_the_example_installs_conforms_and_is_gated(project):
     )
     project.commit()
     assert project.perfsuite("compare", "main", env=env).code == 0
+    project.edit("perfsuite.toml", '"opencv"', '"short"')
+    assert {"layers", "python_blocks"} < set(project.perfsuite("run", env=env).only["metrics"])
+    project.edit("perfsuite.toml", '"short"', '"opencv"')
     save(8)
     slower = project.perfsuite("compare", "main", env=env)
     assert (slower.code, slower.only["metrics"]["layers"]["verdict"]) == (1, "regressed")
