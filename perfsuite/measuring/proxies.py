@@ -60,14 +60,17 @@ class LoadedModel:
     def _awake(self) -> Iterator[Launch]:
         if not self._launch.worker.alive:
             self._launch = self._start()  # a crash costs one call, so Hypothesis can shrink it
-        with self._subject.lock.shared(), self._launch.awake():
+        with self._subject.lock.shared():
             try:
-                yield self._launch
+                with self._launch.awake():
+                    yield self._launch
             except CaseError:
                 raise
             except BaseException:
                 self._launch.worker.close()  # or the next call would get this one's reply
                 raise
+            finally:
+                self._launch.worker.process.await_stop()  # before the lock goes to another process
 
     def _start(self) -> Launch:
         with self._subject.lock.shared(), ExitStack() as stack:
