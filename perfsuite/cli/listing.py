@@ -6,13 +6,14 @@ from argparse import Namespace
 from perfsuite.api.selection import selected
 from perfsuite.cli.common import selection
 from perfsuite.cli.streams import say, show
-from perfsuite.results.store import write_json
 from perfsuite.verdict.exit_codes import ExitCode
 
 
 def list_cases(arguments: Namespace) -> ExitCode:
     matrix, cases = selected(**selection(arguments))
     if arguments.json:
+        from perfsuite.results.store import write_json
+
         listed = [{**case.identity(), "tags": sorted(case.tags)} for case in cases]
         write_json(arguments.json, {"format": 1, "cases": listed})
     show("".join(f"{case.id}\n" for case in cases), end="")

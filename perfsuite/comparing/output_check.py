@@ -7,7 +7,7 @@ from perfsuite.matrix.case import Case
 from perfsuite.measuring.launch import Launch
 from perfsuite.measuring.observations import Observations
 from perfsuite.results.comparison import Acceptance
-from perfsuite.results.records import OUTPUTS
+from perfsuite.results.names import OUTPUTS
 from perfsuite.verdict.outputs import Limits, Outputs, first_difference, non_finite_in, unchecked
 from perfsuite.verdict.waivers import excuse, waive
 

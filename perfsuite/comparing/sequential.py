@@ -16,7 +16,8 @@ from perfsuite.measuring.case_on_side import CaseOnSide
 from perfsuite.measuring.launch_group import DoesNotFitError, LaunchGroup
 from perfsuite.measuring.observations import Observations, failure_status
 from perfsuite.results.comparison import Acceptance, CaseComparison, Change, Verdict
-from perfsuite.results.records import COMPARISON, CaseResult
+from perfsuite.results.names import COMPARISON
+from perfsuite.results.records import CaseResult
 from perfsuite.verdict import cases
 from perfsuite.verdict.budgets import broken_budgets
 from perfsuite.verdict.judge import ErrorBudget

@@ -7,7 +7,7 @@ from perfsuite.comparing.sides import Sides
 from perfsuite.matrix.case import Case
 from perfsuite.matrix.pairing import Rename, likely_renames
 from perfsuite.results.comparison import CaseComparison
-from perfsuite.results.records import COMPARISON
+from perfsuite.results.names import COMPARISON
 from perfsuite.verdict.waivers import waive
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from perfsuite.errors import suggest
 from perfsuite.host.gpu import watch
 from perfsuite.matrix.plugins import BASES, implementation, registered
-from perfsuite.results.records import STATISTICS
+from perfsuite.results.names import STATISTICS
 from perfsuite.sdk.engine import DEVICE_TIME
 from perfsuite.sdk.metric import Metric
 from perfsuite.worker.drivers import sequential

@@ -9,7 +9,7 @@ from perfsuite.base.units import parse_amount
 from perfsuite.errors import UsageError
 from perfsuite.matrix.expression import parse_expression
 from perfsuite.matrix.metrics import gated_name, gated_names, installed_metrics, metric_of
-from perfsuite.results.records import COMPARISON, OUTPUTS, STATISTICS
+from perfsuite.results.names import COMPARISON, OUTPUTS, STATISTICS
 from perfsuite.sdk.options import (
     JOB,
     LIMIT,

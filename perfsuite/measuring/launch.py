@@ -13,7 +13,7 @@ from perfsuite.host.gpu.watch import GpuWatch
 from perfsuite.host.polling import polling
 from perfsuite.measuring.observations import Observations
 from perfsuite.measuring.tree_memory import TreeMemory
-from perfsuite.results.gating import STAGE_PREFIX
+from perfsuite.results.names import STAGE_PREFIX
 from perfsuite.verdict.pairs import Turn
 from perfsuite.worker import protocol
 from perfsuite.worker.drivers import sequential

@@ -8,7 +8,7 @@ from perfsuite.environments.environment import log_event
 from perfsuite.errors import CaseError, EngineUnavailableError, NotMeasuredError
 from perfsuite.matrix.case import Case
 from perfsuite.measuring.case_on_side import CaseOnSide
-from perfsuite.results.gating import STAGE_PREFIX
+from perfsuite.results.names import STAGE_PREFIX
 from perfsuite.results.records import CaseResult, MetricSamples, Status
 from perfsuite.sdk.metric import Metric
 from perfsuite.verdict.budgets import broken_budgets

@@ -9,7 +9,8 @@ import pytest
 from perfsuite.api.running import Bench
 from perfsuite.base.log import listening
 from perfsuite.matrix.case import Case, Matrix
-from perfsuite.results.records import STATISTICS, CaseResult
+from perfsuite.results.names import STATISTICS
+from perfsuite.results.records import CaseResult
 from perfsuite.verdict.budgets import figure_of
 
 # The attribute of a test report that carries results. xdist sends it to the controller.

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from perfsuite.matrix.metrics import find_metric
 from perfsuite.results.comparison import CaseComparison, Comparison
-from perfsuite.results.records import COMPARISON, OUTPUTS
+from perfsuite.results.names import COMPARISON, OUTPUTS
 from perfsuite.verdict.cases import has_run
 from perfsuite.verdict.waivers import cost_of
 from perfsuite.verdict.whole import NOTHING_COMPARED, is_the_bases

@@ -11,7 +11,7 @@ from perfsuite.report.accepting import INVITATION, paste_lines
 from perfsuite.report.causes import cause_lines
 from perfsuite.report.content import Content
 from perfsuite.results.comparison import CaseComparison
-from perfsuite.results.gating import STAGE_PREFIX
+from perfsuite.results.names import STAGE_PREFIX
 from perfsuite.results.records import CaseResult
 
 _MOST_SAMPLES = 60  # of each side: evenly spaced ranks, which keep the distribution's shape

@@ -8,7 +8,7 @@ from pathlib import Path
 from perfsuite.base.text import printable
 from perfsuite.base.units import format_quantity
 from perfsuite.matrix.metrics import COMMON
-from perfsuite.results.gating import STAGE_PREFIX
+from perfsuite.results.names import STAGE_PREFIX
 from perfsuite.results.records import WORST_FIRST, CaseRecord, CaseResult
 
 _RUN_COLUMNS = {

@@ -3,9 +3,9 @@
 from typing import Literal
 
 from perfsuite.base.units import BASE_UNITS
+from perfsuite.results.names import STAGE_PREFIX
 
 Gate = Literal["default", "request", "never"]
-STAGE_PREFIX = "stage_"
 
 # For files from before a metric said so itself. No metric is ever added here.
 _UNSAID: dict[str, Gate] = {

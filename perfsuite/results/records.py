@@ -23,10 +23,6 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 MOST_SHARDS = 10_000
-STATISTICS = ("min", "max", "mean", "p90", "p95", "p99")  # that a budget can name
-# What a waiver may name besides a metric.
-OUTPUTS = "outputs"
-COMPARISON = "comparison"
 
 Status = Literal["ok", "failed", "skipped", "error"]
 WORST_FIRST = ("failed", "error", "skipped", "ok")

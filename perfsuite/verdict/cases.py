@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from perfsuite.results.comparison import Acceptance, CaseComparison, Change, Verdict
-from perfsuite.results.records import COMPARISON, CaseResult
+from perfsuite.results.names import COMPARISON
+from perfsuite.results.records import CaseResult
 from perfsuite.verdict import waivers as waiving
 from perfsuite.verdict.exit_codes import ExitCode, case_exit_code
 from perfsuite.verdict.intervals import FEWEST_LAUNCHES

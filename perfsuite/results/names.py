@@ -1,0 +1,7 @@
+"""Words that a matrix and a results file share. Apart from the records, which are slow to load."""
+
+STATISTICS = ("min", "max", "mean", "p90", "p95", "p99")  # that a budget can name
+STAGE_PREFIX = "stage_"
+# What a waiver may name besides a metric.
+OUTPUTS = "outputs"
+COMPARISON = "comparison"
