@@ -67,7 +67,7 @@ _PYPERF = """
 import functools, pyperf
 
 loaded = functools.cache(load)
-runner = pyperf.LoadedComponent(processes=5, values=5, loops=1, warmups=2)
+runner = pyperf.Runner(processes=5, values=5, loops=1, warmups=2)
 for name in {names}:
     runner.bench_func(name, lambda name=name: loaded(name + ".onnx")())
 """

@@ -1,6 +1,5 @@
 """`compare`: HEAD against a base."""
 
-import json as json_format
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,7 +19,7 @@ from perfsuite.measuring.resume import interrupted
 from perfsuite.measuring.shards import take_shard
 from perfsuite.results.comparison import Comparison
 from perfsuite.results.outputs import guard_outputs
-from perfsuite.results.store import CaseByCase, claim_output, write_json
+from perfsuite.results.store import ComparisonWriter, claim_output, write_json
 from perfsuite.verdict.judge import DEFAULT_FALSE_ALARM_RATE
 
 
@@ -103,21 +102,14 @@ def _compare_live(
     if cases:
         cases, scheduler.shard = take_shard(cases, shard, durations)
     kept = scheduler.resume(earlier) if earlier else []
-    head = scheduler.record(False, []).model_dump(
-        exclude={"cases", "complete", *scheduler.so_far()}
-    )
-    files = CaseByCase([output], head, kept)
-    files.start(**scheduler.so_far())
+    writer = ComparisonWriter(output, scheduler.record(False, kept))
 
     def work() -> None:
         for outcome in scheduler.run(cases):
-            files.add(outcome, **scheduler.so_far())
+            writer.add(scheduler.record(False, [outcome]))
             log.info("  %s: %s", outcome.id, outcome.verdict)
 
-    def save(record: Comparison) -> None:
-        files.finish(json_format.dumps(record.model_dump(), indent=1) + "\n")
-
-    comparison = recorded(work, scheduler.record, save)
+    comparison = recorded(work, scheduler.record, writer.finish)
     # A waiver may cover the removal of the last cases.
     if not scheduler.cases and all(case.verdict != "accepted" for case in comparison.cases):
         error = empty_selection(scheduler.matrix)

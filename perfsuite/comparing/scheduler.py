@@ -4,7 +4,6 @@ import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
 
 from perfsuite.base.locations import results_dir
 from perfsuite.base.log import log
@@ -92,11 +91,6 @@ class Scheduler:
             self._packages = {repr(change): change for change in earlier.packages}
         return decided
 
-    def so_far(self) -> dict[str, Any]:
-        """The keys of its record that change as cases are decided, besides the cases."""
-        packages = [change.model_dump() for change in self._packages.values()]
-        return {"packages": packages, "warnings": list(dict.fromkeys(self._warnings))}
-
     def record(
         self, complete: bool, outcomes: Sequence[CaseComparison] | None = None
     ) -> Comparison:
@@ -112,8 +106,9 @@ class Scheduler:
             false_alarm_rate=self._request.false_alarm_rate,
             gate=list(self._request.also_gate),
             model_files=self._sides.model_files,
+            packages=list(self._packages.values()),
+            warnings=list(dict.fromkeys(self._warnings)),
             cases=cases,
-            **self.so_far(),
         )
         return judge_whole(whole)
 

@@ -25,7 +25,7 @@ from perfsuite.results.comparison import Difference, PackageChange
 from perfsuite.results.records import StoredWaiver
 
 _MODEL_FILE = re.compile(
-    r".*\.(onnx([._]data)?|ort|safetensors|gguf|pt[h2]?|ckpt|bin|budget|engine|trt|vmfb|tflite|pb|h5"
+    r".*\.(onnx([._]data)?|ort|safetensors|gguf|pt[h2]?|ckpt|bin|plan|engine|trt|vmfb|tflite|pb|h5"
     r"|keras|joblib|pkl)"
 )
 

@@ -121,6 +121,7 @@ class Launch:
             self._series.update(self.worker.request("figures"))
         self.side.add_findings(self.worker.request("findings"))
         self.side.details["items_per_call"] = self.facts["items"]
+        self.side.details.setdefault("calls_per_sample", [])
         if self._gpu:
             self._finish_gpu(self._gpu, loaded_workers)
         elif self._traits.gpu:

@@ -22,6 +22,7 @@ _WINDOW_SAMPLES = 3
 _SLOW_CALL = 1.0  # it averages out its own noise, and fills a window alone
 # Warm-up is over once a window is no faster than the one before it by more than this.
 _SETTLED = 0.03
+_CHEAPEST_SAMPLE = 20e-6  # what keeping and sending one costs
 _INSTANT = 1e-9
 
 
@@ -86,8 +87,8 @@ class Sampler:
         return sum(self._cost([turn.wall for turn in each]) for each in rounds)
 
     def _cost(self, walls: Sequence[float]) -> float:
-        """Changing sides takes time too, however short the calls are."""
-        return max(sum(walls) * self.calls, _SHORTEST_TURN if self._is_paired else _INSTANT)
+        """A round takes time, however short its calls are."""
+        return max(sum(walls) * self.calls, _SHORTEST_TURN if self._is_paired else _CHEAPEST_SAMPLE)
 
 
 def _has_settled(previous: float, latest: float) -> bool:

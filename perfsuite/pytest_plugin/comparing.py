@@ -19,7 +19,7 @@ from perfsuite.report.causes import cause_lines
 from perfsuite.report.comparison import comparison_report
 from perfsuite.results.comparison import Comparison
 from perfsuite.results.records import CaseResult
-from perfsuite.results.store import write_json
+from perfsuite.results.store import ComparisonWriter
 from perfsuite.verdict.exit_codes import case_exit_code
 from perfsuite.verdict.whole import joined, judge_whole
 
@@ -74,19 +74,25 @@ class ComparisonRecorder(Recorder):
         super().__init__(warnings)
         self._copy_to = copy_to
         self._comparison: Comparison | None = None
+        self._writer: ComparisonWriter | None = None
 
     def store(self, record: dict[str, Any]) -> None:
         if "case" in record:
             return  # of `case.check()`, whose test says all there is to say
         part = Comparison.model_validate(record)
-        self._comparison = joined(self._comparison or part, part)
+        self._comparison = whole = joined(self._comparison or part, part)
+        if self._writer is None:
+            self._writer = ComparisonWriter(self._copy_to, whole)
+        else:
+            kept = [case for case in whole.cases if case.id == part.cases[0].id]
+            self._writer.add(whole.model_copy(update={"cases": kept}))
 
     def finish(self, *, complete: bool) -> None:
-        if self._comparison:
+        if self._comparison and self._writer:
             whole = self._comparison.model_copy(update={"complete": complete})
             self._comparison = judge_whole(whole)
             self._has_failed = bool(self._comparison.errors)
-            write_json(self._copy_to, self._comparison.model_dump())
+            self._writer.finish(self._comparison)
 
     def summary(self) -> str | None:
         width = shutil.get_terminal_size().columns

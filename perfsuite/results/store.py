@@ -1,4 +1,4 @@
-"""Saves a run case by case, so that whatever ends it, no finished case is lost."""
+"""Saves a run or a comparison case by case, so that no finished case is ever lost."""
 
 import json
 import os
@@ -12,9 +12,11 @@ from typing import Any
 from perfsuite.base.files import write_atomically
 from perfsuite.base.log import log
 from perfsuite.errors import ResultsError
+from perfsuite.results.comparison import Comparison
 from perfsuite.results.growing import SPARE_PATTERN, GrowingFile
 from perfsuite.results.records import FORMAT, CaseRecord, CaseResult, Provenance, Run
 
+_GROWING = {"packages", "warnings"}  # of a comparison, besides its cases
 _DAY = 24 * 3600
 
 
@@ -65,6 +67,21 @@ class CaseByCase:
             if not self._has_warned:
                 log.warning("%s", error)
             self._has_warned = True
+
+
+class ComparisonWriter:
+    def __init__(self, path: Path | None, start: Comparison) -> None:
+        """`start` has the cases that are decided already."""
+        head = start.model_dump(exclude={"cases", "complete", *_GROWING})
+        self._files = CaseByCase([path], head, start.cases)
+        self._files.start(**start.model_dump(include=_GROWING))
+
+    def add(self, part: Comparison) -> None:
+        """Its first case, and all its packages and warnings."""
+        self._files.add(part.cases[0], **part.model_dump(include=_GROWING))
+
+    def finish(self, whole: Comparison) -> None:
+        self._files.finish(json.dumps(whole.model_dump(), indent=1) + "\n")
 
 
 class RunWriter:

@@ -264,6 +264,27 @@ def test_pytest_turns_a_regression_into_a_failure(project, workers):
     assert "Did you mean 'main'" in project.pytest("--perf-compare=mian").output
 
 
+def test_a_killed_pytest_keeps_the_verdicts_that_it_had(project):
+    naps(project, a=FAST, b=FAST, c="import os; os.kill(os.getppid(), 9)")
+    project.write("test_perf.py", PERF_TEST)
+    project.commit()
+    project.edit("bench.py", "value=1", "value=2")
+    outcome = project.pytest("--perf-compare=main")
+    assert (verdicts(outcome), outcome.document["complete"]) == (
+        {"a": "wrong", "b": "wrong"},
+        False,
+    )
+
+
+def test_model_files_that_changed_are_listed(project):
+    naps(project, a=FAST)
+    project.commit()
+    for name in ("net.onnx", "net.plan", "notes.txt"):
+        project.write(name, "")
+    outcome = project.perfsuite("compare", "main", "--time-budget=1ms")
+    assert outcome.document["model_files"] == ["net.onnx", "net.plan"]
+
+
 def operator_matrix(project, operators):
     from onnx import helper
 

@@ -103,6 +103,7 @@ def test_noise_costs_more_pairs_until_the_time_is_spent():
 def test_without_warm_up_instant_turns_still_come_to_an_end():
     sampler = two_sides([], lambda _: 1e-7, lambda _: 1e-7)
     assert len(sampler.sample(AtLeast(5, 0.15))) < 100
+    assert len(Machine(itertools.repeat(1e-7)).sampler(1e-7).sample(AtLeast(5, 0.1))) < 6000
 
 
 def test_device_time_is_waited_for_and_earlier_work_is_not_counted():
