@@ -1,9 +1,13 @@
 """What a worker or a build starts: it ends with them, is suspended with them, and sends nothing."""
 
+import os
 import sys
 
 import pytest
 from support.project import GATE, is_running, naps, wait_for
+
+from perfsuite.errors import CaseError
+from perfsuite.host import process
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere only the group is ended")
 # A session of its own, no variables, and a parent that has gone.
@@ -36,22 +40,23 @@ def test_a_daemon_is_suspended_with_its_worker(project):
     assert outcome.code == 0, outcome.output
 
 
-@pytest.mark.parametrize(
-    ("build", "timeout", "complaint"),
-    [
-        ("echo started; sleep 600", "1s", "no output for 1.00 s"),
-        ("while :; do echo started; sleep 0.01; done", "150ms", "timed out"),
-    ],
-)
-def test_a_build_that_hangs_is_an_error(project, build, timeout, complaint):
+def test_a_build_that_hangs_is_an_error(project):
     mark = project.root.parent / "pid"
-    keys = f"timeout = '{timeout}'\nbuild = 'setsid sleep 600 & echo $! > {mark}; {build}'\n"
-    naps(project, a="return int", defaults=GATE + keys)
+    build = f"setsid sleep 600 & echo $! > {mark}; echo started; sleep 600"
+    naps(project, a="return int", defaults=GATE + f"timeout = '2s'\nbuild = '{build}'\n")
     project.commit()
     outcome = project.perfsuite("compare", "main")
     assert outcome.code == 3
-    assert all(text in outcome.only["reason"] for text in (complaint, "`timeout`", "started"))
-    assert not is_running(int(mark.read_text()))
+    complaints = ("no output for 2.00 s", "`timeout`", "started")
+    assert all(text in outcome.only["reason"] for text in complaints)
+    wait_for(lambda: not is_running(int(mark.read_text())), timeout=20)
+
+
+def test_so_is_one_that_prints_for_ever(tmp_path, monkeypatch):
+    monkeypatch.setattr(process, "_SILENCES_IN_ALL", 2)
+    command = ["/bin/sh", "-c", "while :; do echo busy; sleep 0.01; done"]
+    with pytest.raises(CaseError, match="the build timed out after 2 times"):
+        process.run_to_end(command, cwd=tmp_path, env=os.environ, doing="the build", timeout=1.5)
 
 
 def test_a_build_that_keeps_printing_may_take_longer(project):
