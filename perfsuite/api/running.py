@@ -17,12 +17,11 @@ from perfsuite.measuring.measure import measure
 from perfsuite.measuring.provenance import collect_provenance
 from perfsuite.measuring.proxies import EngineProxy
 from perfsuite.measuring.recording import open_run
-from perfsuite.measuring.resume import finished_results, interrupted
+from perfsuite.measuring.resume import claim_copy, finished_results
 from perfsuite.measuring.shards import take_shard
 from perfsuite.report.terminal import progress_line
 from perfsuite.results.outputs import guard_outputs
 from perfsuite.results.records import CaseResult, Provenance, Run
-from perfsuite.results.store import claim_output
 
 
 def run(
@@ -94,8 +93,7 @@ class Bench:
         resume: bool,
     ) -> Run:
         guard_outputs({"json": copy_to}, [self.matrix.path, durations])
-        if not (resume and interrupted(copy_to)):
-            claim_output(copy_to)
+        claim_copy(copy_to, resume=resume)
         if not cases:
             raise empty_selection(self.matrix)
         cases, part = take_shard(cases, shard, durations)

@@ -63,10 +63,8 @@ class Scheduler:
         Cases take turns, a launch at a time. That shares out a short time budget, and spreads each
         case's launches over the machine's moods. Every case gets at least one.
         """
-        tests = sum(len(self._request.adjust(case).gated) for case in self.cases)
-        budget = ErrorBudget(max(1, tests), self._request.false_alarm_rate)
         deadline = clock() + (self._request.time_budget or float("inf"))
-        waiting = [self._enter(case, budget) for case in cases if case.id not in self._decided]
+        waiting = [self._enter(case) for case in cases if case.id not in self._decided]
         self._comparisons += waiting
         for round_number in itertools.count(1):
             if not waiting:
@@ -112,9 +110,15 @@ class Scheduler:
         )
         return judge_whole(whole)
 
-    def _enter(self, case: Case, budget: ErrorBudget) -> SequentialComparison:
+    @cached_property
+    def _budget(self) -> ErrorBudget:
+        """Once, as pytest runs the cases one by one."""
+        tests = sum(len(self._request.adjust(case).gated) for case in self.cases)
+        return ErrorBudget(max(1, tests), self._request.false_alarm_rate)
+
+    def _enter(self, case: Case) -> SequentialComparison:
         match = self._matches[case.id] = self._sides.match(case)
-        return SequentialComparison(*self._sides.subjects(match), budget, match.terms)
+        return SequentialComparison(*self._sides.subjects(match), self._budget, match.terms)
 
     def _conclude(self, comparison: SequentialComparison) -> CaseComparison:
         outcome = comparison.outcome()
@@ -145,9 +149,8 @@ class Scheduler:
         return self._unpaired.removed(self.cases, {case.id for case in on_base})
 
     def _note_packages(self, comparison: SequentialComparison) -> None:
-        if (
-            comparison.subjects and comparison.launches <= 1
-        ):  # later ones run in the same environments
+        # Later launches run in the same environments.
+        if comparison.subjects and comparison.launches <= 1:
             changes = self._sides.package_changes(*comparison.subjects)
             self._packages |= {repr(change): change for change in changes}
 

@@ -111,7 +111,7 @@ class GuardedProcess:
             return
         self._groups = {self.pid}
         if self._process.poll() is None:
-            self.descendants()
+            self.descendants()  # finds the groups that they have made
         self.signal_group(signal.SIGKILL)
         self._closed = True
         self._watchdog.close()

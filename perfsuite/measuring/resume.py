@@ -10,6 +10,7 @@ from perfsuite.matrix.case import Case
 from perfsuite.results.comparison import CaseComparison, Comparison
 from perfsuite.results.read import read_any, read_run
 from perfsuite.results.records import CaseResult, Provenance, Run
+from perfsuite.results.store import claim_output
 from perfsuite.verdict.agreement import METRICS
 
 _DECIDED = ("regressed", "improved", "unchanged", "wrong", "accepted", "added")
@@ -23,6 +24,12 @@ def interrupted(path: Path | None) -> Run | Comparison | None:
         log.warning("%s, so nothing is taken from it", error)
         return None
     return found if isinstance(found, Run | Comparison) and not found.complete else None
+
+
+def claim_copy(path: Path | None, *, resume: bool) -> None:
+    """An interrupted run's copy stays until the resumed one has its cases."""
+    if not (resume and interrupted(path)):
+        claim_output(path)
 
 
 def finished_results(root: Path, now: Provenance, cases: Iterable[Case]) -> dict[str, CaseResult]:

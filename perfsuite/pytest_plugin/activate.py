@@ -6,11 +6,10 @@ import pytest
 
 from perfsuite.api.selection import selected
 from perfsuite.errors import UsageError
-from perfsuite.measuring.resume import interrupted
+from perfsuite.measuring.resume import claim_copy
 from perfsuite.pytest_plugin import fixtures
 from perfsuite.pytest_plugin.recorder import Recorder, RunRecorder
 from perfsuite.pytest_plugin.suite import SUITE, Suite
-from perfsuite.results.store import claim_output
 
 
 def activate(config: pytest.Config, path: Path) -> None:
@@ -32,8 +31,8 @@ def activate(config: pytest.Config, path: Path) -> None:
             suite = Suite(config, matrix, cases)
             kept = suite.resume() if resume else []
             recorder = RunRecorder(matrix, copy_to, kept, suite.warnings)
-        if is_controller and not (resume and interrupted(copy_to)):
-            claim_output(copy_to)
+        if is_controller:
+            claim_copy(copy_to, resume=resume)
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
     config.stash[SUITE] = suite

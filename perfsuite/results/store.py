@@ -4,7 +4,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -24,17 +24,18 @@ class CaseByCase:
     """The files of a run or a comparison that is going on. A failure to save does not end it."""
 
     def __init__(
-        self, paths: Iterable[Path | None], head: Mapping[str, Any], kept: Iterable[CaseRecord]
+        self,
+        paths: Iterable[Path | None],
+        head: Mapping[str, Any],
+        kept: Collection[CaseRecord],
+        **tail: Any,
     ) -> None:
         """`kept` is what an interrupted one had finished. It is in the files from their start."""
         self._paths = list(filter(None, paths))
         self._files = {p: GrowingFile(p, head) for p in self._paths if _can_be_rewritten(p)}
-        self._kept = list(kept)
         self._has_warned = False
-
-    def start(self, **tail: Any) -> None:
         for path, file in self._files.items():
-            for case in self._kept:
+            for case in kept:
                 file.add(case.id, json.dumps(case.model_dump(mode="json")))
             with _writing(path):
                 file.save({"complete": False, **tail})
@@ -73,8 +74,7 @@ class ComparisonWriter:
     def __init__(self, path: Path | None, start: Comparison) -> None:
         """`start` has the cases that are decided already."""
         head = start.model_dump(exclude={"cases", "complete", *_GROWING})
-        self._files = CaseByCase([path], head, start.cases)
-        self._files.start(**start.model_dump(include=_GROWING))
+        self._files = CaseByCase([path], head, start.cases, **start.model_dump(include=_GROWING))
 
     def add(self, part: Comparison) -> None:
         """Its first case, and all its packages and warnings."""
@@ -106,7 +106,6 @@ class RunWriter:
                     spare.unlink()
         self._head = {"format": FORMAT, **provenance.model_dump()}
         self._files = CaseByCase([self.path, copy_to], self._head, self.cases.values())
-        self._files.start()
 
     def add(self, case: CaseResult) -> CaseResult:
         """Returns the case as it was stored."""
