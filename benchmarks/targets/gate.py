@@ -75,14 +75,20 @@ def calibrate(folder: Path, layers: int) -> int:
     )
 
 
-def perfsuite_compare(repository: Path, names: list[str]) -> Findings:
-    output = repository.parent / "comparison.json"
-    command = ("compare", "main", "change", "--json", output)
-    rivals.run(repository, "-m", "perfsuite", *command, check=False)
-    cases = json.loads(output.read_text())["cases"]
+def compare(repository: Path, *arguments: str) -> tuple[list[dict], float]:
+    """The cases of a `perfsuite compare`, and its seconds."""
+    with tempfile.TemporaryDirectory() as folder:
+        output, start = Path(folder, "comparison.json"), time.monotonic()
+        command = ("-m", "perfsuite", "compare", *arguments, "--json", output)
+        rivals.run(repository, *command, check=False)
+        return json.loads(output.read_text())["cases"], time.monotonic() - start
+
+
+def perfsuite_compare(repository: Path, names: list[str], *flags: str) -> Findings:
+    cases, _ = compare(repository, "main", "change", *flags)
     undecided = sum(case["verdict"] == "inconclusive" for case in cases)
-    launches = statistics.fmean(case["launches"] for case in cases)
-    print(f"perfsuite: {launches:.1f} launches a case, {undecided} inconclusive")
+    launches, calls = (statistics.fmean(case[k] for case in cases) for k in ("launches", "calls"))
+    print(f"perfsuite: {launches:.1f} launches, {calls:.0f} calls a case, {undecided} inconclusive")
     return {
         case["workload"]: Finding(
             case["metrics"]["latency"]["ratio"],
@@ -118,13 +124,15 @@ def neighbours(count: int) -> Iterator[None]:
             process.kill()
 
 
-def score(tool: str, findings: Findings, seconds: float) -> tuple[int, int, float]:
+def score(
+    tool: str, findings: Findings, seconds: float, depth: int = LAYERS
+) -> tuple[int, int, float]:
     same, slow = ([f for n, f in findings.items() if n.startswith(k)] for k in ("same", "slow"))
     alarms = sum(finding.slower or finding.faster for finding in same)
     caught = sum(finding.slower for finding in slow)
     errors = [
         100 * statistics.median(abs(finding.ratio - truth) for finding in group)
-        for group, truth in ((same, 1), (slow, 1 + 1 / LAYERS))
+        for group, truth in ((same, 1), (slow, 1 + 1 / depth))
     ]
     print(
         f"{tool:18} false alarms {alarms:2}  caught {caught:2}  "
@@ -135,28 +143,45 @@ def score(tool: str, findings: Findings, seconds: float) -> tuple[int, int, floa
     return alarms, caught, max(errors)
 
 
-def contest(repository: Path, options: argparse.Namespace) -> bool:
+def build_forty(repository: Path, depth: int) -> list[str]:
     layers = {
-        f"{kind}{number:02}": (LAYERS, LAYERS + extra)
+        f"{kind}{number:02}": (depth, depth + extra)
         for number in range(CASES)
         for kind, extra in (("same", 0), ("slow", 1))
     }
-    build_repository(repository, layers, calibrate(repository.parent, LAYERS))
+    build_repository(repository, layers, calibrate(repository.parent, depth))
+    return list(layers)
+
+
+def contest(repository: Path, options: argparse.Namespace) -> bool:
+    names = build_forty(repository, LAYERS)
     tools = {"perfsuite": perfsuite_compare, "asv": rivals.asv_continuous}
     scores, seconds = {}, {}
-    for tool, compare in (tools | RIVALS if options.all_rivals else tools).items():
+    for tool, judge in (tools | RIVALS if options.all_rivals else tools).items():
         with neighbours(NEIGHBOURS * options.neighbours):
             start = time.monotonic()
-            findings = compare(repository, list(layers))
+            findings = judge(repository, names)
             seconds[tool] = time.monotonic() - start
         scores[tool] = score(tool, findings, seconds[tool])
-    sharper = rivals.asv_compare(repository, list(layers), factor=rivals.THRESHOLD)
+    sharper = rivals.asv_compare(repository, names, factor=rivals.THRESHOLD)
     score("asv --factor 1.02", sharper, seconds["asv"])
     alarms, caught, error = scores["perfsuite"]
     cost = seconds["perfsuite"] / seconds["asv"]
     print(f"perfsuite took {cost:.2f}x asv's time")
-    most_error, most_cost = (1, 4) if options.neighbours else (0.7, 2.5)
-    return alarms == 0 and caught >= CASES - 1 and error <= most_error and cost <= most_cost
+    most_error = 1 if options.neighbours else 0.7
+    return alarms == 0 and caught >= CASES - 1 and error <= most_error and cost <= 1.5
+
+
+def fine(repository: Path, options: argparse.Namespace) -> bool:
+    """1% more work, at a threshold of 0.5%."""
+    names = build_forty(repository, 100)
+    flags = ("--threshold", "0.5%", "--time-budget", f"{options.minutes}min")
+    with neighbours(NEIGHBOURS * options.neighbours):
+        start = time.monotonic()
+        findings = perfsuite_compare(repository, names, *flags)
+        seconds = time.monotonic() - start
+    alarms, caught, _ = score("perfsuite", findings, seconds, 100)
+    return alarms == 0 and caught >= CASES - 1 and seconds <= 30 * 60
 
 
 def sensitivity(repository: Path, options: argparse.Namespace) -> bool:
@@ -180,10 +205,13 @@ def main() -> int:
     flag("--neighbours", help="three processes that burn a core, then rest, for 2 to 20 s each")
     flag("--all-rivals", help="also pytest-benchmark and pyperf")
     flag("--sensitivity", help="instead, find the smallest slowdown that is caught")
+    flag("--fine", help="instead, 1%% more work at a threshold of 0.5%%")
+    parser.add_argument("--minutes", type=float, default=29, help="the time budget of --fine")
     options = parser.parse_args()
+    trial = sensitivity if options.sensitivity else fine if options.fine else contest
     with tempfile.TemporaryDirectory() as folder:
         os.environ["HOME"] = folder  # asv keeps its machine file there
-        met = (sensitivity if options.sensitivity else contest)(Path(folder, "repository"), options)
+        met = trial(Path(folder, "repository"), options)
     return 0 if met else 1
 
 

@@ -1,4 +1,4 @@
-"""Stock asv, pytest-benchmark and pyperf, on the repository that gate.py builds.
+"""Stock asv, pytest-benchmark and pyperf, on a repository with the branches `main` and `change`.
 
 Each gives, for every case, its ratio and whether the tool calls it slower or faster.
 """
@@ -88,10 +88,12 @@ def run(folder: Path, *command: object, check: bool = True) -> str:
     return subprocess.run(arguments, cwd=folder, capture_output=True, text=True, check=check).stdout
 
 
-def asv_continuous(repository: Path, names: list[str]) -> Findings:
+def asv_continuous(repository: Path, names: list[str], benchmark: str | None = None) -> Findings:
+    """`benchmark` is the source of a `Suite` whose `time_call` takes each of the names."""
     folder = repository.parent / "asv"
     (folder / "benchmarks").mkdir(parents=True, exist_ok=True)
-    (folder / "benchmarks/__init__.py").write_text(_LOAD + _ASV_BENCHMARK.format(names=names))
+    source = benchmark or _LOAD + _ASV_BENCHMARK.format(names=names)
+    (folder / "benchmarks/__init__.py").write_text(source)
     (folder / "plain.py").write_text(_ASV_ENVIRONMENT)
     conf = {"version": 1, "project": "gate", "repo": str(repository), "branches": ["main"]}
     conf |= {"environment_type": "plain", "plugins": [".plain"]}

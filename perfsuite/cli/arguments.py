@@ -144,7 +144,11 @@ def _add_comparison(parser: Parser) -> None:
     _add_judging(parser)
     add("--time-budget", type=_quantity(SECONDS), metavar="TIME", help="for the run, as in 20min")
     add("--false-alarm-rate", type=_quantity(PERCENT), metavar="PERCENT", help="default: 1%%")
-    add("--alternate", choices=("calls", "launches"), help="launches: one side loaded at a time")
+    add(
+        "--alternate",
+        choices=("slices", "calls", "launches"),
+        help="how finely the sides take turns",
+    )
     for side in ("base", "head"):
         add = parser.add_argument_group(f"the {side} side").add_argument
         add(f"--{side}-with", action="append", default=[], metavar="REQ", help="a pip requirement")

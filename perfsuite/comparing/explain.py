@@ -16,7 +16,7 @@ from perfsuite.base.log import log
 from perfsuite.base.units import SECONDS
 from perfsuite.errors import CaseError
 from perfsuite.matrix.metrics import COMMON
-from perfsuite.measuring.launch import Launch
+from perfsuite.measuring.launch import Launch, load_together
 from perfsuite.measuring.observations import Observations
 from perfsuite.results.comparison import CaseComparison, Cause, Explanation
 from perfsuite.verdict.causes import rank_causes
@@ -89,8 +89,8 @@ def _profile(sides: dict[str, _Profiled], pairs: int | None, folder: Path) -> in
         launches = {
             name: stack.enter_context(Launch(side.observed)) for name, side in sides.items()
         }
+        load_together(launches.values())
         for launch in launches.values():
-            launch.await_load()
             if sys.platform == "linux" and launch.side.case.engine.options.get("threads") == 1:
                 os.sched_setaffinity(launch.worker.process.pid, {max(os.sched_getaffinity(0))})
         count = _take_turns(launches, pairs)

@@ -18,7 +18,10 @@ def rank(cases: Sequence[Case], side: Side, host: Host) -> Iterator[CaseComparis
     budget = ErrorBudget(len(cases))
     for case in cases:
         shared = [name for name in case.gated if name in case.on(case.reference).metrics]
-        judged = replace(case, settings=replace(case.settings, gate=shared[:1]), budget={})
+        # Engines differ in what a shared core costs them, and both times are shown.
+        alternate = "launches" if case.settings.alternate == "launches" else "calls"
+        settings = replace(case.settings, gate=shared[:1], alternate=alternate)
+        judged = replace(case, settings=settings, budget={})
         base, head = (CaseOnSide(each, side, host) for each in (judged.on(case.reference), judged))
         comparison = SequentialComparison(base, head, budget, Terms(checks_outputs=False))
         while not comparison.finished:

@@ -8,57 +8,64 @@ from perfsuite.errors import CaseError
 from perfsuite.matrix.case import Case
 from perfsuite.measuring.observations import Observations
 from perfsuite.results.comparison import Change
+from perfsuite.results.names import GROWTH
+from perfsuite.sdk.metric import Metric
 from perfsuite.verdict.intervals import paired
-from perfsuite.verdict.judge import ErrorBudget, effective_threshold, judge
+from perfsuite.verdict.judge import ErrorBudget, effective_threshold, judge, with_floor
 from perfsuite.verdict.pairs import LaunchRatio
 
 
 class Ratios:
     def __init__(self, base: Observations, head: Observations) -> None:
         self._base, self._head = base, head
-        self._logs: dict[str, list[float]] = defaultdict(list)
+        self._figures: dict[str, list[tuple[float, float]]] = defaultdict(list)
 
     def add_launch(self, by_turns: LaunchRatio | None) -> None:
         """From each side's latest. `by_turns` is None where they were not loaded together."""
         before, after = _latest_figures(self._base), _latest_figures(self._head)
-        gated = self._head.case.gated
-        if lost := [name for name in gated if name in before and name not in after]:
-            raise CaseError(f"HEAD did not measure {', '.join(lost)}")
-        logs = {name: math.log(after[name] / before[name]) for name in before if name in after}
+        # Growth is unknown where the calls were too few, which is no fault of HEAD's.
+        lost = (name for name in self._head.case.gated if name in before and name not in after)
+        if names := [name for name in lost if name != GROWTH]:
+            raise CaseError(f"HEAD did not measure {', '.join(names)}")
         if by_turns:
-            logs["latency"] = by_turns.typical
             old, new = (side.details["items_per_call"] for side in (self._base, self._head))
-            logs["throughput"] = math.log(new / old) - by_turns.total
-        for name, value in logs.items():
-            self._logs[name].append(value)
-
-    def mean_log(self, metric: str) -> float:
-        return fmean(self._logs.get(metric) or [0])
+            after["latency"] = before["latency"] * math.exp(by_turns.typical)
+            after["throughput"] = before["throughput"] * new / old / math.exp(by_turns.total)
+        for name in before.keys() & after.keys():
+            self._figures[name].append((before[name], after[name]))
 
     def judged(self, by: Case, budget: ErrorBudget) -> dict[str, Change]:
         """By the limits of that definition."""
-        settings, metrics, changes = by.settings, by.metrics, {}
-        for name in filter(self._logs.get, by.gated):
-            unit, better = metrics[name].unit, metrics[name].better
-            base = max(median(self._base.samples[name][0]), metrics[name].floor)
-            threshold = effective_threshold(
-                settings.threshold, unit=unit, base=base, memory_floor=settings.memory_floor
-            )
-            estimate = paired(self._logs[name])
-            changes[name] = judge(
-                estimate,
-                unit=unit,
-                better=better,
-                threshold=threshold,
-                ceiling=settings.ceiling,
-                budget=budget,
-            )
-        return changes
+        metrics = by.metrics
+        names = filter(self._figures.get, by.gated)
+        return {name: self._change(metrics[name], by, budget) for name in names}
+
+    def _change(self, metric: Metric, by: Case, budget: ErrorBudget) -> Change:
+        name, is_growth = metric.name, metric.name == GROWTH
+        pairs = [[with_floor(name, each, metric.floor) for each in p] for p in self._figures[name]]
+        logs = [math.log(after / before) for before, after in pairs]
+        threshold = effective_threshold(
+            by.settings.threshold,
+            unit=metric.unit,
+            base=median(before for before, _ in pairs),
+            memory_floor=by.settings.memory_floor,
+            growth_floor=metric.floor if is_growth else None,
+        )
+        change = judge(
+            paired(logs),
+            unit=metric.unit,
+            better=metric.better,
+            threshold=threshold,
+            ceiling=by.settings.ceiling,
+            budget=budget,
+        )
+        difference = fmean(after - before for before, after in pairs) if is_growth else None
+        return change.model_copy(update={"log_ratios": logs, "difference": difference})
 
 
 def _latest_figures(side: Observations) -> dict[str, float]:
     """Of the metrics that every launch has given, and that can have a ratio."""
     complete = {name: each for name, each in side.samples.items() if len(each) == side.launches}
-    floors = {name: metric.floor for name, metric in side.case.metrics.items()}
-    figures = {name: max(median(each[-1]), floors.get(name, 0)) for name, each in complete.items()}
-    return {name: figure for name, figure in figures.items() if figure > 0}
+    floored = {name for name, metric in side.case.metrics.items() if metric.floor}
+    figures = {name: median(each[-1]) for name, each in complete.items()}
+    return {name: figure for name, figure in figures.items() if figure > 0 or name in floored}

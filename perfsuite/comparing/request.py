@@ -14,6 +14,7 @@ from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.matrix.load import matrix_path
 from perfsuite.matrix.select import select
+from perfsuite.matrix.tables import ALTERNATIONS
 from perfsuite.verdict.judge import DEFAULT_FALSE_ALARM_RATE
 
 
@@ -62,8 +63,10 @@ class Request:
     def __post_init__(self) -> None:
         if self.false_alarm_rate > 0.5:
             raise UsageError("--false-alarm-rate may be 50% at most")
-        if self.alternate not in (None, "calls", "launches"):
-            raise UsageError(f"alternate is 'calls' or 'launches', not {self.alternate!r}")
+        if self.alternate not in (None, *ALTERNATIONS):
+            raise UsageError(
+                f"alternate is one of {', '.join(ALTERNATIONS)}, not {self.alternate!r}"
+            )
 
     @contextmanager
     def checkouts(self) -> Iterator[Checkouts]:

@@ -1,6 +1,7 @@
 """Compares two sides that can both be run. Every front's comparison is one of these."""
 
 import itertools
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
@@ -8,6 +9,7 @@ from functools import cached_property
 from perfsuite.base.locations import results_dir
 from perfsuite.base.log import log
 from perfsuite.comparing.request import Request
+from perfsuite.comparing.rounds import next_round, progress
 from perfsuite.comparing.sequential import SequentialComparison
 from perfsuite.comparing.sides import Match, Sides
 from perfsuite.comparing.unpaired import Unpaired
@@ -60,18 +62,19 @@ class Scheduler:
     ) -> Iterator[CaseComparison]:
         """Yields each case as it is decided. The false-alarm rate covers all of `self.cases`.
 
-        Cases take turns, a launch at a time. That shares out a short time budget, and spreads each
-        case's launches over the machine's moods. Every case gets at least one.
+        Cases take turns, a launch at a time. That spreads each case's launches over the machine's
+        moods, and lets a round share its fork servers. Every case gets at least one launch.
         """
-        deadline = clock() + (self._request.time_budget or float("inf"))
+        deadline = clock() + (self._request.time_budget or math.inf)
         waiting = [self._enter(case) for case in cases if case.id not in self._decided]
         self._comparisons += waiting
         for round_number in itertools.count(1):
             if not waiting:
                 return
+            seconds_left = max(0, deadline - clock())
             if len(cases) > 1:
-                log.info(f"launch {round_number}: {len(waiting)} of {len(cases)} cases open")
-            for comparison in waiting[:]:
+                log.info(progress(round_number, waiting, len(cases), seconds_left))
+            for comparison in next_round(waiting, seconds_left):
                 out_of_time = clock() >= deadline and comparison.has_outcome
                 if not out_of_time:
                     comparison.advance()
@@ -102,6 +105,7 @@ class Scheduler:
             base=self._sides.labels[0],
             head=self._sides.labels[1],
             false_alarm_rate=self._request.false_alarm_rate,
+            tests=self._budget.tests,
             gate=list(self._request.also_gate),
             model_files=self._sides.model_files,
             packages=list(self._packages.values()),

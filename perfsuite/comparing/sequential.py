@@ -1,19 +1,20 @@
 """One case on two sides: launches are added until it has a verdict."""
 
-import math
 import random
 import time
 from pathlib import Path
 
 from perfsuite.comparing.explain import explain
 from perfsuite.comparing.output_check import OutputCheck
+from perfsuite.comparing.pacing import Pacing
 from perfsuite.comparing.ratios import Ratios
 from perfsuite.comparing.terms import Terms
 from perfsuite.comparing.withheld import check_withheld, hint_at_withheld
 from perfsuite.errors import CaseError, SetupError
 from perfsuite.matrix.case import Case
 from perfsuite.measuring.case_on_side import CaseOnSide
-from perfsuite.measuring.launch_group import DoesNotFitError, LaunchGroup
+from perfsuite.measuring.group_loading import DoesNotFitError
+from perfsuite.measuring.launch_group import LaunchGroup
 from perfsuite.measuring.observations import Observations, failure_status
 from perfsuite.results.comparison import Acceptance, CaseComparison, Change, Verdict
 from perfsuite.results.names import COMPARISON
@@ -21,7 +22,7 @@ from perfsuite.results.records import CaseResult
 from perfsuite.verdict import cases
 from perfsuite.verdict.budgets import broken_budgets
 from perfsuite.verdict.judge import ErrorBudget
-from perfsuite.verdict.pairs import launch_ratio
+from perfsuite.verdict.pairs import cpu_times, launch_ratio
 from perfsuite.verdict.stopping import UntilDecided
 from perfsuite.verdict.waivers import excuse, excuse_changes, unwaived
 
@@ -43,12 +44,13 @@ class SequentialComparison:
         self._terms = terms or Terms()
         self._base = Observations(base) if base else None
         self._head = Observations(head)
-        self._why_apart = None if case.settings.alternate == "calls" else "as asked"
+        self._why_apart = "as asked" if case.settings.alternate == "launches" else None
         if not all(side.case.engine.traits.is_called for side in (base or head, head)):
             self._why_apart = "as perfsuite does not make this engine's calls"
         self._ratios = Ratios(self._base or self._head, self._head)
         self._check = OutputCheck(self._base or self._head, self._head, self._terms)
-        self._seconds = 0.0
+        self._pacing = Pacing(case, budget)
+        self._seconds = self._latest_seconds = 0.0
 
     @property
     def has_outcome(self) -> bool:
@@ -63,7 +65,25 @@ class SequentialComparison:
         if not self._base_runs:
             return bool(self._head.samples)
         sets = (each.values() for each in self._open())
-        return self._rule.is_finished(sets, self.launches, self._seconds)
+        return self._rule.is_finished(
+            sets, self.launches, self._seconds, may_pass=not self._shortfall
+        )
+
+    @property
+    def suspicion(self) -> float:
+        """How much worse its worst metric looks, as a multiple of the threshold."""
+        changes = unwaived(self._changes(self.case), self._terms.waivers).values()
+        return max((each.worsening / (each.threshold or 1) for each in changes), default=0)
+
+    @property
+    def seconds_to_go(self) -> float:
+        """An estimate."""
+        planned = self._pacing.seconds_to_go(self._changes(self.case), self.launches)
+        if planned is None:
+            planned = self._latest_seconds * max(
+                1, self._budget.launches_to_confirm - self.launches
+            )
+        return max(0, min(planned, self.case.settings.compare_time - self._seconds))
 
     def advance(self) -> None:
         """Add one launch of each side that still runs."""
@@ -79,9 +99,10 @@ class SequentialComparison:
             self._after_failure()
         finally:
             self._check.forget()
+        waited = self._head.subject.lock.seconds_waited - waited
+        self._latest_seconds = time.monotonic() - start - waited
         if self.launches > 1:  # the first may have exported or installed
-            waited = self._head.subject.lock.seconds_waited - waited
-            self._seconds += time.monotonic() - start - waited
+            self._seconds += self._latest_seconds
 
     def outcome(self) -> CaseComparison:
         if not self.has_outcome:
@@ -101,6 +122,7 @@ class SequentialComparison:
             accepted=[*(self._check.accepted() if changes else ()), *self._excused(head, changes)],
             metrics=changes,
             launches=self.launches,
+            calls=self._pacing.calls or None,
             duration=self._seconds or None,
             open=not self.finished,
             notes=self._notes(base, head, verdict, compared=bool(changes)),
@@ -120,7 +142,9 @@ class SequentialComparison:
         if not changes:
             return "error", "none of the gated metrics was measured on both sides"
         ended = self._rule.why_undecided(self.launches)
-        return cases.by_changes(changes, self._terms.waivers, self.launches, ended=ended)
+        return cases.by_changes(
+            changes, self._terms.waivers, self.launches, ended=ended, lacking=self._shortfall
+        )
 
     def _excused(self, head: CaseResult, changes: dict[str, Change]) -> list[Acceptance]:
         """What the base's limits would have failed."""
@@ -172,19 +196,23 @@ class SequentialComparison:
         inspect = self._check.keep if self._check.applies and not self.launches else None
         sides, ratio = [base, self._head], None
         if self._why_apart:
-            for side in random.SystemRandom().sample(sides, 2):
-                LaunchGroup([side]).run(inspect=inspect)
+            order = random.SystemRandom().sample(sides, 2)
+            sampled = {side: LaunchGroup([side]).run(inspect=inspect) for side in order}[self._head]
         else:
-            seen = abs(self._ratios.mean_log("latency"))
-            change = max(math.log1p(self.case.settings.threshold), seen)
+            wanted = self._pacing.wanted(self._changes(self.case))
             try:
-                ratio = launch_ratio(LaunchGroup(sides).run(change=change, inspect=inspect))
+                sampled = LaunchGroup(sides).run(wanted, inspect=inspect)
             except DoesNotFitError:
                 self._why_apart = "as two copies do not fit in memory"
                 return
+            ratio = launch_ratio(sampled.rounds)
+            by_cpu = zip(*cpu_times(sampled.rounds), strict=True) if ratio.by_cpu else (None, None)
+            for side, seconds in zip(sides, by_cpu, strict=True):
+                side.details.setdefault("cpu_samples", []).append(seconds and list(seconds))
         check_withheld(base, self._head)
         check_withheld(self._head, base)
         self._ratios.add_launch(ratio)
+        self._pacing.add(sampled, ratio)
         self.launches += 1
         if inspect:
             self._check.compare_kept()
@@ -213,6 +241,10 @@ class SequentialComparison:
     @property
     def _base_runs(self) -> bool:
         return self._base is not None and not self._base.error
+
+    @property
+    def _shortfall(self) -> str | None:
+        return self._pacing.shortfall(self.launches, self._seconds)
 
     @property
     def _wrong(self) -> str | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from perfsuite.base.locations import cache_dir
 from perfsuite.errors import CaseError
@@ -13,6 +13,13 @@ from perfsuite.host.locks import DeviceLock, Locks
 T = TypeVar("T")
 
 
+class _Closable(Protocol):
+    def close(self) -> None: ...
+
+
+Closing = TypeVar("Closing", bound=_Closable)
+
+
 class Host:
     def __init__(self, chosen_cache: Path | None = None) -> None:
         self.lock = DeviceLock("cpu")
@@ -21,6 +28,7 @@ class Host:
         self._claim: Claim | None = None
         self._gpu_locks: dict[str, DeviceLock] = {}
         self._built: dict[str, Any] = {}
+        self._shared: dict[object, Any] = {}
 
     @property
     def cache_dir(self) -> Path:
@@ -47,7 +55,15 @@ class Host:
             raise found
         return found
 
+    def shared(self, kind: Callable[[], Closing]) -> Closing:
+        """The one of its kind, which is closed with the host."""
+        if kind not in self._shared:
+            self._shared[kind] = kind()
+        return self._shared[kind]  # type: ignore[no-any-return]
+
     def close(self) -> None:
+        while self._shared:
+            self._shared.popitem()[1].close()
         if claim := self._claim:
             self._claim = None
             try:

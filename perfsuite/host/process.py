@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
+from typing import IO, Protocol
 
 import psutil
 
@@ -26,25 +27,35 @@ _LONGEST_LINE = 300
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-class GuardedProcess:
-    """Leads a process group of its own, and has a scratch folder that ends with it."""
+class Child(Protocol):
+    """It leads a new session, and starts no other program until it is released."""
 
+    pid: int
+    output: IO[bytes]
+
+    def release(self) -> None: ...
+
+    def wait(self, timeout: float | None) -> int | None:
+        """The exit status, or None if it still runs after `timeout`."""
+
+    def has_stopped(self) -> bool:
+        """All its threads have, or it has ended."""
+
+
+class Spawned:
     def __init__(
         self,
-        command: Callable[[Path], Sequence[str]],
+        command: Sequence[str],
         *,
         cwd: Path,
         env: Mapping[str, str],
         pass_fds: Collection[int] = (),
         waits: bool = False,
     ) -> None:
-        """The program starts no other until it is told to: by a line on its input if it `waits`."""
-        self._watchdog = Watchdog()
-        self.scratch = self._watchdog.folder
-        arguments = command(self.scratch)
+        """If it `waits`, a line on its input releases it."""
         try:
             self._process = subprocess.Popen(
-                arguments,
+                command,
                 cwd=cwd,
                 env=env,
                 pass_fds=pass_fds,
@@ -54,13 +65,45 @@ class GuardedProcess:
                 start_new_session=True,
             )
         except (OSError, ValueError) as error:
-            self._watchdog.close()
-            raise CaseError(f"cannot start {arguments[0]}: {error}") from error
-        self.pid = self._process.pid
-        self._watchdog.guard(self.pid)
+            raise CaseError(f"cannot start {command[0]}: {error}") from error
+        assert self._process.stdout is not None
+        self.pid, self.output, self._waits = self._process.pid, self._process.stdout, waits
+
+    def release(self) -> None:
         assert self._process.stdin is not None
         with contextlib.suppress(BrokenPipeError), self._process.stdin as go_ahead:
-            go_ahead.write(b"\n" * waits)
+            go_ahead.write(b"\n" * self._waits)
+
+    def wait(self, timeout: float | None) -> int | None:
+        try:
+            return self._process.wait(timeout)
+        except subprocess.TimeoutExpired:
+            return None
+
+    def has_stopped(self) -> bool:
+        if not hasattr(os, "waitid"):  # macOS, before Python 3.13
+            return True
+        try:
+            changes = os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT
+            return os.waitid(os.P_PID, self.pid, changes) is not None
+        except ChildProcessError:
+            return True
+
+
+class GuardedProcess:
+    """Leads a process group of its own, and has a scratch folder that ends with it."""
+
+    def __init__(self, start: Callable[[Path], Child]) -> None:
+        self._watchdog = Watchdog()
+        self.scratch = self._watchdog.folder
+        try:
+            self._child = start(self.scratch)
+        except BaseException:
+            self._watchdog.close()
+            raise
+        self.pid, self.wait = self._child.pid, self._child.wait
+        self._watchdog.guard(self.pid)
+        self._child.release()
         self._groups = {self.pid}
         self.flooded = False
         self.printed = 0  # bytes; the owner may reset it
@@ -80,20 +123,9 @@ class GuardedProcess:
 
     def await_stop(self) -> None:
         """Threads run on for a moment after SIGSTOP. One in a system call may never take it."""
-        if not hasattr(os, "waitid"):  # macOS, before Python 3.13
-            return
-        changes = os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT
         deadline = time.monotonic() + _STOP_SECONDS
-        with contextlib.suppress(ChildProcessError):
-            while not os.waitid(os.P_PID, self.pid, changes) and time.monotonic() < deadline:
-                time.sleep(_STOP_POLL_SECONDS)
-
-    def wait(self, timeout: float | None) -> int | None:
-        """The exit status, or None if the process still runs after `timeout`."""
-        try:
-            return self._process.wait(timeout)
-        except subprocess.TimeoutExpired:
-            return None
+        while not (self._closed or self._child.has_stopped()) and time.monotonic() < deadline:
+            time.sleep(_STOP_POLL_SECONDS)
 
     def descendants(self) -> list[psutil.Process]:
         pids, found, groups = self._watchdog.guarded() - {self.pid}, [], {self.pid}
@@ -110,12 +142,12 @@ class GuardedProcess:
         if self._closed:
             return
         self._groups = {self.pid}
-        if self._process.poll() is None:
+        if self.wait(0) is None:
             self.descendants()  # finds the groups that they have made
         self.signal_group(signal.SIGKILL)
         self._closed = True
         self._watchdog.close()
-        self._process.wait()
+        self.wait(None)
         self._reader.join(timeout=1)
 
     def with_last_output(self, message: str) -> str:
@@ -124,8 +156,7 @@ class GuardedProcess:
         return "\n    ".join([f"{message}\n  Last output:", *lines]) if lines else message
 
     def _drain(self) -> None:
-        assert self._process.stdout is not None
-        with self._process.stdout as output:
+        with self._child.output as output:
             while chunk := os.read(output.fileno(), 1 << 16):
                 self._tail = (self._tail + chunk)[-_TAIL_BYTES:]
                 self.printed += len(chunk)
@@ -153,7 +184,8 @@ def run_to_end(
     """Run a program, which may be silent for `timeout`. Raises CaseError with its last output."""
     gated = ["/bin/sh", "-c", 'read -r _ && exec "$@"', "sh", *command]
     end = time.monotonic() + _SILENCES_IN_ALL * timeout
-    with contextlib.closing(GuardedProcess(lambda _: gated, cwd=cwd, env=env, waits=True)) as run:
+    run = GuardedProcess(lambda _: Spawned(gated, cwd=cwd, env=env, waits=True))
+    with contextlib.closing(run):
         status = None
         while (
             status is None and (left := min(end, run.last_output + timeout) - time.monotonic()) > 0

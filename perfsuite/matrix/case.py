@@ -11,6 +11,7 @@ from typing import Any
 from perfsuite.base.files import digest_value
 from perfsuite.matrix.metrics import OF_A_CALL, OF_A_GPU, probe_metrics
 from perfsuite.matrix.tables import Defaults, KnownFault, Settings, Waiver
+from perfsuite.results.names import GROWTH
 from perfsuite.sdk.metric import Metric
 from perfsuite.sdk.options import Group, Traits
 
@@ -83,7 +84,10 @@ class Case:
             (*OF_A_CALL, *self.workload.metrics, *probe_metrics()) if traits.is_called else ()
         )
         found = (*of_calls, *self.engine.metrics, *(OF_A_GPU if traits.gpu else ()))
-        return {metric.name: metric for metric in found}
+        metrics = {metric.name: metric for metric in found}
+        if GROWTH in metrics:
+            metrics[GROWTH] = replace(metrics[GROWTH], floor=self.settings.growth_floor)
+        return metrics
 
     @property
     def gated(self) -> list[str]:
@@ -93,9 +97,18 @@ class Case:
             return [name for name, metric in metrics.items() if metric.gate == "default"]
         return [name for name in self.settings.gate if name in metrics]
 
+    def judges(self, *metrics: str) -> bool:
+        """Whether any of them is gated or has a budget."""
+        return any(name.startswith(metrics) for name in (*self.budget, *self.gated))
+
     @property
     def judges_load_time(self) -> bool:
-        return any(name.startswith("load_time") for name in (*self.budget, *self.gated))
+        return self.judges("load_time")
+
+    @property
+    def may_fork(self) -> bool:
+        """A load that is judged does all its imports itself."""
+        return self.settings.fork and not self.judges_load_time
 
     def identity(self) -> dict[str, Any]:
         """The keys that say which case a record is about."""

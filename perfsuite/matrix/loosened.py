@@ -13,8 +13,8 @@ def loosened(base: Case, head: Case) -> list[str]:
         found.append(f"threshold from {old.threshold * 100:g}% to {new.threshold * 100:g}%")
     if new.ceiling > old.ceiling:
         found.append(f"ceiling from {old.ceiling * 100:g}% to {new.ceiling * 100:g}%")
-    if new.memory_floor > old.memory_floor:
-        found.append("memory_floor")
+    floors = ("memory_floor", "growth_floor")
+    found += [name for name in floors if getattr(new, name) > getattr(old, name)]
     for name in ("rtol", "atol"):
         before, after = getattr(old.tolerance, name), getattr(new.tolerance, name)
         # The default depends on the outputs, so a move from or to it may be a loosening.

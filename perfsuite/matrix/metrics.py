@@ -12,14 +12,14 @@ from perfsuite.results.names import STATISTICS
 from perfsuite.sdk.engine import DEVICE_TIME
 from perfsuite.sdk.metric import Metric
 from perfsuite.worker.drivers import sequential
-from perfsuite.worker.probes import load, memory
+from perfsuite.worker.probes import growth, load, memory
 
 
 def _declared(*lists: Iterable[Mapping[str, Any]]) -> tuple[Metric, ...]:
     return tuple(Metric(**plain) for each in lists for plain in each)
 
 
-OF_A_CALL = _declared(sequential.METRICS, load.METRICS, memory.METRICS)
+OF_A_CALL = _declared(sequential.METRICS, load.METRICS, memory.METRICS, growth.METRICS)
 OF_A_GPU = (*_declared(watch.METRICS), DEVICE_TIME)
 # Any other metric is an engine's, a workload's or a probe's own.
 COMMON = {metric.name: metric for metric in (*OF_A_CALL, *OF_A_GPU)}

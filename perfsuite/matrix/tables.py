@@ -28,6 +28,8 @@ from perfsuite.sdk.options import (
     one_of,
 )
 
+ALTERNATIONS = ("slices", "calls", "launches")  # the finest first
+
 
 def _budget(written: object) -> object:
     if not isinstance(written, dict):
@@ -112,11 +114,21 @@ class Settings(Table):
     memory_floor: Annotated[Size, LIMIT, Doc("Smaller changes in memory do not count.")] = (
         4.0 * 2**20
     )
+    growth_floor: Annotated[
+        Size,
+        Field(gt=0),
+        LIMIT,
+        Doc("Smaller changes in the bytes kept for each call do not count."),
+    ] = 1024.0
     tolerance: Annotated[Tolerance, LIMIT, Doc("How far outputs may differ.")] = Tolerance()
     compare_time: Annotated[Duration, JOB, Doc("The time budget for comparing one case.")] = 300.0
     alternate: Annotated[
-        str, JOB, one_of("calls", "launches"), Doc("launches: never load both sides at once.")
-    ] = "calls"
+        str,
+        JOB,
+        one_of(*ALTERNATIONS),
+        Doc("calls: never run both sides at once. launches: nor load them."),
+    ] = "slices"
+    fork: Annotated[bool, JOB, Doc("false: every launch does its own imports.")] = True
 
 
 @dataclass(frozen=True, kw_only=True)

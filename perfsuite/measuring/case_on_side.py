@@ -2,16 +2,16 @@
 
 import dataclasses
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from perfsuite.base.cache import Emit
-from perfsuite.environments.environment import Side, environment_for, log_event
+from perfsuite.environments.environment import Environment, Side, environment_for, log_event
 from perfsuite.host.gpu.placement import Placement, place
 from perfsuite.host.host import Host
 from perfsuite.host.locks import Locks
 from perfsuite.matrix.case import Case
 from perfsuite.matrix.plugins import registered
-from perfsuite.measuring.connection import Worker
+from perfsuite.measuring.connection import Worker, spawn
 from perfsuite.worker.protocol import Message
 
 
@@ -46,9 +46,13 @@ class CaseOnSide:
             "profiling": self.profiling,
         }
 
-    def start_worker(self, emit: Emit = log_event) -> Worker:
+    def environment(self, emit: Emit = log_event) -> Environment:
         environment = environment_for(self.side, self.case.engine, self.host, emit)
         if self.placement:
             variables = {**environment.variables, **self.placement.variables}
             environment = dataclasses.replace(environment, variables=variables)
-        return Worker(environment, timeout=self.case.settings.timeout, emit=emit)
+        return environment
+
+    def start_worker(self, emit: Emit = log_event) -> Worker:
+        start = partial(spawn, self.environment(emit))
+        return Worker(start, timeout=self.case.settings.timeout, emit=emit)

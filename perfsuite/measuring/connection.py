@@ -7,6 +7,7 @@ import random
 import select
 import signal
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from perfsuite.base.cache import Emit
 from perfsuite.base.units import SECONDS, format_quantity
 from perfsuite.environments.environment import Environment
 from perfsuite.errors import CaseError, EngineUnavailableError, NotMeasuredError
-from perfsuite.host.process import FLOOD_BYTES, GuardedProcess, describe_exit
+from perfsuite.host.process import FLOOD_BYTES, Child, GuardedProcess, Spawned, describe_exit
 from perfsuite.worker import protocol
 from perfsuite.worker.protocol import Message
 
@@ -23,11 +24,30 @@ _BOOT = Path(perfsuite.worker.__file__).with_name("boot.py")
 # A forked child can keep the pipe open after the worker has died, so look at the worker itself.
 _LIVENESS_SECONDS = 1.0
 _ERRORS = {kind.perfsuite_category: kind for kind in (EngineUnavailableError, NotMeasuredError)}
-_ACTIVITY = {"load": "loading"} | dict.fromkeys(["sample", "outputs", "trace"], "a call")
+_ACTIVITY = {"load": "loading"} | dict.fromkeys(
+    ["sample", "can_share_a_core", "outputs", "trace"], "a call"
+)
+
+
+# Takes a scratch folder, and the pipes from which a worker reads requests and to which it replies.
+Start = Callable[[Path, int, int], Child]
+
+
+def spawn(environment: Environment, scratch: Path, requests: int, replies: int) -> Child:
+    own = {"requests": requests, "replies": replies, "scratch": str(scratch)}
+    # The lengths of paths and variables shift memory layout, and so speed. Left fixed, that
+    # would favour one side of a comparison in every launch.
+    padding = "x" * random.SystemRandom().randrange(4096)
+    return Spawned(
+        [environment.python, str(_BOOT), json.dumps({**environment.worker_config, **own})],
+        cwd=environment.root,
+        env={**environment.variables, "PERFSUITE_PADDING": padding},
+        pass_fds=(requests, replies),
+    )
 
 
 class Worker:
-    def __init__(self, environment: Environment, *, timeout: float, emit: Emit) -> None:
+    def __init__(self, start: Start, *, timeout: float, emit: Emit) -> None:
         self._timeout = timeout
         self._emit = emit
         self._buffer = bytearray()
@@ -37,21 +57,8 @@ class Worker:
         replies, their_replies = os.pipe()
         self._requests = os.fdopen(requests, "wb")
         self._replies = os.fdopen(replies, "rb", buffering=0)
-        config = {**environment.worker_config, "requests": their_requests, "replies": their_replies}
-        # The lengths of paths and variables shift memory layout, and so speed. Left fixed, that
-        # would favour one side of a comparison in every launch.
-        padding = "x" * random.SystemRandom().randrange(4096)
         try:
-            self.process = GuardedProcess(
-                lambda scratch: [
-                    environment.python,
-                    str(_BOOT),
-                    json.dumps({**config, "scratch": str(scratch)}),
-                ],
-                cwd=environment.root,
-                env={**environment.variables, "PERFSUITE_PADDING": padding},
-                pass_fds=(their_requests, their_replies),
-            )
+            self.process = GuardedProcess(lambda at: start(at, their_requests, their_replies))
         except BaseException:
             self._close_pipes()
             raise

@@ -1,7 +1,8 @@
 """One worker process with a case loaded, and what is measured of it."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+import signal
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from types import TracebackType
@@ -11,9 +12,11 @@ from perfsuite.errors import CaseError, SetupError
 from perfsuite.host.gpu.placement import why_unseen
 from perfsuite.host.gpu.watch import GpuWatch
 from perfsuite.host.polling import polling
+from perfsuite.measuring.connection import Worker
+from perfsuite.measuring.loading import Loading
 from perfsuite.measuring.observations import Observations
 from perfsuite.measuring.tree_memory import TreeMemory
-from perfsuite.results.names import STAGE_PREFIX
+from perfsuite.results.names import EARLY_PEAK, STAGE_PREFIX
 from perfsuite.verdict.pairs import Turn
 from perfsuite.worker import protocol
 from perfsuite.worker.drivers import sequential
@@ -23,37 +26,53 @@ from perfsuite.worker.protocol import Message
 class Launch:
     """The caller holds the device lock whenever it is awake. Its errors carry its `side`."""
 
-    def __init__(self, side: Observations) -> None:
-        """Starts loading, and returns at once so that two launches can load together."""
+    def __init__(self, side: Observations, *, may_fork: bool = False) -> None:
         self.side = side
         self._traits = side.case.engine.traits
         self.facts: Message = {}  # of a call: its items, flops and cycle
         self.single_threaded = False  # in its latest turn
         self.once: dict[str, float] = {}  # the metrics that have one sample for each launch
+        self.growth: float | None = None  # bytes kept for each of the latest calls
+        self.grown = 0  # bytes, since the first call
         self._series: dict[str, list[float]] = {}
         self._first_calls: list[Turn] = []
+        placement = side.subject.placement
+        self._gpu = GpuWatch(placement.gpu, self._pids) if placement else None
+        with _errors_of(side):
+            self._loading = Loading(side, may_fork=may_fork)
+        self._steps = self._loading.steps()
+
+    @property
+    def worker(self) -> Worker:
+        assert self._loading.worker is not None
+        return self._loading.worker
+
+    @property
+    def is_alive(self) -> bool:
+        return self.worker.alive and self.worker.process.wait(0) is None
+
+    def send_signal(self, number: signal.Signals) -> None:
+        if worker := self._loading.worker:
+            worker.process.signal_group(number)
+
+    def load_step(self) -> bool:
+        """Goes on to the next wait, so that launches can load together. False once it is loaded."""
         with self._own_errors():
-            self._start()
-
-    def _start(self) -> None:
-        subject = self.side.subject
-        self._gpu = GpuWatch(subject.placement.gpu, self._pids) if subject.placement else None
-        self.worker = subject.start_worker(self.side.on_event)
+            try:
+                next(self._steps)
+            except StopIteration as end:
+                self.facts = end.value
+            else:
+                return True
         self._memory = TreeMemory(self.worker)
-        self.worker.send("load", spec=subject.spec, prepared=self.side.prepared)
-
-    def await_load(self) -> None:
         with self.awake():
-            self.facts = self.worker.receive()
-            if "prepared" in self.facts:
-                # It has exported or downloaded, so its memory and imports are not typical.
-                self.side.prepared = self.facts["prepared"]
-                self.worker.close()
-                self._start()
-                self.facts = self.worker.receive()
             self.once["load_time"] = self.facts["seconds"]
             self.once["peak_rss_load"] = self._memory.peak()
         self.worker.process.await_stop()  # before the lock goes to another process
+        return False
+
+    def await_load(self) -> None:
+        load_together([self])
 
     @contextmanager
     def awake(self) -> Iterator[None]:
@@ -67,9 +86,10 @@ class Launch:
     @contextmanager
     def _own_errors(self) -> Iterator[None]:
         try:
-            yield
-        except CaseError as error:
-            error.side = self.side
+            with _errors_of(self.side):
+                yield
+        except CaseError:
+            self.side.failed_as_a_fork = self._loading.server is not None
             raise
 
     def first_calls(self) -> list[Turn]:
@@ -80,19 +100,34 @@ class Launch:
             self.once |= {"first_call": first.wall, "peak_rss_first_call": self._memory.peak()}
             with polling(self._memory.sample), self._gpu_peak("gpu_memory"):
                 self._first_calls = [first, *self.sample(1, 1, with_cpu=True)]
-            self.once["peak_rss"] = self._memory.peak()
+            self.once[EARLY_PEAK] = self._memory.peak()
         return self._first_calls
+
+    def read_peak(self) -> None:
+        """After the last timed call."""
+        self.once["peak_rss"] = self._memory.peak()
 
     def sample(self, calls: int, count: int, *, with_cpu: bool = False) -> list[Turn]:
         """`with_cpu` is for single turns, which are too short for the energy counter."""
         energy = self._gpu.gpu.energy() if self._gpu and not with_cpu else None
         # Copying every output from the device would count in its energy.
         how = {"calls": calls, "count": count, "with_cpu": with_cpu, "look_at_all": not energy}
-        samples = self.worker.request("sample", **how)["samples"]
+        self.worker.send("sample", **how, shares_core=False)
+        turns = self.await_samples()
         if self._gpu:
-            seconds = calls * sum(each["wall"] for each in samples)
+            seconds = calls * sum(each.wall for each in turns)
             self._gpu.add_energy(energy, calls=calls * count, seconds=seconds)
             self._gpu.note_throttling()
+        return turns
+
+    def start_shared_turn(self, calls: int) -> None:
+        how = {"calls": calls, "count": 1, "with_cpu": True, "look_at_all": True}
+        with self._own_errors():
+            self.worker.send("sample", **how, shares_core=True)
+
+    def await_samples(self) -> list[Turn]:
+        reply = self.worker.receive()
+        samples, self.growth, self.grown = reply["samples"], reply["growth"], reply["grown"]
         on_its_own = not (self._traits.gpu or self._memory.saw_descendants)
         self.single_threaded = on_its_own and all(each.get("alone") for each in samples)
         return [Turn(s["wall"], s["cpu"] if self.single_threaded else None) for s in samples]
@@ -122,6 +157,7 @@ class Launch:
         self.side.add_findings(self.worker.request("findings"))
         self.side.details["items_per_call"] = self.facts["items"]
         self.side.details.setdefault("calls_per_sample", [])
+        self.side.details.setdefault("forked", []).append(self._loading.server is not None)
         if self._gpu:
             self._finish_gpu(self._gpu, loaded_workers)
         elif self._traits.gpu:
@@ -174,11 +210,16 @@ class Launch:
 
     def close(self) -> None:
         try:
-            if self.worker.alive and self.once:
+            if self.once and self.worker.alive:
                 with contextlib.suppress(CaseError):  # the figures are in already
                     self.worker.request("close")
         finally:
-            self.worker.close()
+            self.abandon()
+
+    def abandon(self) -> None:
+        self._steps.close()
+        if self._loading.worker:
+            self._loading.worker.close()
 
     def __enter__(self) -> Self:
         return self
@@ -192,4 +233,19 @@ class Launch:
         if error is None:
             self.close()
         else:
-            self.worker.close()
+            self.abandon()
+
+
+def load_together(launches: Iterable[Launch]) -> None:
+    loading = list(launches)
+    while loading := [launch for launch in loading if launch.load_step()]:
+        pass
+
+
+@contextmanager
+def _errors_of(side: Observations) -> Iterator[None]:
+    try:
+        yield
+    except CaseError as error:
+        error.side = side
+        raise

@@ -29,7 +29,12 @@ class Observations:
         self.disturbances: list[str] = []  # the notes that bear on the other side's verdict too
         # The first call in which each output held each of "NaN" and "Inf". None if nobody looked.
         self.non_finite: dict[tuple[str, str], int] | None = None
+        self.failed_as_a_fork = False
+        # What one launch passes on to the next.
         self.prepared: Message | None = None
+        self.warm_batch: int | None = None  # calls in a sample, where two calls warm it up
+        self.runs_in_slices: bool | None = None
+        self.keeps_growing = False  # for as long as a launch may go on
         self.description: Message = {}
         self.details: Message = {"engine_kind": self.case.engine.kind}  # besides the worker's own
         self.artifacts: dict[str, str | bytes] = {}
@@ -67,6 +72,8 @@ class Observations:
     def result(self, duration: float | None = None) -> CaseResult:
         """Of the samples, which are held to the case's budget."""
         if self.error:
+            if self.failed_as_a_fork:
+                self.note("it was forked after its imports; `fork = false` starts it plainly")
             return self.record(failure_status(self.case, self.error), str(self.error), {}, duration)
         declared = self.case.metrics
         metrics = {k: MetricSamples.of(declared.get(k, _STAGE), v) for k, v in self.samples.items()}

@@ -30,39 +30,51 @@ class Sampler:
     """Two sides take turns in random order. They make the same calls, so they stay alike."""
 
     def __init__(
-        self, timers: Sequence[Timer], first: Sequence[Round], chance: random.Random | None = None
+        self,
+        timers: Sequence[Timer],
+        first: Sequence[Round],
+        chance: random.Random | None = None,
+        at_once: Callable[[int], Round | None] = lambda calls: None,
     ) -> None:
-        """`first` are the calls that have been made already."""
+        """`first` are the calls made already. `at_once` samples all sides together, if it can."""
+        self._at_once = at_once
         self._timers = timers
         self._is_paired = len(timers) > 1
         self._chance = chance or random.Random()
         self._latest = _medians(first[-1:])
         self.calls = 1  # in each sample
         self.rounds = list(first)
+        self.was_warm = False  # already, when warm-up began
+
+    def skip_warm_up(self, calls: int) -> None:
+        """An earlier launch was warm at once, with batches of `calls`."""
+        self.calls, self.rounds, self.was_warm = calls, [], True
 
     def warm_up(self, limit: float) -> bool:
         """Until no side's latency falls, or for `limit` seconds a side. Says whether it settled."""
         previous: list[Round] = []
-        spent = 0.0
+        spent, windows = 0.0, 0
         while True:
+            windows += 1
             calls = self._batch_size()
             if not (is_alike := 0.5 < calls / self.calls < 2):
                 self.calls = calls
             fewest = 1 if max(self._latest) > _SLOW_CALL else _WINDOW_SAMPLES / len(self._timers)
             self.rounds = []
             window = self.sample(AtLeast(math.ceil(fewest), _WINDOW_SECONDS))
-            spent += self._seconds(window)
+            spent += self.seconds(window)
             settled = bool(previous) and all(map(_has_settled, _pace(previous), _pace(window)))
             if settled or spent >= limit * len(self._timers):
                 # What is left of warm-up cancels in a ratio, and would stay in a time.
                 kept = previous + window if settled and is_alike else window
                 self.rounds = kept if self._is_paired else []
+                self.was_warm = settled and windows == 2
                 return settled
             previous = window
 
     def sample(self, rule: SamplingRule) -> list[Round]:
         """Adds to `rounds` until the rule is met."""
-        while wanted := rule.rounds_wanted(self.rounds, self._seconds(self.rounds)):
+        while wanted := rule.rounds_wanted(self.rounds, self.seconds(self.rounds)):
             fitting = int(_REQUEST_SECONDS / self._cost(self._latest))
             taken = self._take(max(1, min(wanted, fitting)))
             self._latest = _medians(taken)
@@ -73,6 +85,9 @@ class Sampler:
         each = 1 if self._is_paired else count
         rounds: list[Round] = []
         while len(rounds) < count:
+            if together := self._at_once(self.calls):
+                rounds.append(together)
+                continue
             order = self._chance.sample(range(len(self._timers)), len(self._timers))
             turns = {side: self._timers[side](self.calls, each) for side in order}
             rounds += zip(*(turns[side] for side in sorted(turns)), strict=True)
@@ -83,7 +98,7 @@ class Sampler:
         long_enough = math.ceil(shortest / min(self._latest))
         return max(1, min(long_enough, int(_REQUEST_SECONDS / max(self._latest)), _MOST_CALLS))
 
-    def _seconds(self, rounds: Sequence[Round]) -> float:
+    def seconds(self, rounds: Sequence[Round]) -> float:
         return sum(self._cost([turn.wall for turn in each]) for each in rounds)
 
     def _cost(self, walls: Sequence[float]) -> float:

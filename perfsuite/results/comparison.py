@@ -16,7 +16,9 @@ from perfsuite.results.records import (
 )
 
 MetricVerdict = Literal["regressed", "improved", "unchanged", "inconclusive"]
-Verdict = Literal[MetricVerdict, "wrong", "accepted", "added", "removed", "skipped", "error"]
+Verdict = Literal[
+    MetricVerdict, "wrong", "accepted", "untouched", "added", "removed", "skipped", "error"
+]
 
 
 class Change(SparseRecord):
@@ -31,6 +33,8 @@ class Change(SparseRecord):
     ceiling: float | None = None
     unit: str = ""
     better: Literal["lower", "higher"] | None = None
+    log_ratios: list[float] | None = None  # of each pair of launches: all that it was judged on
+    difference: float | None = None  # head less base, for a metric that is judged as one
 
     @property
     def worsening(self) -> float:
@@ -100,6 +104,7 @@ class CaseComparison(CaseRecord):
     open: bool = False  # the run ended while it still wanted launches
     broken_budgets: list[str] = []
     launches: int = 0
+    calls: int | None = None  # a side, that the verdict rests on
     base: CaseResult | None = None
     head: CaseResult | None = None
 
@@ -122,6 +127,7 @@ class Comparison(Record):
     base: dict[str, Any] = {}
     head: dict[str, Any] = {}
     false_alarm_rate: float | None = None
+    tests: int | None = None  # the gated metrics of all cases, among which that rate is shared
     gate: list[str] = []  # the metrics that `--gate` named
     packages: list[PackageChange] = []
     model_files: list[str] = []  # that git shows as changed

@@ -5,3 +5,6 @@ STAGE_PREFIX = "stage_"
 # What a waiver may name besides a metric.
 OUTPUTS = "outputs"
 COMPARISON = "comparison"
+GROWTH = "memory_growth"
+# What `peak_rss` meant in results that lack this metric.
+EARLY_PEAK = "peak_rss_second_call"

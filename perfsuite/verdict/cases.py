@@ -36,9 +36,14 @@ def without_both(base: CaseResult | None, head: CaseResult | None) -> tuple[Verd
 
 
 def by_changes(
-    changes: Mapping[str, Change], waivers: Waivers, launches: int, *, ended: str
+    changes: Mapping[str, Change],
+    waivers: Waivers,
+    launches: int,
+    *,
+    ended: str,
+    lacking: str | None = None,
 ) -> tuple[Verdict, str | None]:
-    """Of the metrics that no waiver covers."""
+    """Of the metrics that no waiver covers. A case that is `lacking` something cannot pass."""
     changes = waiving.unwaived(changes, waivers)
     verdict = case_verdict(changes.values())
     named = {name: change for name, change in changes.items() if change.verdict == verdict}
@@ -46,7 +51,7 @@ def by_changes(
     if verdict == "regressed":
         return verdict, ", ".join(failing)
     if verdict != "inconclusive":
-        return verdict, None
+        return ("inconclusive", f"{ended} before {lacking}") if lacking else (verdict, None)
     if launches < FEWEST_LAUNCHES:
         why = f"{ended}, and a verdict needs {FEWEST_LAUNCHES} launches a side, not {launches}"
     else:

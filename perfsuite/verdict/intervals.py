@@ -3,9 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, variance
+from statistics import fmean
 
 FEWEST_LAUNCHES = 3
+# Launches that agree exactly have met a coarse clock or counter, and have not shown certainty.
+_SMALLEST_VARIANCE = 0.001**2
+
+
+def t_value(degrees_of_freedom: float, tail: float) -> float:
+    from scipy.special import stdtrit
+
+    return -float(stdtrit(degrees_of_freedom, tail))
 
 
 @dataclass(frozen=True)
@@ -14,12 +22,17 @@ class Estimate:
     launches: int  # of the side that has fewer
     standard_error: float = math.inf
     degrees_of_freedom: float = 1
+    other_launches: int = 0  # of the side that has more, if it does
 
     def margin(self, tail: float) -> float:
         """The distance that the error exceeds, in one direction, with probability `tail`."""
-        from scipy.special import stdtrit
+        return t_value(self.degrees_of_freedom, tail) * self.standard_error
 
-        return -float(stdtrit(self.degrees_of_freedom, tail)) * self.standard_error
+    @property
+    def streak_chance(self) -> float:
+        """At most, that one side's processes all fell into a slow mode, and none of the other's."""
+        counts = self.launches, self.other_launches or self.launches
+        return math.prod((count / sum(counts)) ** count for count in counts)
 
 
 def paired(log_ratios: Sequence[float]) -> Estimate:
@@ -27,22 +40,25 @@ def paired(log_ratios: Sequence[float]) -> Estimate:
     count = len(log_ratios)
     if count < FEWEST_LAUNCHES:
         return Estimate(fmean(log_ratios), count)
-    return Estimate(fmean(log_ratios), count, math.sqrt(variance(log_ratios) / count), count - 1)
+    return Estimate(fmean(log_ratios), count, math.sqrt(_variance(log_ratios) / count), count - 1)
 
 
 def unpaired(base: Sequence[float], head: Sequence[float]) -> Estimate:
     """Welch's estimate, from one positive figure for each launch."""
     sides = [[math.log(value) for value in side] for side in (base, head)]
     centre = fmean(sides[1]) - fmean(sides[0])
-    fewer = min(len(base), len(head))
+    fewer, more = sorted(map(len, sides))
     if fewer < FEWEST_LAUNCHES:
         return Estimate(centre, fewer)
-    parts = [variance(side) / len(side) for side in sides]
+    parts = [_variance(side) / len(side) for side in sides]
     total = sum(parts)
-    if total == 0:
-        return Estimate(centre, fewer, 0)
     freedom = 1 / sum((p / total) ** 2 / (len(s) - 1) for p, s in zip(parts, sides, strict=True))
     # Welch's formula grants a short side the long side's certainty whenever the short side's few
     # launches happen to agree. This cap keeps the far tails honest.
-    cap = (fewer - 1) * (1 + fewer / max(len(base), len(head)))
-    return Estimate(centre, fewer, math.sqrt(total), min(freedom, cap))
+    cap = (fewer - 1) * (1 + fewer / more)
+    return Estimate(centre, fewer, math.sqrt(total), min(freedom, cap), more)
+
+
+def _variance(logs: Sequence[float]) -> float:
+    mean = fmean(logs)
+    return max(_SMALLEST_VARIANCE, sum((each - mean) ** 2 for each in logs) / (len(logs) - 1))

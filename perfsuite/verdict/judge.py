@@ -7,12 +7,17 @@ from typing import Any
 
 from perfsuite.base.units import BYTES, more_is_better
 from perfsuite.results.comparison import Change, MetricVerdict, Verdict
+from perfsuite.results.names import GROWTH
 from perfsuite.verdict.intervals import FEWEST_LAUNCHES, Estimate
 
 DEFAULT_FALSE_ALARM_RATE = 0.01
 MISS_RATE = 0.01  # of calling a case unchanged that regressed by the threshold
 
+# Where launches cannot be added, a larger ratio is taken for a change and not for a slow mode.
+_WIDEST_MODES = 2.0
+_WIDEST_STORED_MODES = 1.4  # lower, as most stored runs have only three launches
 _LARGEST_LOG = 700.0  # keeps an interval's ends finite, for JSON
+_SMALLEST_CHANGE_OF_GROWTH = 0.1  # allocators round
 _WORST_FIRST: tuple[MetricVerdict, ...] = ("regressed", "inconclusive", "improved", "unchanged")
 
 
@@ -26,7 +31,7 @@ class ErrorBudget:
 
     @property
     def launches_to_confirm(self) -> int:
-        """No change is called early on fewer launches.
+        """No change is called on fewer launches, unless it is too large to be a mode.
 
         A process can land in a fast or a slow mode for its whole life. HEAD then draws the slow
         one and the base the fast one in up to a quarter of all launches, and a few such launches
@@ -35,6 +40,11 @@ class ErrorBudget:
         """
         streak = math.log(2 * self.tests / self.false_alarm_rate, 4)
         return max(FEWEST_LAUNCHES, math.ceil(streak))
+
+    def rules_out_a_streak(self, estimate: Estimate) -> bool:
+        is_rare = 2 * self.tests * estimate.streak_chance <= self.false_alarm_rate
+        widest = _WIDEST_MODES if self.sequential else _WIDEST_STORED_MODES
+        return is_rare or abs(estimate.centre) >= math.log(widest)
 
     def alarm_tail(self, launches: int) -> float:
         # Before `launches_to_confirm`, only the end of the time budget can make a look count.
@@ -49,8 +59,22 @@ class ErrorBudget:
         return 2 / ((look + 2) * (look + 3)) if self.sequential else 1
 
 
-def effective_threshold(threshold: float, *, unit: str, base: float, memory_floor: float) -> float:
-    """A change in memory must also exceed an absolute floor."""
+def with_floor(name: str, figure: float, floor: float | None) -> float:
+    """As it goes into a ratio. Growth is often 0, so it is shifted, and keeps its differences."""
+    return figure + (floor or 0) if name == GROWTH else max(figure, floor or 0)
+
+
+def effective_threshold(
+    threshold: float,
+    *,
+    unit: str,
+    base: float,
+    memory_floor: float,
+    growth_floor: float | None = None,
+) -> float:
+    """A change in memory must also exceed an absolute floor. `growth_floor` is for that metric."""
+    if growth_floor:
+        return max(threshold, _SMALLEST_CHANGE_OF_GROWTH, growth_floor / base)
     return max(threshold, memory_floor / base) if unit == BYTES else threshold
 
 
@@ -77,7 +101,7 @@ def judge(
     margin = estimate.margin(budget.alarm_tail(estimate.launches))
     worst = worse * centre + estimate.margin(budget.miss_tail(estimate.launches))
     verdict: MetricVerdict
-    if abs(centre) > max(margin, limit):
+    if abs(centre) > max(margin, limit) and budget.rules_out_a_streak(estimate):
         verdict = "regressed" if worse * centre > 0 else "improved"
     else:
         verdict = "unchanged" if worst < limit else "inconclusive"

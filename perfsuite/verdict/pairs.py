@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from statistics import fmean, stdev
+from dataclasses import dataclass, replace
+from statistics import fmean
 
 _TRIMMED = 0.2  # from each end
 
@@ -25,14 +25,27 @@ Round = tuple[Turn, ...]  # one of each side, the base first
 class LaunchRatio:
     typical: float  # ln(head / base) of a typical call
     total: float  # ln(head / base) of all the time spent, rare slow calls included
-    standard_error: float  # of the less certain of the two, within this launch
+    typical_error: float = math.inf  # standard errors, within this launch
+    total_error: float = math.inf
+    by_cpu: bool = False
+
+    @property
+    def standard_error(self) -> float:
+        return max(self.typical_error, self.total_error)
 
 
 def launch_ratio(pairs: Sequence[Round]) -> LaunchRatio:
     """By whichever clock is steadier. The choice ignores which side is faster, so is unbiased."""
-    by_wall = [(base.wall, head.wall) for base, head in pairs]
-    by_cpu = [(b.cpu, h.cpu) if b.cpu and h.cpu else (b.wall, h.wall) for b, h in pairs]
-    return min(_ratio(by_wall), _ratio(by_cpu), key=lambda ratio: ratio.standard_error)
+    by_wall = _ratio([(base.wall, head.wall) for base, head in pairs])
+    if not any(base.cpu and head.cpu for base, head in pairs):
+        return by_wall
+    by_cpu = replace(_ratio(cpu_times(pairs)), by_cpu=True)
+    return min(by_wall, by_cpu, key=lambda ratio: ratio.standard_error)
+
+
+def cpu_times(pairs: Sequence[Round]) -> list[tuple[float, float]]:
+    """Wall times stand in where either side lacks one."""
+    return [(b.cpu, h.cpu) if b.cpu and h.cpu else (b.wall, h.wall) for b, h in pairs]
 
 
 def _ratio(times: Sequence[tuple[float, float]]) -> LaunchRatio:
@@ -43,10 +56,13 @@ def _ratio(times: Sequence[tuple[float, float]]) -> LaunchRatio:
     base_mean, head_mean = (fmean(side) for side in zip(*times, strict=True))
     total = math.log(head_mean / base_mean)
     if count < 2:
-        return LaunchRatio(total, total, math.inf)
+        return LaunchRatio(total, total)
     winsorized = [kept[0]] * cut + kept + [kept[-1]] * cut
-    spread = max(
-        stdev(winsorized) * count / len(kept),
-        stdev(head / head_mean - base / base_mean for base, head in times),
-    )
-    return LaunchRatio(fmean(kept), total, spread / math.sqrt(count))
+    shares = [head / head_mean - base / base_mean for base, head in times]
+    return LaunchRatio(fmean(kept), total, _error(winsorized) * count / len(kept), _error(shares))
+
+
+def _error(values: Sequence[float]) -> float:
+    """Not by `statistics.stdev`, whose exact arithmetic is slow enough to cool the caches."""
+    mean, count = fmean(values), len(values)
+    return math.sqrt(sum((value - mean) ** 2 for value in values) / (count - 1) / count)

@@ -1,7 +1,7 @@
 """When to stop: sampling within a launch, and launching for a verdict."""
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -12,10 +12,6 @@ from perfsuite.verdict.pairs import Round, launch_ratio
 
 # Past this, the change is so near the threshold that more launches are unlikely to settle it.
 MAX_LAUNCHES = 40
-# A launch is sampled until its standard error is this share of the change to be told from none.
-_PRECISION = 1 / 4
-_SHORTEST_PAIRED_LAUNCH = 0.15
-_LONGEST_SAMPLING = 2  # times what the launch cost to start, after which a new one teaches more
 _CHECK_GROWTH = 0.2
 
 
@@ -43,20 +39,29 @@ class UntilPrecise:
     fewest: AtLeast
     standard_error: float  # of the launch's log ratio
     seconds: float  # to spend on reaching it
+    of_total: bool = True  # or of a typical call alone
 
     def rounds_wanted(self, rounds: Sequence[Round], seconds: float) -> int:
         if wanted := self.fewest.rounds_wanted(rounds, seconds):
             return wanted
-        if seconds >= self.seconds or launch_ratio(rounds).standard_error <= self.standard_error:
+        if seconds >= self.seconds:
             return 0
-        return math.ceil(len(rounds) * _CHECK_GROWTH)
+        ratio = launch_ratio(rounds)
+        error = ratio.standard_error if self.of_total else ratio.typical_error
+        return 0 if error <= self.standard_error else _a_few_more(rounds)
 
 
-def paired_rule(change: float, *, min_samples: int, min_time: float, cost: float) -> UntilPrecise:
-    """`change` is the log ratio to be told from none, and `cost` the seconds that a launch takes
-    to start."""
-    fewest = AtLeast(math.ceil(min_samples / 2), _SHORTEST_PAIRED_LAUNCH)
-    return UntilPrecise(fewest, _PRECISION * change, max(min_time, _LONGEST_SAMPLING * cost))
+@dataclass(frozen=True)
+class While:
+    goes_on: Callable[[Sequence[Round]], bool]
+    seconds: float  # at most
+
+    def rounds_wanted(self, rounds: Sequence[Round], seconds: float) -> int:
+        return _a_few_more(rounds) if seconds < self.seconds and self.goes_on(rounds) else 0
+
+
+def _a_few_more(rounds: Sequence[Round]) -> int:
+    return max(1, math.ceil(len(rounds) * _CHECK_GROWTH))
 
 
 @dataclass(frozen=True)
@@ -67,19 +72,26 @@ class UntilDecided:
     seconds: float = math.inf
 
     def is_finished(
-        self, sets: Iterable[Collection[Change]], launches: int, seconds: float
+        self,
+        sets: Iterable[Collection[Change]],
+        launches: int,
+        seconds: float,
+        *,
+        may_pass: bool = True,
     ) -> bool:
         """Each of `sets` holds metrics that need one verdict between them."""
         if launches < FEWEST_LAUNCHES:
             return False
         is_spent = seconds >= self.seconds or launches >= MAX_LAUNCHES
-        return is_spent or all(self._is_decided(each, launches) for each in sets)
+        return is_spent or all(self._is_decided(each, launches, may_pass) for each in sets)
 
     def why_undecided(self, launches: int) -> str:
         return "the limit on launches came" if launches >= MAX_LAUNCHES else "time ran out"
 
-    def _is_decided(self, changes: Collection[Change], launches: int) -> bool:
+    def _is_decided(self, changes: Collection[Change], launches: int, may_pass: bool) -> bool:
         verdict, enough = case_verdict(changes), self.budget.launches_to_confirm
+        if verdict != "regressed" and not may_pass:
+            return False
         if verdict != "unchanged":
             return verdict != "inconclusive" and launches >= enough
         # A gain rules out a regression well before it is proven, so give it time to be.

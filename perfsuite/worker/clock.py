@@ -8,6 +8,8 @@ from collections.abc import Callable
 from itertools import repeat
 from time import perf_counter, process_time, thread_time
 
+from perfsuite.worker.shared_core import seconds_queued
+
 # Takes a list that holds the last call's result, the number of calls, and the seconds of each.
 Look = Callable[[list[object], int, float], None]
 
@@ -34,14 +36,20 @@ def time_turn(
     *,
     calls: int,
     look: Look | None = None,
+    shares_core: bool = False,
 ) -> dict[str, float | bool | None]:
     """One sample, with the CPU time per call where that is the whole of the work."""
+    queued = seconds_queued() if shares_core else 0
     blocks, process, thread = _times_blocked(), process_time(), thread_time()
     wall, held = _time_keeping_last(call, synchronize, calls, perf_counter)
     thread, process = thread_time() - thread, process_time() - process
     alone = process - thread < _OTHER_THREADS * wall
     whole = alone and synchronize is None and blocks is not None and blocks == _times_blocked()
-    release = _look_and_release(held, look, calls, wall, perf_counter)
+    if shares_core:
+        wall = thread if whole else max(thread, wall - (seconds_queued() - queued))
+    release = _look_and_release(
+        held, look, calls, wall, thread_time if shares_core else perf_counter
+    )
     cpu = (thread + release) / calls if whole else None
     return {"wall": (wall + release) / calls, "cpu": cpu, "alone": alone}
 

@@ -5,15 +5,18 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from perfsuite.worker import imports, protocol
+from perfsuite.worker import forking, imports, protocol
+from perfsuite.worker.channel import Channel
 from perfsuite.worker.drivers import Driver
 from perfsuite.worker.drivers.sequential import Sequential
+from perfsuite.worker.import_log import ImportLog, Places, take_step
 from perfsuite.worker.own_code import OwnCode
+from perfsuite.worker.pages import ResidentPages
 from perfsuite.worker.probes import memory
+from perfsuite.worker.probes.growth import Growth
 from perfsuite.worker.probes.load import timed_load
 from perfsuite.worker.protocol import Message
 from perfsuite.worker.survey import survey
@@ -29,28 +32,86 @@ class Server:
     _job: Job
     _driver: Driver
     _watch: CallWatch | None = None
+    _pages: ResidentPages | None = None  # of its fork server
 
-    def __init__(
-        self, scratch: Path, emit: Callable[[str, str], None], own_code: OwnCode | None
-    ) -> None:
-        self._own_code = own_code
-        self._scratch = scratch
-        self._emit = emit
+    def __init__(self, config: Message, channel: Channel) -> None:
+        self._channel = channel
+        self._scratch = Path(config["scratch"])
+        self._peaks = memory.Peaks()
+        self._growth = Growth()
+        imports.arrange_path(overlay=config["overlay"], project=config["project_path"])
+        self._own_code = OwnCode(**config["own_code"]) if config["own_code"] else None
+        if self._own_code:
+            self._own_code.install()
+        self._places = Places(config["project_path"], config["overlay"])
+
+    def preload(self, steps: list[str]) -> Message:
+        """Become a fork server."""
+        inherited = forking.open_descriptors()
+        seconds = {step: take_step(step) for step in steps}
+        if hazard := forking.hazard(inherited):
+            return {"hazard": f"its imports {hazard}"}
+        self._peaks.keep()
+        self._pages = ResidentPages()
+        return {"seconds": seconds}
+
+    def fork(self, parent: int, pipes: list[int], scratch: str) -> Message:
+        """The server and the fork both reply, each on its own pipe."""
+        assert self._pages is not None
+        if (pid := forking.fork(parent, pipes, self._channel.descriptors)) == 0:
+            self._scratch = Path(scratch)
+            self._pages.map_files()
+        return {"pid": pid}
+
+    def wait(self, pid: int, options: int) -> Message:
+        """`waitid` on a fork."""
+        changed = os.waitid(os.P_PID, pid, options | os.WNOHANG)
+        if changed is None:
+            return {"status": None}
+        return {"status": changed.si_status * (1 if changed.si_code == os.CLD_EXITED else -1)}
 
     def probe(self, spec: Message) -> Message:
         self._open(spec)
         self._job.probe()
         return {"versions": self._versions()}
 
-    def load(self, spec: Message, prepared: Message | None) -> Message:
+    def load(
+        self, spec: Message, prepared: Message | None, stops: list[list[str]] | None
+    ) -> Message:
+        """With `stops`, it tells its imports, and ends early at any that a fork server has."""
+        if stops is None:
+            return self._load(spec, prepared)
+
+        def stop() -> None:
+            self._channel.send({"reply": {"imports": log.report(), "stopped": True}})
+            os._exit(0)
+
+        log = ImportLog(self._places, stops, stop)
+        with log.listening():
+            return self._load(spec, prepared, log) | {"imports": log.report()}
+
+    def _load(
+        self, spec: Message, prepared: Message | None, log: ImportLog | None = None
+    ) -> Message:
         self._open(spec)
         if prepared is None and (prepared := self._job.prepare()):
             return {"prepared": prepared}
+        if log:
+            log.is_timed = True
+        else:  # one that may yet stop early puts it off
+            self._unshare_memory()
         call, seconds = timed_load(self._job, prepared)
+        if log:
+            log.is_timed = False
+        self._unshare_memory()
         if hasattr(self._job, "watch"):  # an older commit's has none
             self._watch = self._job.watch()
         self._driver = Sequential(self._job, call, self._watch.look if self._watch else None)
         return {"seconds": seconds, **self._job.facts()}
+
+    def _unshare_memory(self) -> None:
+        if self._pages:
+            self._pages.copy_the_rest()
 
     def survey(self, spec: Message, calls: bool, of: list[str]) -> Message:
         def run() -> None:
@@ -62,20 +123,27 @@ class Server:
         return survey(run, of)
 
     def sample(self, **how: Any) -> Message:
-        return {"samples": self._driver.sample(**how)}
+        samples = self._driver.sample(**how)
+        self._growth.add_calls(how["calls"] * how["count"])
+        return {"samples": samples, "growth": self._growth.per_call, "grown": self._growth.in_all}
+
+    def can_share_a_core(self) -> Message:
+        with self._peaks.paused():
+            return {"can": self._driver.can_share_a_core()}
 
     def findings(self) -> Message:
         return self._watch.findings() if self._watch else {"non_finite": None, "notes": []}
 
     def memory(self) -> Message:
-        return memory.peaks()
+        return self._peaks.read()
 
     def inputs(self) -> Message:
         return protocol.pack(self._job.inputs(), self._scratch)
 
     def outputs(self, inputs: Message) -> Message:
         arrays = {name: value["array"] for name, value in protocol.unpack(inputs).items()}
-        return protocol.pack(self._job.outputs(arrays), self._scratch)
+        with self._peaks.paused():
+            return protocol.pack(self._job.outputs(arrays), self._scratch)
 
     def trace(self) -> Message:
         return protocol.pack(self._job.trace(), self._scratch)
@@ -117,32 +185,18 @@ class Server:
     def _open(self, spec: Message) -> None:
         from perfsuite.job import Job
 
-        self._job = Job(spec, self._emit)
+        self._job = Job(spec, self._channel.emit)
 
 
 def serve(config: dict[str, Any]) -> None:
-    imports.arrange_path(overlay=config["overlay"], project=config["project_path"])
-    own_code = OwnCode(**config["own_code"]) if config["own_code"] else None
-    if own_code:
-        own_code.install()
-    for descriptor in (config["requests"], config["replies"]):
-        os.set_inheritable(descriptor, False)
-    replies = os.fdopen(config["replies"], "wb")
-
-    def send(message: Message) -> None:
-        replies.write(protocol.encode(message))
-        replies.flush()
-
-    server = Server(
-        Path(config["scratch"]), lambda kind, text: send({"event": kind, "text": text}), own_code
-    )
-    for line in os.fdopen(config["requests"], "rb"):
-        request = protocol.decode(line)
+    channel = Channel(config["requests"], config["replies"])
+    server = Server(config, channel)
+    for request in channel.requests():
         try:
             answer = {"reply": getattr(server, request.pop("op"))(**request)}
         except BaseException as error:  # a workload may even raise SystemExit
             answer = _describe_failure(error)
-        send(answer)
+        channel.send(answer)
 
 
 def _describe_failure(error: BaseException) -> Message:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import inspect
-import random
 import re
 import sys
 from collections.abc import Callable, Mapping
@@ -19,6 +18,7 @@ from perfsuite.sdk.context import Prepared
 from perfsuite.sdk.options import JOB, UNDER_TEST, Count, Doc, JsonValue, Parse, WorkloadOptions
 from perfsuite.sdk.workload import Workload
 from perfsuite.workloads.inputs import InputSpec, draw_inputs
+from perfsuite.workloads.seeding import seed_libraries
 from perfsuite.workloads.torch_call import describe_call
 
 
@@ -77,9 +77,9 @@ class PythonWorkload(Workload[PythonOptions]):
         return factory
 
     def _build(self) -> TorchModel | Call:
-        _seed_libraries(self.options.seed)  # for weights made while the module is imported
+        seed_libraries(self.options.seed)  # for weights made while the module is imported
         factory = self._import_factory()
-        _seed_libraries(self.options.seed)
+        seed_libraries(self.options.seed)
         made = factory(**self.options.params)
         if inspect.isawaitable(made):
             made = event_loop().run_until_complete(made)
@@ -112,12 +112,3 @@ class PythonWorkload(Workload[PythonOptions]):
 
 def _is_module(value: object) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
-
-
-def _seed_libraries(seed: int) -> None:
-    """Make random weights and inputs the same in every worker, importing nothing for it."""
-    random.seed(seed)
-    if "numpy" in sys.modules:
-        sys.modules["numpy"].random.seed(seed % 2**32)
-    if "torch" in sys.modules:
-        sys.modules["torch"].manual_seed(seed)

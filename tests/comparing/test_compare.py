@@ -181,7 +181,7 @@ def test_sides_that_cannot_be_loaded_together_alternate_launches(project):
 def test_without_room_for_two_copies_launches_alternate(project, monkeypatch):
     naps(project, a=FAST)
     monkeypatch.chdir(project.root)
-    monkeypatch.setattr("perfsuite.measuring.launch_group.available_memory", lambda: 2**20)
+    monkeypatch.setattr("perfsuite.measuring.group_loading.available_memory", lambda: 2**20)
     comparison = perfsuite.compare(".")
     assert perfsuite.exit_code(comparison) == 0
     assert "two copies do not fit in memory" in comparison.cases[0].notes[-1]

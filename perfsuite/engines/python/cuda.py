@@ -6,6 +6,7 @@ import ctypes
 import os
 import sys
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from perfsuite.errors import CaseError
@@ -19,10 +20,10 @@ def find_synchronize() -> Callable[[], None] | None:
     by_torch: Callable[[], None] | None = None
     if cuda is not None and cuda.is_initialized():
         by_torch = cuda.synchronize
-    try:
-        driver = ctypes.CDLL(DRIVER, mode=os.RTLD_NOLOAD)
-    except OSError:
+    # Not CDLL's own test: each one leaves a class behind, which would look like a leak.
+    if not _library(None).dlopen(DRIVER.encode(), os.RTLD_NOLOAD | os.RTLD_LAZY):
         return by_torch
+    driver = _library(DRIVER)
     contexts = _active_contexts(driver)
     if not contexts or (by_torch and len(contexts) == 1):
         return by_torch
@@ -35,6 +36,11 @@ def find_synchronize() -> Callable[[], None] | None:
             _check(status)
 
     return synchronize
+
+
+@cache
+def _library(name: str | None) -> ctypes.CDLL:
+    return ctypes.CDLL(name)
 
 
 def _active_contexts(driver: Any) -> list[ctypes.c_void_p]:

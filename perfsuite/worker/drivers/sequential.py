@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from perfsuite.worker import clock
+from perfsuite.worker import clock, shared_core
 
 METRICS: Sequence[Mapping[str, Any]] = (
     {"name": "latency", "unit": "s", "better": "lower"},
@@ -19,12 +19,20 @@ class Sequential:
     def __init__(self, job: Any, call: Callable[[], object], look: clock.Look | None) -> None:
         self._job, self._call, self._look = job, call, look
 
-    def sample(self, calls: int, count: int, *, with_cpu: bool, look_at_all: bool) -> list[Any]:
+    def sample(
+        self, calls: int, count: int, *, with_cpu: bool, look_at_all: bool, shares_core: bool
+    ) -> list[Any]:
         call, synchronize = self._call, self._job.synchronize
         looks = [self._look if look_at_all else None] * (count - 1) + [self._look]
         if with_cpu:
-            return [clock.time_turn(call, synchronize, calls=calls, look=look) for look in looks]
+            return [
+                clock.time_turn(call, synchronize, calls=calls, look=look, shares_core=shares_core)
+                for look in looks
+            ]
         return [{"wall": clock.time_calls(call, synchronize, calls=calls, look=f)} for f in looks]
+
+    def can_share_a_core(self) -> bool:
+        return shared_core.can_share(self._call)
 
 
 def figures(seconds: list[float], items: int, flops: int | None) -> dict[str, list[float]]:

@@ -1,10 +1,11 @@
-"""Peak resident memory, from the kernel's own counters."""
+"""This process's peak memory, from the kernel's own counters."""
 
 from __future__ import annotations
 
+import contextlib
 import resource
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ METRICS: Sequence[Mapping[str, Any]] = (
     {"name": "peak_rss", "unit": "B", "better": "lower"},
     {"name": "peak_rss_load", "unit": "B", "better": "lower", "gate": "request"},
     {"name": "peak_rss_first_call", "unit": "B", "better": "lower", "gate": "request"},
+    {"name": "peak_rss_second_call", "unit": "B", "better": "lower", "gate": "request"},
 )
 
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
@@ -19,23 +21,45 @@ _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 _INHERITED_MARGIN = 1.1
 
 
-def high_water_mark(pid: int | str) -> int | None:
-    """VmHWM in bytes. None without /proc, or once the process has ended."""
+def status_bytes(pid: int | str, *keys: bytes) -> int | None:
+    """The sum of those lines of its status. None without /proc, or once the process has ended."""
     try:
         lines = Path(f"/proc/{pid}/status").read_bytes().splitlines()
     except OSError:
         return None
-    return next((int(line.split()[1]) * 1024 for line in lines if line.startswith(b"VmHWM")), None)
+    sizes = [int(line.split()[1]) * 1024 for line in lines if line.startswith(keys)]
+    return sum(sizes) if sizes else None
 
 
-def peaks() -> dict[str, int]:
-    """The peak of this process, and of the largest child that has ended."""
-    # On Linux, ru_maxrss starts at the launcher's footprint, so VmHWM comes first.
-    own = high_water_mark("self") or _maxrss(resource.RUSAGE_SELF)
-    # For the same reason, a child's figure says nothing unless it is above ours.
-    child = _maxrss(resource.RUSAGE_CHILDREN)
-    return {"own": own, "ended_child": child if child > _INHERITED_MARGIN * own else 0}
+def high_water_mark(pid: int | str) -> int | None:
+    return status_bytes(pid, b"VmHWM")
 
 
-def _maxrss(who: int) -> int:
+class Peaks:
+    def __init__(self) -> None:
+        self._earlier = {"own": 0, "ended_child": 0}
+
+    def read(self) -> dict[str, int]:
+        """The peak of this process, and of the largest child that has ended."""
+        # On Linux, ru_maxrss starts at the launcher's footprint, so VmHWM comes first.
+        own = max(self._earlier["own"], high_water_mark("self") or maxrss(resource.RUSAGE_SELF))
+        # For the same reason, a child's figure says nothing unless it is above ours.
+        child = maxrss(resource.RUSAGE_CHILDREN)
+        child = child if child > _INHERITED_MARGIN * own else 0
+        return {"own": own, "ended_child": max(self._earlier["ended_child"], child)}
+
+    def keep(self) -> None:
+        """Before the kernel's counters start again, as they do in a fork."""
+        self._earlier = self.read()
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """For what perfsuite does with a call's outputs."""
+        self.keep()
+        yield
+        with contextlib.suppress(OSError):
+            Path("/proc/self/clear_refs").write_text("5")
+
+
+def maxrss(who: int) -> int:
     return resource.getrusage(who).ru_maxrss * _MAXRSS_UNIT

@@ -1,0 +1,147 @@
+"""How long one case's launches should be, and how much more it needs."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean, median
+
+from perfsuite.matrix.case import Case
+from perfsuite.measuring.launch_group import Sampled, Wanted
+from perfsuite.results.comparison import Change
+from perfsuite.results.names import GROWTH
+from perfsuite.verdict import coverage
+from perfsuite.verdict.coverage import LongLaunch
+from perfsuite.verdict.intervals import FEWEST_LAUNCHES
+from perfsuite.verdict.judge import ErrorBudget
+from perfsuite.verdict.pairs import LaunchRatio
+from perfsuite.verdict.planning import Costs, Plan, Seen, plan
+from perfsuite.verdict.stopping import AtLeast, UntilPrecise
+
+_SHORTEST_LAUNCH = 0.15  # seconds of samples, of both sides
+_LAUNCHES_IN_ITS_TIME = 30  # the fewest that `compare_time` must have room for
+_FIRST_PRECISION = 1 / 2  # of the threshold
+_PATIENCE = 2  # times the planned samples, for a launch that is noisier than the others
+
+
+@dataclass(frozen=True)
+class _Launch:
+    ratio: LaunchRatio
+    pairs: int
+    pair_seconds: float
+    overhead: float
+    is_long: bool
+
+
+class Pacing:
+    def __init__(self, case: Case, budget: ErrorBudget) -> None:
+        self._case, self._settings, self._budget = case, case.settings, budget
+        self._limit = math.log1p(case.settings.threshold)
+        self._fewest_pairs = math.ceil(case.settings.min_samples / 2)
+        self._launches: list[_Launch] = []
+        self._call: float | None = None  # seconds
+        # Only these metrics can show what a long launch is for.
+        self._lacks_long = case.judges("throughput", "peak_rss", GROWTH)
+        self.calls = 0
+
+    def add(self, sampled: Sampled, ratio: LaunchRatio | None) -> None:
+        """Of both sides, or without `ratio` of HEAD alone, whose launches are all long."""
+        rounds, calls = sampled.rounds, sampled.calls
+        is_long = not ratio or LongLaunch(self._settings.min_time).is_met_by(rounds, calls)
+        self._lacks_long &= not is_long
+        self.calls += calls * len(rounds)
+        if rounds:
+            self._call = median(each[0].wall for each in rounds)
+        if ratio:
+            pair = sampled.seconds / len(rounds)
+            self._launches.append(_Launch(ratio, len(rounds), pair, sampled.overhead, is_long))
+
+    def shortfall(self, launches: int, seconds: float) -> str | None:
+        """What it still lacks to pass."""
+        if self._lacks_long:
+            return "a launch long enough to show a stall or a leak"
+        allowed = coverage.seconds_for_launches(self._settings.min_time)
+        if launches < self._launches_to_pass and seconds < min(
+            allowed, self._settings.compare_time
+        ):
+            return f"the {self._launches_to_pass} launches that would show a slow process"
+        return None
+
+    def wanted(self, changes: Mapping[str, Change]) -> Wanted:
+        fewest = AtLeast(self._fewest_pairs, _SHORTEST_LAUNCH)
+        rule = UntilPrecise(fewest, _FIRST_PRECISION * self._limit, self._settings.min_time)
+        if chosen := self._plan(changes):
+            name, ahead = chosen
+            fewest = AtLeast(max(self._fewest_pairs, ahead.pairs // _PATIENCE), _SHORTEST_LAUNCH)
+            pairs = min(_PATIENCE * ahead.pairs, self._costs.most_pairs)
+            of_total = name == "throughput"
+            rule = UntilPrecise(fewest, ahead.standard_error, pairs * self._costs.pair, of_total)
+        elif self._launches:
+            rule = UntilPrecise(fewest, math.inf, 0)
+        return Wanted(rule, self._long_launch(changes))
+
+    def seconds_to_go(self, changes: Mapping[str, Change], launches: int) -> float | None:
+        """None where the sides have not been timed together."""
+        if not self._launches:
+            return None
+        if chosen := self._plan(changes):
+            return chosen[1].seconds
+        costs, left = self._costs, max(1, self._launches_to_pass - launches)
+        return left * (costs.launch + costs.fewest_pairs * costs.pair)
+
+    @property
+    def _launches_to_pass(self) -> int:
+        if self._call is None:
+            return FEWEST_LAUNCHES
+        return coverage.launches_to_pass(self._call, self._settings.min_time)
+
+    def _long_launch(self, changes: Mapping[str, Change]) -> LongLaunch | None:
+        latency, growth = changes.get("latency"), changes.get(GROWTH)
+        excess = [each.ratio.total - each.ratio.typical for each in self._launches if each.is_long]
+        stalls = "throughput" in changes and excess and fmean(excess) > self._limit / 2
+        leaks = growth and _is_past_threshold(growth)
+        if (
+            latency
+            and _is_past_threshold(latency)
+            and len(self._launches) < self._budget.launches_to_confirm
+        ):
+            return None  # it will probably fail anyway
+        if not (self._lacks_long or stalls or leaks):
+            return None
+        is_first = not self._launches and "latency" in self._case.gated
+        return LongLaunch(self._settings.min_time, self._limit if is_first else math.inf)
+
+    def _plan(self, changes: Mapping[str, Change]) -> tuple[str, Plan] | None:
+        """One metric is enough to fail, and all are needed to pass. None if no time is open."""
+        if not self._launches:
+            return None
+        timed = [name for name in ("latency", "throughput") if name in changes]
+        undecided = [name for name in timed if changes[name].verdict == "inconclusive"]
+        worse = [name for name in timed if _is_past_threshold(changes[name])]
+        plans = [(name, self._plan_for(name, changes[name])) for name in worse or undecided]
+        return (min if worse else max)(plans, key=lambda each: each[1].seconds, default=None)
+
+    def _plan_for(self, name: str, change: Change) -> Plan:
+        logs: Sequence[float] = (change.log_ratios or [])[-len(self._launches) :]
+        seen = [
+            Seen(log, each.ratio.typical_error, each.pairs)
+            if name == "latency"
+            else Seen(-log, each.ratio.total_error, each.pairs)
+            for log, each in zip(logs, self._launches, strict=True)
+        ]
+        fewest = self._launches_to_pass
+        return plan(
+            seen, limit=self._limit, budget=self._budget, costs=self._costs, fewest_launches=fewest
+        )
+
+    @property
+    def _costs(self) -> Costs:
+        # The first launch may have exported, or learned what to import.
+        overhead = fmean(each.overhead for each in self._launches[1:] or self._launches)
+        pair = median(each.pair_seconds for each in self._launches)
+        longest = max(self._settings.compare_time / _LAUNCHES_IN_ITS_TIME, 2 * overhead)
+        fewest = max(self._fewest_pairs, math.ceil(_SHORTEST_LAUNCH / pair))
+        return Costs(overhead, pair, fewest, max(fewest, int(longest / pair)))
+
+
+def _is_past_threshold(change: Change) -> bool:
+    return change.worsening > (change.threshold or 0)

@@ -1,0 +1,1 @@
+"""Launches that are forked from a process which has done their imports."""

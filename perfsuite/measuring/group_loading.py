@@ -1,0 +1,117 @@
+"""Loads a case on one side or two, together where there is room."""
+
+import contextlib
+import random
+import signal
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack
+from typing import TypeVar
+
+from perfsuite.errors import CaseError
+from perfsuite.host.locks import Locks
+from perfsuite.host.machine import available_memory
+from perfsuite.host.polling import polling
+from perfsuite.measuring.forks.pool import ForkServers
+from perfsuite.measuring.launch import Launch, load_together
+from perfsuite.measuring.observations import Observations
+from perfsuite.results.names import EARLY_PEAK
+
+_MEMORY_MARGIN = 1.25
+_ROOM_TO_SPARE = 0.75  # of the available memory, while two copies of unknown size are loading
+
+T = TypeVar("T")
+
+
+class DoesNotFitError(Exception):
+    """There is no room for a second copy."""
+
+
+class GroupLoading:
+    def __init__(self, sides: Sequence[Observations], lock: Locks, stack: ExitStack) -> None:
+        """The last side is HEAD. `stack` gets the launches."""
+        self._sides, self._lock, self._stack = sides, lock, stack
+        self._head = sides[-1]
+        self._launches: dict[Observations, Launch] = {}
+
+    def load(self) -> dict[Observations, Launch]:
+        is_paired = len(self._sides) > 1
+        if is_paired and not self._head.launches:
+            self._find_room()
+        # On a GPU, one at a time, so that the rise in its memory is one side's.
+        for side in _shuffled(self._sides):
+            if is_paired and side.subject.placement:
+                self._load([side])
+                self._call_first(side)
+        self._load(self._sides)
+        return self._launches
+
+    def _find_room(self) -> None:
+        """HEAD shows how much a copy needs. What it frees between calls can serve both."""
+        base, head = self._sides
+        if not (head.case.judges_load_time or base.subject.placement or head.subject.placement):
+            self._try_both(base)
+        self._load([head])
+        self._call_first(head)
+        needed = _MEMORY_MARGIN * self._launches[head].once[EARLY_PEAK]
+        if available_memory() < needed:
+            self._drop(base)
+            head.subject.host.shared(ForkServers).make_room()
+        if available_memory() < needed:
+            raise DoesNotFitError
+
+    def _try_both(self, base: Observations) -> None:
+        """The base is given up if it fails or memory runs low, and is loaded again after HEAD."""
+        least = _ROOM_TO_SPARE * available_memory()
+        with self._load_lock():
+            loading = [self._enter(self._head)]
+            with contextlib.suppress(CaseError):
+                loading.append(self._enter(base))
+
+            def watch() -> None:
+                if (launch := self._launches.get(base)) and available_memory() < least:
+                    launch.send_signal(signal.SIGKILL)
+
+            with polling(watch):
+                while loading := [each for each in _shuffled(loading) if self._step(each)]:
+                    pass
+        if base in self._launches and not self._launches[base].is_alive:
+            self._drop(base)
+
+    def _step(self, launch: Launch) -> bool:
+        try:
+            return launch.load_step()
+        except CaseError:
+            if launch.side is self._head:
+                raise
+            self._drop(launch.side)
+            return False
+
+    def _drop(self, side: Observations) -> None:
+        if launch := self._launches.pop(side, None):
+            launch.abandon()
+
+    def _load(self, sides: Sequence[Observations]) -> None:
+        waiting = _shuffled([side for side in sides if side not in self._launches])
+        apart = self._head.case.judges_load_time
+        with self._load_lock():
+            for group in [[side] for side in waiting] if apart else [waiting]:
+                load_together(list(map(self._enter, group)))
+
+    def _enter(self, side: Observations) -> Launch:
+        self._launches[side] = self._stack.enter_context(Launch(side, may_fork=True))
+        return self._launches[side]
+
+    def _call_first(self, side: Observations) -> None:
+        launch = self._launches[side]
+        with self._lock.exclusive():
+            with launch.awake():
+                launch.first_calls()
+            launch.worker.process.await_stop()
+
+    def _load_lock(self) -> AbstractContextManager[None]:
+        """A load that is judged must not share the machine."""
+        return self._lock.exclusive() if self._head.case.judges_load_time else self._lock.shared()
+
+
+def _shuffled(items: Sequence[T]) -> list[T]:
+    return random.SystemRandom().sample(items, len(items))
