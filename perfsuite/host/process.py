@@ -138,13 +138,19 @@ class GuardedProcess:
         self._groups = groups
         return found
 
-    def close(self) -> None:
+    def kill(self) -> None:
+        """Without waiting for it to end."""
         if self._closed:
             return
         self._groups = {self.pid}
         if self.wait(0) is None:
             self.descendants()  # finds the groups that they have made
         self.signal_group(signal.SIGKILL)
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        self.kill()
         self._closed = True
         self._watchdog.close()
         self.wait(None)

@@ -36,6 +36,7 @@ class Launch:
         self.grown = 0  # bytes, since the first call
         self._series: dict[str, list[float]] = {}
         self._first_calls: list[Turn] = []
+        self._is_closing = False
         placement = side.subject.placement
         self._gpu = GpuWatch(placement.gpu, self._pids) if placement else None
         with _errors_of(side):
@@ -208,11 +209,17 @@ class Launch:
             )
         self.side.description = description
 
+    def start_closing(self) -> None:
+        """A large process takes a while to end, which two can do together."""
+        if self.once and self.worker.alive and not self._is_closing:
+            self._is_closing = True
+            with contextlib.suppress(CaseError):  # the figures are in already
+                self.worker.request("close")
+            self.worker.process.kill()
+
     def close(self) -> None:
         try:
-            if self.once and self.worker.alive:
-                with contextlib.suppress(CaseError):  # the figures are in already
-                    self.worker.request("close")
+            self.start_closing()
         finally:
             self.abandon()
 

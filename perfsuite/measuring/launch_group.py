@@ -76,6 +76,7 @@ class LaunchGroup:
                     self._on_each(inspect if self._is_paired else None)
                     self._on_each(Launch.time_stages if with_stages else None)
                 self._on_each(partial(Launch.finish, loaded_workers=len(self._sides)))
+                self._on_each(Launch.start_closing)
         for index, side in enumerate(self._sides):
             side.add_launch(self._launches[side].figures([each[index].wall for each in rounds]))
         return Sampled(rounds, calls, seconds, max(0, self._clock() - start - seconds))

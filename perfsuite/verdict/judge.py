@@ -16,6 +16,7 @@ MISS_RATE = 0.01  # of calling a case unchanged that regressed by the threshold
 # Where launches cannot be added, a larger ratio is taken for a change and not for a slow mode.
 _WIDEST_MODES = 2.0
 _WIDEST_STORED_MODES = 1.4  # lower, as most stored runs have only three launches
+_MISS_SHARE = 0.8
 _LARGEST_LOG = 700.0  # keeps an interval's ends finite, for JSON
 _SMALLEST_CHANGE_OF_GROWTH = 0.1  # allocators round
 _WORST_FIRST: tuple[MetricVerdict, ...] = ("regressed", "inconclusive", "improved", "unchanged")
@@ -52,7 +53,11 @@ class ErrorBudget:
         return self.false_alarm_rate / self.tests / 2 * self._share(look)
 
     def miss_tail(self, launches: int) -> float:
-        return MISS_RATE * self._share(launches - FEWEST_LAUNCHES)
+        """Looks at the same launches mostly fail together, so their shares may add up past 1.
+
+        A simulation in the tests holds this to `MISS_RATE`, over all the looks that a case gets.
+        """
+        return MISS_RATE * (_MISS_SHARE / launches if self.sequential else 1)
 
     def _share(self, look: int) -> float:
         """1/3, 1/6, 1/10, ...: they sum to 1 over any number of looks."""
