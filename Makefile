@@ -60,6 +60,13 @@ targets: install
 	$(BIN)/python benchmarks/targets/gate.py --all-rivals
 	$(BIN)/python benchmarks/targets/gate.py --all-rivals --neighbours
 	$(BIN)/python benchmarks/targets/gate.py --sensitivity
+	$(BIN)/python benchmarks/targets/gate.py --fine --neighbours
+	$(BIN)/python benchmarks/targets/real_models.py
+	$(BIN)/python benchmarks/targets/real_models.py --threads 2
+	$(BIN)/python benchmarks/targets/servers.py
+	$(BIN)/python benchmarks/targets/unchanged.py
+	$(BIN)/python benchmarks/targets/default_matrix.py perf
+	$(BIN)/python benchmarks/targets/default_matrix.py itself
 	$(BIN)/python benchmarks/targets/diffusion.py
 	$(BIN)/perfsuite run --matrix benchmarks/targets/sd15-full.toml
 	$(BIN)/python benchmarks/targets/ggml_paths.py

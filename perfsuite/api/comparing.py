@@ -48,6 +48,7 @@ def compare(
     false_alarm_rate: float | str | None = None,
     alternate: str | None = None,
     explain: bool = False,
+    skip_untouched: bool = False,
     shard: tuple[int, int] | None = None,
     durations: AnyPath | None = None,
     resume: bool = False,
@@ -70,6 +71,7 @@ def compare(
         false_alarm_rate=rate,
         time_budget=as_quantity("time_budget", time_budget, SECONDS),
         explain=explain,
+        skip_untouched=skip_untouched,
     )
     output, timings = as_path(json), as_path(durations)
     guard_outputs(
@@ -83,8 +85,9 @@ def compare(
         earlier = None
         claim_output(output)
     if request.base.is_file or request.head.is_file:
-        if shard or resume or explain:
-            raise UsageError("--shard, --resume and --explain need two sides that can be run")
+        if shard or resume or explain or skip_untouched:
+            flags = "--skip-untouched, --shard, --resume and --explain"
+            raise UsageError(f"{flags} need two sides that can be run")
         found = compare_with_files(request)
         return saved(found, lambda record: write_json(output, record.model_dump()))
     with request.checkouts() as checkouts:

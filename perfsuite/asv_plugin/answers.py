@@ -15,6 +15,7 @@ from perfsuite.base.log import listening
 from perfsuite.errors import CaseError
 from perfsuite.matrix.case import Matrix
 from perfsuite.report.comparison import comparison_report
+from perfsuite.results.names import EARLY_PEAK
 from perfsuite.results.records import CaseResult
 from perfsuite.verdict.exit_codes import case_exit_code
 from perfsuite.verdict.waivers import cost_of
@@ -96,7 +97,8 @@ class Gate:
 def _samples(result: CaseResult | None, name: str) -> Any:
     if result is None or name not in result.metrics:
         return _NOT_APPLICABLE
-    metric = result.metrics[name]
+    # asv's history would take the peak of a whole launch for a step up from its earlier figures.
+    metric = result.metrics[EARLY_PEAK if name == "peak_rss" else name]
     values = [max(value, metric.floor or 0) for launch in metric.samples for value in launch]
     if len(values) == BLIND_SAMPLE_COUNT:
         del values[0]

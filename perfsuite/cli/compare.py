@@ -14,7 +14,7 @@ from perfsuite.verdict.exit_codes import ExitCode
 
 _PASSED_ON = (
     *("threshold", "gate", "time_budget", "false_alarm_rate", "alternate", "explain"),
-    *("shard", "durations", "resume", "json", "cache_dir"),
+    *("skip_untouched", "shard", "durations", "resume", "json", "cache_dir"),
 )
 
 

@@ -9,6 +9,7 @@ from perfsuite.base.units import more_is_better
 from perfsuite.matrix.tables import Settings
 from perfsuite.results.comparison import PackageChange
 from perfsuite.results.history import Curve, History, HistoryChange
+from perfsuite.results.names import GROWTH
 from perfsuite.results.series import Series
 from perfsuite.verdict.change_points import ChangePoint, find_changes
 from perfsuite.verdict.judge import effective_threshold
@@ -27,6 +28,7 @@ def history_of(
             unit=series.unit,
             base=median(series.values),
             memory_floor=defaults.memory_floor,
+            growth_floor=series.floor if series.metric == GROWTH else None,
         )
         points = find_changes(series.values, threshold=limit, series=len(all_series))
         changes += [_describe(series, point, commits) for point in points]

@@ -57,6 +57,7 @@ class Request:
     false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE
     time_budget: float | None = None
     explain: bool = False
+    skip_untouched: bool = False
     # As under bisect: the working tree has the job and the limits, and waivers do not count.
     job_is_fixed: bool = False
 

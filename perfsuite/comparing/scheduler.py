@@ -13,6 +13,7 @@ from perfsuite.comparing.rounds import next_round, progress
 from perfsuite.comparing.sequential import SequentialComparison
 from perfsuite.comparing.sides import Match, Sides
 from perfsuite.comparing.unpaired import Unpaired
+from perfsuite.comparing.untouched.decision import Untouched
 from perfsuite.environments.checkouts import Checkouts
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.measuring.resume import decided_cases
@@ -68,6 +69,8 @@ class Scheduler:
         deadline = clock() + (self._request.time_budget or math.inf)
         waiting = [self._enter(case) for case in cases if case.id not in self._decided]
         self._comparisons += waiting
+        if self._request.skip_untouched:
+            yield from self._skip_untouched(waiting)
         for round_number in itertools.count(1):
             if not waiting:
                 return
@@ -87,6 +90,7 @@ class Scheduler:
         """Take over what an interrupted comparison had decided, and return it."""
         bases = {case.id: self._sides.match(case).basis for case in self.cases}
         decided = decided_cases(earlier, self.record(complete=False), bases)
+        decided = [c for c in decided if self._request.skip_untouched or c.verdict != "untouched"]
         self._decided = {case.id: case for case in decided}
         if decided:
             self._packages = {repr(change): change for change in earlier.packages}
@@ -123,6 +127,15 @@ class Scheduler:
     def _enter(self, case: Case) -> SequentialComparison:
         match = self._matches[case.id] = self._sides.match(case)
         return SequentialComparison(*self._sides.subjects(match), self._budget, match.terms)
+
+    def _skip_untouched(self, waiting: list[SequentialComparison]) -> Iterator[CaseComparison]:
+        untouched = Untouched(self._sides, self._request)
+        for each in waiting[:]:
+            if each.subjects and untouched.holds_for(self._matches[each.case.id], *each.subjects):
+                waiting.remove(each)
+                outcome = CaseComparison(**each.case.identity(), verdict="untouched")
+                self._decided[outcome.id] = self._described(outcome)
+                yield self._decided[outcome.id]
 
     def _conclude(self, comparison: SequentialComparison) -> CaseComparison:
         outcome = comparison.outcome()

@@ -76,8 +76,10 @@ class Sides:
         self.waivers: list[StoredWaiver] = []
         if not fixed:
             self.waivers = waivers_between(base_tree, head_tree, job, checkouts)
-        changed = checkouts.changed_files(base_tree, head_tree)
-        self.model_files = list(filter(_MODEL_FILE.fullmatch, changed))
+        self.changed_files = checkouts.changed_files(base_tree, head_tree)
+        self.model_files = list(filter(_MODEL_FILE.fullmatch, self.changed_files))
+        builders = (request.base, request.head, self._base.defaults, self._head.defaults)
+        self.are_built = any(each.build for each in builders)
         self.labels = [
             side.label(tree.commit, None if tree.commit else describe_tree(tree.top))
             for side, tree in ((request.base, base_tree), (request.head, head_tree))

@@ -41,7 +41,8 @@ def compare_with_files(request: Request) -> Comparison:
     for name in request.also_gate:
         if name not in stored and not find_metric(name):
             raise UsageError(f"--gate names {name}, which is not known. {suggest(name, stored)}")
-    judged = StoredCases(base, head, cases, request).judge(wanted)
+    pairs = StoredCases(base, head, cases, request)
+    judged = pairs.judge(wanted)
     results = [side for case in judged for side in (case.base, case.head) if side]
     if unjudged := sorted({name for result in results for name in scores(result)}):
         warnings.append(f"not judged, as their units are no cost: {', '.join(unjudged)}")
@@ -49,6 +50,7 @@ def compare_with_files(request: Request) -> Comparison:
         base=request.base.label(base.commit),
         head=request.head.label(head.commit),
         false_alarm_rate=request.false_alarm_rate,
+        tests=pairs.tests,
         gate=list(request.also_gate),
         packages=_package_changes([(c.base, c.head) for c in judged if c.base and c.head]),
         errors=errors,

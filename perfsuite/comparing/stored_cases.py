@@ -22,14 +22,14 @@ class StoredCases:
         """`cases` are those of a side that was measured just now."""
         self._base, self._head, self._cases, self._request = base, head, cases, request
         self._facts = [run.matrix or MatrixFacts() for run in (base, head)]
+        self.tests: int | None = None  # among which `judge` has shared the false-alarm rate
         self._waivers = new_waivers(*(each.waivers for each in self._facts))
 
     def judge(self, wanted: Collection[str]) -> list[CaseComparison]:
         pairs = [each for each in self._pairs() if _named(each).id in wanted]
         gates = list(map(self._gate, pairs))
-        budget = ErrorBudget(
-            max(1, sum(map(len, gates))), self._request.false_alarm_rate, sequential=False
-        )
+        self.tests = max(1, sum(map(len, gates)))
+        budget = ErrorBudget(self.tests, self._request.false_alarm_rate, sequential=False)
         return [self._judge(each, gate, budget) for each, gate in zip(pairs, gates, strict=True)]
 
     def _pairs(self) -> list[Pair]:

@@ -128,10 +128,11 @@ class GuardedProcess:
             time.sleep(_STOP_POLL_SECONDS)
 
     def descendants(self) -> list[psutil.Process]:
-        pids, found, groups = self._watchdog.guarded() - {self.pid}, [], {self.pid}
-        with contextlib.suppress(psutil.Error):
-            pids |= {child.pid for child in psutil.Process(self.pid).children(recursive=True)}
-        for pid in pids:
+        pids, found, groups = self._watchdog.guarded(), [], {self.pid}
+        if self.pid not in pids:  # it carries no mark, which is the quicker way
+            with contextlib.suppress(psutil.Error):
+                pids |= {child.pid for child in psutil.Process(self.pid).children(recursive=True)}
+        for pid in pids - {self.pid}:
             with contextlib.suppress(psutil.Error, OSError):
                 found.append(psutil.Process(pid))
                 groups.add(os.getpgid(pid))

@@ -21,6 +21,7 @@ class CaseOnSide:
     side: Side
     host: Host
     profiling: bool = False
+    leaves_footprint: bool = False
 
     @cached_property
     def placement(self) -> Placement | None:

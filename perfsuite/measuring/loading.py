@@ -37,6 +37,8 @@ class Loading:
                 known = self._routes.learned.setdefault(self._case, imports)
             stops = None if known else self._routes.stops_after(imports.route)
             spec, prepared = self._subject.spec, self._side.prepared
+            if self._subject.leaves_footprint:
+                worker.request("start_footprint")
             worker.send("load", spec=spec, prepared=prepared, stops=stops)
             yield
             reply = worker.receive()

@@ -13,7 +13,7 @@ from perfsuite.results.records import CaseResult, Provenance, Run
 from perfsuite.results.store import claim_output
 from perfsuite.verdict.agreement import METRICS
 
-_DECIDED = ("regressed", "improved", "unchanged", "wrong", "accepted", "added")
+_DECIDED = ("regressed", "improved", "unchanged", "wrong", "accepted", "added", "untouched")
 
 
 def interrupted(path: Path | None) -> Run | Comparison | None:

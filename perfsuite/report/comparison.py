@@ -13,7 +13,7 @@ from perfsuite.report.accepting import paste_lines, with_invitation
 from perfsuite.report.causes import cause_lines
 from perfsuite.report.terminal import remarks, render_table, tally
 from perfsuite.results.comparison import CaseComparison, Change, Comparison, PackageChange
-from perfsuite.verdict.waivers import describe
+from perfsuite.verdict.waivers import describe, difference_text
 
 _WORST_FIRST = (
     "wrong",
@@ -26,11 +26,12 @@ _WORST_FIRST = (
     "removed",
     "skipped",
     "unchanged",
+    "untouched",
 )
 _MOST_NAMED = 20
 
 
-HEADER = ["case", "verdict", "metric", "change", "interval"]
+HEADER = ["case", "verdict", "metric", "change", "interval", "calls"]
 
 
 def worst_first(comparison: Comparison) -> list[CaseComparison]:
@@ -113,7 +114,8 @@ def warnings(comparison: Comparison) -> list[str]:
     found = list(comparison.warnings)
     if undecided := [case.id for case in comparison.cases if case.verdict == "inconclusive"]:
         found.append(f"inconclusive, so a regression is not ruled out: {', '.join(undecided)}")
-    if comparison.cases and not comparison.errors and not any(c.metrics for c in comparison.cases):
+    compared = any(case.metrics or case.verdict == "untouched" for case in comparison.cases)
+    if comparison.cases and not (comparison.errors or compared):
         found.append("no case was compared on both sides")
     return found
 
@@ -147,9 +149,14 @@ def _severity(case: CaseComparison) -> tuple[int, float]:
 def comparison_row(case: CaseComparison) -> list[str]:
     leading = leading_metric(case)
     if leading is None:
-        return [case.id, case.verdict, "-", "-", "-"]
+        return [case.id, case.verdict, "-", "-", "-", "-"]
     name, change = leading
-    return [case.id, case.verdict, name, change_text(change.ratio), _interval(change)]
+    interval = _interval(change) if change.difference is None else "-"
+    return [case.id, case.verdict, name, size_text(change), interval, str(case.calls or "-")]
+
+
+def size_text(change: Change) -> str:
+    return change_text(change.ratio) if change.difference is None else difference_text(change)
 
 
 def _interval(change: Change) -> str:

@@ -89,7 +89,8 @@ def _diffusion_rows(content: Content) -> Iterator[Row]:
             continue
         job, kind = details["diffusion"], details.get("engine_kind", result.engine)
         memory = "gpu_memory" if "gpu_memory" in result.metrics else "peak_rss"
-        first, second = (result.figure(name, "max") for name in (f"{memory}_first_call", memory))
+        first = result.figure(f"{memory}_first_call", "max")
+        second = result.figure(f"{memory}_second_call", "max") or result.figure(memory, "max")
         yield job | {
             "model_name": job["family"],
             "directory": details["weights"],

@@ -65,7 +65,7 @@ def _overview(cases: list[CaseComparison]) -> list[dict[str, Any]]:
 def _compared_case(case: CaseComparison) -> dict[str, Any]:
     sides = {name: side for name, side in (("base", case.base), ("head", case.head)) if side}
     metrics = [
-        f"{name}: {change.verdict}, {comparison.change_text(change.ratio)}"
+        f"{name}: {change.verdict}, {comparison.size_text(change)}"
         for name, change in case.metrics.items()
     ]
     # A regression's reason only repeats its metrics.

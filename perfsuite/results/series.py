@@ -18,6 +18,7 @@ from perfsuite.base.log import log
 from perfsuite.base.units import conversion
 from perfsuite.errors import ResultsError
 from perfsuite.results.gating import Gate, stored_gate
+from perfsuite.results.names import EARLY_PEAK
 from perfsuite.results.read import MAX_BYTES, journal_of, read_run
 from perfsuite.results.records import FORMAT
 
@@ -65,6 +66,7 @@ class Series:
     machine: str
     threshold: float | None = None
     better: str | None = None
+    floor: float | None = None
     runs: "array[int]" = field(default_factory=lambda: array("i"))  # positions among the files
     values: "array[float]" = field(default_factory=lambda: array("d"))
     versions: list[bytes] = field(default_factory=list)  # JSON; equal ones are one object
@@ -97,9 +99,12 @@ def read_series(
             versions = interned.setdefault(text := bytes(case.versions), text)
             seen.add(machine)
             for name, unit, better, value in _figures(case, unknown):
-                key = (case.id, case.fingerprint, name, unit, *machine)
+                # The peak of a whole launch does not continue that of its first two calls.
+                meaning = name == "peak_rss" and EARLY_PEAK in case.metrics
+                key = (case.id, case.fingerprint, name, meaning, unit, *machine)
                 series = found.get(key) or found.setdefault(key, Series(case.id, name, unit, ""))
                 series.threshold, series.better = case.threshold, better
+                series.floor = case.metrics[name].floor
                 series.runs.append(position)
                 series.values.append(value)
                 series.versions.append(versions)

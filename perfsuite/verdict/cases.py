@@ -56,10 +56,17 @@ def by_changes(
         why = f"{ended}, and a verdict needs {FEWEST_LAUNCHES} launches a side, not {launches}"
     else:
         why = f"{ended} with {' and '.join(named)} undecided after {launches} launches"
+        if any(map(_awaits_confirmation, named.values())):
+            why += ", too few to rule out a streak of slow processes"
     return (
         verdict,
         f"{why}. It looks worse than its ceiling: {', '.join(failing)}" if failing else why,
     )
+
+
+def _awaits_confirmation(change: Change) -> bool:
+    excludes_no_change = not (change.low or 0) <= 1 <= (change.high or 1)
+    return excludes_no_change and change.worsening > (change.threshold or 0)
 
 
 def _failure(name: str, change: Change, waivers: Waivers) -> str:

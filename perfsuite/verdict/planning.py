@@ -42,7 +42,7 @@ class Plan:
 
     launches: int  # that are still to come
     pairs: int  # in each
-    standard_error: float  # that so many pairs should give
+    standard_error: float  # that each must reach
     seconds: float
 
 
@@ -59,10 +59,10 @@ def plan(
         distance = limit * min(1, max(_NEAREST, 1 - centre / limit))
         tail, fewest = budget.miss_tail, fewest_launches
 
-    def with_pairs(launches: int, pairs: float) -> Plan:
-        pairs = min(costs.most_pairs, max(costs.fewest_pairs, math.ceil(pairs)))
+    def with_pairs(launches: int, needed: float) -> Plan:
+        pairs = min(costs.most_pairs, max(costs.fewest_pairs, math.ceil(needed)))
         seconds = (launches - done) * (costs.launch + pairs * costs.pair)
-        return Plan(launches - done, pairs, math.sqrt(of_a_pair / pairs), seconds)
+        return Plan(launches - done, pairs, math.sqrt(of_a_pair / (needed or 1)), seconds)
 
     plans, first = [], max(done + 1, fewest, FEWEST_LAUNCHES)
     for launches in range(first, MAX_LAUNCHES + 1):

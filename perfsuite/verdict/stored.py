@@ -2,15 +2,16 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from statistics import median
+from statistics import fmean, median
 
 from perfsuite.base.units import conversion
 from perfsuite.results.comparison import CaseComparison, Change
 from perfsuite.results.gating import stored_gate
+from perfsuite.results.names import EARLY_PEAK, GROWTH
 from perfsuite.results.records import CaseResult, MetricSamples, summarise
 from perfsuite.verdict.cases import by_changes, conclude, without_both
 from perfsuite.verdict.intervals import unpaired
-from perfsuite.verdict.judge import ErrorBudget, effective_threshold, judge
+from perfsuite.verdict.judge import ErrorBudget, effective_threshold, judge, with_floor
 from perfsuite.verdict.waivers import Waivers, excuse_changes
 
 # Of scores and counts, which are no cost and have no known direction.
@@ -43,7 +44,7 @@ def gated_metrics(base: CaseResult, requested: Collection[str]) -> list[str]:
         for name, metric in base.metrics.items()
         if (gate := stored_gate(name, metric.unit, metric.gate))
         and (gate == "default" or (gate == "request" and name in requested))
-        and _launch_figures(metric)
+        and _launch_figures(name, metric)
     ]
 
 
@@ -76,10 +77,14 @@ def compare_stored(
         )
         return conclude(base, head, "error", why, waivers=waivers)
     figures = {name: _figures(base, head, name) for name in gate}
-    lost = [f"{name} ({base.metrics[name].unit})" for name in gate if not figures[name][1]]
+    # An earlier release did not measure growth, and a launch of few calls cannot.
+    lost = [f"{n} ({base.metrics[n].unit})" for n in gate if not figures[n][1] and n != GROWTH]
     figures = {name: both for name, both in figures.items() if both[1]}
     by_old_limits, changes = (
-        {name: _change(*both, base.metrics[name], each, budget) for name, both in figures.items()}
+        {
+            name: _change(name, *both, base.metrics[name], each, budget)
+            for name, both in figures.items()
+        }
         for each in limits
     )
     if problem := _unknown_units(base, head) or (
@@ -99,17 +104,32 @@ def compare_stored(
         accepted=excuse_changes(changes, by_old_limits, loosened) if loosened else (),
         metrics=changes,
         launches=launches,
+        calls=min(map(_calls, (base, head))) or None,
         notes=[f"HEAD's matrix has loosened {key}" for key in loosened],
     )
 
 
 def _figures(base: CaseResult, head: CaseResult, name: str) -> tuple[list[float], list[float]]:
     before, after = base.metrics[name], head.metrics.get(name)
-    alike = after is not None and after.unit == before.unit
-    return _launch_figures(before), _launch_figures(after) if after and alike else []
+    if name == "peak_rss" and (EARLY_PEAK in base.metrics) != (EARLY_PEAK in head.metrics):
+        before, after = base.metrics.get(EARLY_PEAK, before), head.metrics.get(EARLY_PEAK, after)
+    if after is None or after.unit != before.unit:
+        return _launch_figures(name, before), []
+    if name == GROWTH:  # shifted alike
+        after = after.model_copy(update={"floor": before.floor})
+    return _launch_figures(name, before), _launch_figures(name, after)
+
+
+def _calls(result: CaseResult) -> int:
+    """0 where the results do not tell."""
+    batches, latency = result.details.get("calls_per_sample"), result.metrics.get("latency")
+    if not (latency and isinstance(batches, list) and all(type(n) is int for n in batches)):
+        return 0
+    return sum(n * len(launch) for n, launch in zip(batches, latency.samples, strict=False))
 
 
 def _change(
+    name: str,
     before: list[float],
     after: list[float],
     metric: MetricSamples,
@@ -117,10 +137,14 @@ def _change(
     budget: ErrorBudget,
 ) -> Change:
     threshold = effective_threshold(
-        limits.threshold, unit=metric.unit, base=median(before), memory_floor=limits.memory_floor
+        limits.threshold,
+        unit=metric.unit,
+        base=median(before),
+        memory_floor=limits.memory_floor,
+        growth_floor=metric.floor if name == GROWTH else None,
     )
     estimate = unpaired(before, after)
-    return judge(
+    change = judge(
         estimate,
         unit=metric.unit,
         better=metric.better,
@@ -128,6 +152,8 @@ def _change(
         ceiling=limits.ceiling,
         budget=budget,
     )
+    difference = fmean(after) - fmean(before) if name == GROWTH else None
+    return change.model_copy(update={"difference": difference})
 
 
 def _unknown_units(*sides: CaseResult) -> str | None:
@@ -152,7 +178,9 @@ def _is_score(unit: str) -> bool:
     return unit.strip().lower() in _NO_COST
 
 
-def _launch_figures(metric: MetricSamples) -> list[float]:
+def _launch_figures(name: str, metric: MetricSamples) -> list[float]:
     """Without a floor, a zero stands for a figure that was not measured."""
-    figures = (max(median(launch), metric.floor or 0) for launch in metric.samples if launch)
+    figures = (
+        with_floor(name, median(launch), metric.floor) for launch in metric.samples if launch
+    )
     return [figure for figure in figures if figure > 0]

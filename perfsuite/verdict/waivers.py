@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from perfsuite.base.units import format_quantity
 from perfsuite.results.comparison import Acceptance, Change
 from perfsuite.results.records import StoredWaiver
 
@@ -17,7 +18,14 @@ def cost_of(metric: str) -> str:
 
 
 def finding(metric: str, change: Change) -> str:
+    if change.difference is not None:
+        return f"{metric} {difference_text(change)} a call"
     return f"{metric} {change.ratio - 1:+.1%}"
+
+
+def difference_text(change: Change) -> str:
+    difference = change.difference or 0
+    return ("-" if difference < 0 else "+") + format_quantity(abs(difference), change.unit)
 
 
 def waive(metric: str, found: str, waivers: Waivers) -> list[Acceptance]:

@@ -52,5 +52,5 @@ def _is_unpaired(case: CaseComparison) -> bool:
 
 def _has(case: CaseComparison, metric: str) -> bool:
     if case.metrics or case.head is None:
-        return metric in case.metrics
+        return metric in case.metrics or case.verdict == "untouched"
     return metric in case.head.metrics

@@ -113,6 +113,15 @@ class Server:
         if self._pages:
             self._pages.copy_the_rest()
 
+    def start_footprint(self) -> Message:
+        from perfsuite.worker.footprint import Footprint
+
+        self._footprint = Footprint(self._places)
+        return {}
+
+    def footprint(self) -> Message:
+        return self._footprint.report()
+
     def survey(self, spec: Message, calls: bool, of: list[str]) -> Message:
         def run() -> None:
             self._open(spec)

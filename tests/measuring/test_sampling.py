@@ -1,4 +1,5 @@
 import itertools
+import math
 import random
 
 import pytest
@@ -124,7 +125,28 @@ def test_drift_must_show_in_every_launch():
     assert drift([rising, rising]) == 1
     assert drift([rising[::-1]]) == -0.5
     assert drift([rising, flat]) is None
+    assert drift([[1, 1, 1.1, 1.1, 1.2, 1.2]] * 3) == pytest.approx(0.2)
     assert drift([[1, 1, 1, 1, 1, 1, 1, 1, 50]]) is None
+
+
+@pytest.mark.parametrize("launches", [1, 2, 3])
+def test_a_machine_that_wanders_seldom_gets_a_drift_note(launches):
+    chance = random.Random(0)
+
+    def launch():
+        steps = itertools.accumulate(chance.gauss(0, 0.03) for _ in range(30))
+        return [math.exp(level + chance.gauss(0, 0.05)) for level in steps]
+
+    notes = sum(drift([launch() for _ in range(launches)]) is not None for _ in range(1000))
+    assert notes < 20
+
+
+def test_a_launch_that_was_warm_at_once_says_so():
+    steady = Machine(itertools.repeat(0.1)).sampler(0.1)
+    slow_start = Machine(0.02 + 0.2 * 0.85**n for n in itertools.count()).sampler(0.2)
+    assert steady.warm_up(10)
+    assert slow_start.warm_up(10)
+    assert (steady.was_warm, slow_start.was_warm) == (True, False)
 
 
 def test_budgets_follow_each_figures_direction_and_statistic():

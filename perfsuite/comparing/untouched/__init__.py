@@ -1,0 +1,1 @@
+"""`--skip-untouched`: the cases that a change cannot have reached."""

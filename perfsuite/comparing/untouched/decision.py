@@ -1,0 +1,48 @@
+"""Whether a case is the same on both sides. Whatever is in doubt is measured."""
+
+from perfsuite.base.log import log
+from perfsuite.comparing.request import Request
+from perfsuite.comparing.sides import Match, Sides
+from perfsuite.comparing.untouched.reach import Reach
+from perfsuite.errors import CaseError
+from perfsuite.matrix.case import Case
+from perfsuite.measuring.case_on_side import CaseOnSide
+
+
+class Untouched:
+    def __init__(self, sides: Sides, request: Request) -> None:
+        self._sides, self._request = sides, request
+        self._reach = Reach(sides.changed_files)
+
+    def holds_for(self, match: Match, base: CaseOnSide, head: CaseOnSide) -> bool:
+        own = self._sides.paired.get(match.head.id)
+        if own is None:
+            return False
+        why = self._difference(own, match, base, head) or self._reach.why_touched(base, head)
+        if why:
+            log.info(f"  {match.head.id} is measured, as {why}")
+        return not why
+
+    def _difference(
+        self, own: Case, match: Match, base: CaseOnSide, head: CaseOnSide
+    ) -> str | None:
+        if match.differences or _definition(self._request.adjust(own)) != _definition(match.head):
+            return "its definition has changed"
+        if self._sides.are_built:
+            return "there is a build"
+        if not head.case.engine.traits.is_called:
+            return "another program makes its calls"
+        if base.side.withheld or head.side.withheld:
+            return "the source of a generated file has changed"
+        try:
+            old, new = (
+                (e.python, e.overlay, e.variables) for e in (base.environment(), head.environment())
+            )
+        except CaseError:
+            return "a side cannot be set up"
+        return None if old == new else "its packages or variables differ"
+
+
+def _definition(case: Case) -> object:
+    parts = [(part.kind, part.options) for part in (case.workload, case.engine)]
+    return parts, case.settings, case.budget

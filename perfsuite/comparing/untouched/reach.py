@@ -1,0 +1,99 @@
+"""Runs a case briefly on both sides, to see whether it reaches anything that differs."""
+
+import dataclasses
+import filecmp
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from functools import cache
+from pathlib import Path
+
+from perfsuite.comparing.untouched.mentions import Sources
+from perfsuite.environments.git import list_paths
+from perfsuite.errors import CaseError, UsageError
+from perfsuite.host.open_watch import OpenWatch
+from perfsuite.measuring.case_on_side import CaseOnSide
+from perfsuite.measuring.group_loading import DoesNotFitError, GroupLoading
+from perfsuite.measuring.observations import Observations
+from perfsuite.worker.protocol import Message
+
+
+class Reach:
+    def __init__(self, changed: Sequence[str]) -> None:
+        """`changed` are the files that differ, from the top of a checkout."""
+        self._changed = changed
+        self._sources = cache(_sources_in)
+        # A fork server that has opened a changed file would hide that from later cases.
+        self._may_fork = True
+
+    def why_touched(self, base: CaseOnSide, head: CaseOnSide) -> str | None:
+        try:
+            return next(self._findings(base, head), None)
+        except (CaseError, UsageError, DoesNotFitError, OSError) as error:
+            self._may_fork = False
+            return f"it could not be followed: {str(error).partition(os.linesep)[0]}"
+
+    def _findings(self, *subjects: CaseOnSide) -> Iterator[str]:
+        tops = [each.side.checkout or each.side.root for each in subjects]
+        files = {top / name: name for top in tops for name in self._changed}
+        for path, name in files.items():
+            if path.is_symlink() or path.is_dir():
+                yield f"the link or submodule {name} has changed"
+        with closing(OpenWatch(filter(Path.exists, files))) as watch:
+            footprints = self._follow(subjects)
+            opened = sorted(watch.opened())
+        self._may_fork &= not opened
+        yield from (f"it opens {files[path]}" for path in opened)
+        for subject, top, footprint in zip(subjects, tops, footprints, strict=True):
+            if footprint["starts_processes"]:
+                yield "it starts processes"
+            for file in _within(top, footprint["opened"]):
+                if not _is_same_file(*(each / file for each in tops)):
+                    yield f"it opens {file}"
+            for folder in _within(top, footprint["listed"]):
+                if any(Path(each).is_relative_to(folder) for each in self._changed):
+                    yield f"it lists the folder {folder}"
+            options = [subject.case.workload.options, subject.case.engine.options]
+            mentions = self._sources(top).mentions(footprint["own_files"], options)
+            yield from (f"it may use {name}" for name in self._changed if mentions.covers(name))
+
+    def _follow(self, subjects: Sequence[CaseOnSide]) -> list[Message]:
+        sides = [Observations(self._followed(each)) for each in subjects]
+        lock = subjects[-1].host.locks(*(each.placement for each in subjects))
+        found = []
+        with ExitStack() as stack:
+            launches = GroupLoading(sides, lock, stack).load()
+            for launch in map(launches.__getitem__, sides):
+                with lock.shared(), launch.awake():
+                    if (left := launch.facts["cycle"] - len(launch.first_calls())) > 0:
+                        launch.sample(1, left)
+                    footprint = launch.worker.request("footprint")
+                    footprint["starts_processes"] |= bool(launch.worker.process.descendants())
+                    launch.describe()
+                found.append(footprint | {"own_files": launch.side.description["own_files"]})
+        return found
+
+    def _followed(self, subject: CaseOnSide) -> CaseOnSide:
+        case = subject.case
+        settings = dataclasses.replace(case.settings, fork=case.settings.fork and self._may_fork)
+        case = dataclasses.replace(case, settings=settings)
+        return dataclasses.replace(subject, case=case, leaves_footprint=True)
+
+
+def _sources_in(top: Path) -> Sources:
+    tracked = list_paths(top, "ls-files", "-z", "--recurse-submodules")
+    return Sources(top, [*tracked, *list_paths(top, "ls-files", "-z", "-o", "--exclude-standard")])
+
+
+def _within(top: Path, paths: Sequence[str]) -> Iterator[Path]:
+    """Without the installed packages, which may be in the working tree and serve both sides."""
+    for path in map(Path, paths):
+        is_installed = {"site-packages", "dist-packages", "__pycache__"} & set(path.parts)
+        if path.is_relative_to(top) and not is_installed:
+            yield path.relative_to(top)
+
+
+def _is_same_file(one: Path, other: Path) -> bool:
+    if not (one.is_file() and other.is_file()):
+        return one.exists() == other.exists()
+    return one.samefile(other) or filecmp.cmp(one, other, shallow=False)

@@ -1,0 +1,75 @@
+"""What a case reads and starts, as far as Python's audit events tell."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from perfsuite.worker.import_log import Places
+
+_STARTS = frozenset(
+    {"subprocess.Popen", "os.system", "os.posix_spawn", "os.fork", "os.forkpty", "os.exec"}
+)
+_LISTS = frozenset({"os.listdir", "os.scandir"})
+_IMPORT_SYSTEM = ("<frozen importlib", f"{os.sep}importlib{os.sep}metadata", "importlib_metadata")
+
+
+class Footprint:
+    """Its hook stays for the rest of the process, which must therefore not be timed."""
+
+    def __init__(self, places: Places) -> None:
+        self._places = places
+        self._opened: set[str] = set()
+        self._listed: set[str] = set()
+        self._starts_processes = False
+        self._libraries_start_processes = False
+        sys.addaudithook(self._on_event)
+
+    def report(self) -> dict[str, Any]:
+        import resource
+
+        # Native code raises no event, but its children leave their page faults behind.
+        has_waited = resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt > 0
+        unseen = has_waited and not self._libraries_start_processes
+        return {
+            "opened": sorted(self._opened),
+            "listed": sorted(self._listed),
+            "starts_processes": self._starts_processes or unseen,
+        }
+
+    def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open":
+            _add(self._opened, arguments[0])
+        elif event in _LISTS:
+            caller = next(_callers(), "")
+            if not any(part in caller for part in _IMPORT_SYSTEM):
+                _add(self._listed, arguments[0] or os.curdir)
+        elif event in _STARTS:
+            if self._is_a_librarys_import():
+                self._libraries_start_processes = True
+            else:
+                self._starts_processes = True
+
+    def _is_a_librarys_import(self) -> bool:
+        """Many ask `uname` or `ldconfig` about the machine."""
+        for file in _callers():
+            if file.startswith(_IMPORT_SYSTEM[0]):
+                return True
+            if self._places.is_own("", file):
+                return False
+        return False
+
+
+def _callers() -> Iterator[str]:
+    frame: Any = sys._getframe()
+    while frame := frame.f_back:
+        if frame.f_code.co_filename != __file__:
+            yield frame.f_code.co_filename
+
+
+def _add(paths: set[str], path: Any) -> None:
+    with contextlib.suppress(TypeError, OSError):  # a descriptor
+        paths.add(os.path.abspath(os.fsdecode(path)))  # noqa: PTH100

@@ -1,0 +1,107 @@
+"""What a verdict rests on."""
+
+import math
+import statistics
+
+import pytest
+from scipy.stats import t, trim_mean
+from support.project import GATE, QUICK, naps, verdicts
+
+SPINS = """
+import itertools, time
+
+def spin(seconds, clock=time.thread_time):
+    count = itertools.count(1)
+    def call():
+        end = clock() + seconds(next(count))
+        while clock() < end:
+            pass
+    return call
+
+def and_nap(call, seconds):
+    count = itertools.count(1)
+    return lambda: (call(), next(count) > 4 and time.sleep(seconds))[0]
+
+"""
+
+
+def compared(project, before, after, *flags, defaults=GATE):
+    for bodies in (before, after):
+        code = SPINS + "".join(f"def {name}(): return {body}\n" for name, body in bodies.items())
+        project.factories(code, *bodies, defaults=defaults)
+        if bodies is before:
+            project.commit()
+    return project.perfsuite("compare", "main", *flags)
+
+
+def test_a_stall_that_only_a_long_launch_shows_fails_on_throughput(project):
+    defaults = QUICK.replace('"10ms"', '"600ms"') + 'threshold = "50%"\ncompare_time = "40s"\n'
+    before, after = "spin(lambda n: 0.003)", "spin(lambda n: 0.003 if n % 90 else 0.6)"
+    case = compared(project, {"a": before}, {"a": after}, defaults=defaults).only
+    assert [case["metrics"][n]["verdict"] for n in ("latency", "throughput")] == [
+        "unchanged",
+        "regressed",
+    ]
+    assert case["calls"] >= 80 * case["launches"]
+
+
+def test_a_case_that_time_cut_short_of_its_launches_does_not_pass(project):
+    naps(project, a="return nap(0.001)", defaults=GATE.replace('"10ms"', '"100s"'))
+    case = project.perfsuite("compare", ".", "--time-budget", "5s").only
+    assert case["verdict"] == "inconclusive" or case["launches"] >= 20
+    if case["metrics"]["latency"]["verdict"] == "unchanged" and case["launches"] < 20:
+        assert "20 launches that would show a slow process" in case["reason"]
+
+
+def test_sides_that_share_a_core_are_each_timed_by_their_own_share(project):
+    work, watches = "spin(lambda n: 0.02)", "spin(lambda n: 0.02, time.perf_counter)"
+    before = {"same": work, "slower": work, "blocks": work, "watches": watches}
+    after = before | {"slower": "spin(lambda n: 0.06)", "blocks": f"and_nap({work}, 0.08)"}
+    outcome = compared(project, before, after)
+    slower = {"slower": "regressed", "blocks": "regressed"}
+    assert verdicts(outcome) == {"same": "unchanged", "watches": "unchanged"} | slower
+    heads = {case["workload"]: case["head"] for case in outcome.cases.values()}
+    assert not any(heads["watches"]["details"]["sliced"])
+    if any(heads["same"]["details"]["sliced"]):
+        assert heads["same"]["metrics"]["latency"]["summary"]["median"] == pytest.approx(
+            0.02, rel=0.4
+        )
+    else:
+        pytest.skip("this machine cannot time a call by its share of a core")
+    outcome = project.perfsuite("compare", "main", "-k", "same", "--alternate", "calls")
+    assert not any(outcome.only["head"]["details"]["sliced"])
+
+
+def test_a_verdict_can_be_worked_out_again_from_its_json(project):
+    """As docs/analysis.md says, with none of perfsuite's code."""
+    before, after = {"a": "spin(lambda n: 0.002)"}, {"a": "spin(lambda n: 0.005)"}
+    outcome = compared(project, before, after, defaults=QUICK)
+    case, run = outcome.only, outcome.document
+    base, head = (
+        [
+            cpu or wall
+            for cpu, wall in zip(
+                side["details"]["cpu_samples"], side["metrics"]["latency"]["samples"], strict=True
+            )
+        ]
+        for side in (case["base"], case["head"])
+    )
+    launches = list(zip(base, head, strict=True))
+    logs = {
+        "latency": [
+            trim_mean([math.log(y / x) for x, y in zip(*each, strict=True)], 0.2)
+            for each in launches
+        ],
+        "throughput": [math.log(sum(old) / sum(new)) for old, new in launches],
+    }
+    count, share = len(launches), run["false_alarm_rate"] / run["tests"] / 2
+    look = max(0, count - math.ceil(math.log(1 / share, 4)))
+    for name, found in logs.items():
+        change, error = (
+            case["metrics"][name],
+            max(0.001, statistics.stdev(found)) / math.sqrt(count),
+        )
+        margin = t.isf(share * 2 / (look + 2) / (look + 3), count - 1) * error
+        assert change["log_ratios"] == pytest.approx(found)
+        assert change["low"] == pytest.approx(math.exp(statistics.fmean(found) - margin))
+    assert case["verdict"] == "regressed"

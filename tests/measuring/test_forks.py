@@ -1,0 +1,140 @@
+"""Fork servers, through real processes and a library that is slow to import."""
+
+import sys
+from collections import Counter
+
+import pytest
+from support.project import QUICK
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="workers are forked on Linux")
+
+THREE = QUICK.replace("launches = 1", "launches = 3")
+LIBRARY = """
+import os, time
+time.sleep(0.4)
+ballast = b"x" * {megabytes} * 2**20
+importer, salt, mode = os.getpid(), hash("salt"), os.environ.get("MODE")
+{more}
+"""
+BENCH = """
+import os, signal
+
+def log(name, library):
+    with open("launches.log", "a") as file:
+        print(name, os.getpid(), library.importer, library.salt, library.mode, file=file)
+    return lambda: sum(range(1000))
+
+def one():
+    import light
+    return log("one", light)
+
+def two():
+    import light
+    return log("two", light)
+
+def big():
+    import light, heavy
+    return log("big", heavy)
+
+def tuned():
+    os.environ["MODE"] = "fast"
+    import light
+    return log("tuned", light)
+
+def crashes():
+    import light
+    return lambda: os.kill(os.getpid(), signal.SIGSEGV)
+
+def kills_its_server():
+    import light
+    if light.importer != os.getpid():
+        os.kill(os.getppid(), signal.SIGKILL)
+    return log("kills_its_server", light)
+"""
+
+
+@pytest.fixture
+def run(project):
+    libraries = project.root.parent / "site-packages"
+    libraries.mkdir()
+
+    def run(*names, more="", block=""):
+        (libraries / "light.py").write_text(LIBRARY.format(megabytes=30, more=more))
+        (libraries / "heavy.py").write_text(LIBRARY.format(megabytes=120, more=""))
+        project.write("launches.log", "")
+        project.factories(BENCH, *names, block=block, defaults=THREE)
+        outcome = project.perfsuite("run", env={"PYTHONPATH": str(libraries)})
+        lines = (project.root / "launches.log").read_text().splitlines()
+        return {case["workload"]: case for case in outcome.cases.values()}, [*map(str.split, lines)]
+
+    return run
+
+
+def figure(case, metric, launch):
+    return case["metrics"][metric]["samples"][launch][0]
+
+
+def test_cases_share_servers_and_each_launch_has_its_own_process_and_hash_seed(run):
+    cases, launches = run("one", "two")
+    assert cases["one"]["details"]["forked"] == [False, True, True]
+    assert cases["two"]["details"]["forked"] == [True] * 3
+    assert len({pid for _, pid, *_ in launches}) == 6
+    assert len({importer for _, _, importer, *_ in launches}) == 4
+    assert max(Counter((name, salt) for name, _, _, salt, _ in launches).values()) == 1
+
+
+def test_memory_and_load_time_are_a_plain_starts_and_hold_no_other_cases_imports(run):
+    cases, _ = run("big", "one")
+    plain, _ = run("big", "one", block="fork = false")
+    assert plain["one"]["details"]["forked"] == [False] * 3
+    for name, imports in (("one", 0.4), ("big", 0.8)):
+        assert cases[name]["details"]["forked"][2]
+        assert figure(cases[name], "load_time", 2) >= imports
+        for metric in ("peak_rss", "peak_rss_load"):
+            forked, started = (figure(each[name], metric, 2) for each in (cases, plain))
+            assert forked == pytest.approx(started, abs=4 * 2**20)
+
+
+def test_a_variable_that_is_set_before_an_import_still_reaches_it(run):
+    _, launches = run("one", "tuned")
+    assert {(name, mode) for name, *_, mode in launches} == {("one", "None"), ("tuned", "fast")}
+
+
+@pytest.mark.parametrize(
+    ("more", "why"),
+    [
+        ("import threading; threading.Timer(600, print).start()", "start threads"),
+        ("import socket; pair = socket.socketpair()", "open socket"),
+        ("import subprocess; child = subprocess.Popen(['sleep', '600'])", "start a process"),
+        ("import mmap; shared = mmap.mmap(-1, 4096)", "map memory"),
+    ],
+)
+def test_imports_that_a_fork_cannot_share_are_done_plainly_with_a_note(run, more, why):
+    cases, launches = run("one", more=more)
+    assert all(pid == importer for _, pid, importer, *_ in launches)
+    assert any(f"its imports {why}" in note for note in cases["one"]["notes"])
+
+
+def test_a_crash_costs_one_case(run):
+    cases, _ = run("one", "crashes", "kills_its_server", "two")
+    assert "SIGSEGV" in cases["crashes"]["reason"]
+    assert "fork = false" in cases["crashes"]["notes"][0]
+    assert cases["one"]["status"] == cases["two"]["status"] == "ok"
+
+
+def test_a_load_that_is_judged_is_never_forked(run):
+    cases, _ = run("one", block='budget = { load_time = "1min" }')
+    assert cases["one"]["details"]["forked"] == [False] * 3
+
+
+def test_a_library_that_a_factory_imports_is_seeded_whether_or_not_it_is_forked(project):
+    code = """
+        def drawn():
+            import numpy
+            with open("draws.log", "a") as file:
+                print(numpy.random.rand(), file=file)
+            return lambda: 1
+    """
+    project.factories(code, "drawn", defaults=THREE)
+    assert project.perfsuite("run").code == 0
+    assert len(set((project.root / "draws.log").read_text().split())) == 1
