@@ -65,9 +65,8 @@ class Request:
         if self.false_alarm_rate > 0.5:
             raise UsageError("--false-alarm-rate may be 50% at most")
         if self.alternate not in (None, *ALTERNATIONS):
-            raise UsageError(
-                f"alternate is one of {', '.join(ALTERNATIONS)}, not {self.alternate!r}"
-            )
+            known = "'slices', 'calls' or 'launches'"
+            raise UsageError(f"alternate is {known}, not {self.alternate!r}")
 
     @contextmanager
     def checkouts(self) -> Iterator[Checkouts]:

@@ -49,7 +49,12 @@ class GroupLoading:
         """HEAD shows how much a copy needs. What it frees between calls can serve both."""
         base, head = self._sides
         if not (head.case.judges_load_time or base.subject.placement or head.subject.placement):
-            self._try_both(base)
+            try:
+                self._try_both(base)
+                self._call_first(head)
+            except CaseError:  # perhaps for want of something that the base has taken
+                self._drop(base)
+                self._drop(head)
         self._load([head])
         self._call_first(head)
         needed = _MEMORY_MARGIN * self._launches[head].once[EARLY_PEAK]

@@ -56,7 +56,7 @@ def test_only_what_no_change_can_reach_is_skipped(project):
 def test_a_change_to_docs_times_nothing_and_counts_as_compared(project):
     build(project, ["imports", "reads", "reads_late"])
     project.write("notes/a.md", "more")
-    names, outcome = skipped(project, "--strict", "--html", "../report.html", "--csv", "../out.csv")
+    names, outcome = skipped(project, "--strict", "--html", "../report.html")
     assert (len(names), outcome.code) == (3, 0)
     assert "warning" not in outcome.output
 

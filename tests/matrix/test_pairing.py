@@ -61,6 +61,7 @@ LOOSER = {
     "threshold": {"block": 'threshold = "9%"'},
     "ceiling": {"block": 'ceiling = "90%"'},
     "memory_floor": {"block": 'memory_floor = "1GB"'},
+    "growth_floor": {"block": 'growth_floor = "1GB"'},
     "gate": {"block": 'gate = "latency"'},
     "tolerance": {"block": "tolerance.rtol = 0.5"},
     "repeatable": {"workload": PYTHON + "\nrepeatable = false"},

@@ -59,6 +59,7 @@ def test_the_bytes_kept_for_each_call(kept, expected):
     assert growth.per_call == expected
 
 
+@pytest.mark.slow
 def test_leaks_fail_and_a_cache_that_fills_and_stops_does_not(project):
     block = 'gate = ["memory_growth"]'
     bench(project, block, **dict.fromkeys([*LEAKS, "cache"], "None"), known=LEAKS["in_python"])

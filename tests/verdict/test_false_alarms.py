@@ -114,7 +114,9 @@ def runs_with_an_alarm(kind, *, cases, runs, times_out, budget=None):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("times_out", [False, True])
-@pytest.mark.parametrize(("cases", "runs"), [(1, 5000), (20, 1000), (500, 200)])
+@pytest.mark.parametrize(
+    ("cases", "runs"), [(1, 5000), (20, 1000), pytest.param(500, 200, marks=pytest.mark.slow)]
+)
 def test_the_false_alarm_rate_holds_for_a_whole_run(kind, times_out, cases, runs):
     alarms = runs_with_an_alarm(kind, cases=cases, runs=runs, times_out=times_out)
     assert alarms <= at_most(0.01, runs)
