@@ -35,9 +35,9 @@ SETTINGS = {
     "threshold": ["5000%"], "ceiling": ["5000%"], "timeout": ["1min"], "launches": [1],
     "min_time": ["1ms"], "min_samples": [1], "max_warmup": ["1ms"], "gate": ["peak_rss", "energy"],
     "memory_floor": ["1GB"], "tolerance": [{"rtol": 1}], "compare_time": ["1ms"],
-    "growth_floor": ["1GB"], "tolerance": [{"rtol": 1}], "compare_time": ["1ms"],
+    "growth_floor": ["1GB"],
     "alternate": ["launches"],
-    "fork": [false],
+    "fork": [False],
 }  # fmt: skip
 EDITS = {
     "defaults": SETTINGS | {
