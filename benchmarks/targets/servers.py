@@ -10,7 +10,6 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 from statistics import fmean, variance
-from unittest import mock
 
 from real_models import build_repository
 from scipy.stats import f_oneway
@@ -19,7 +18,6 @@ from perfsuite import load_matrix
 from perfsuite.environments.environment import Overrides, Side
 from perfsuite.host.host import Host
 from perfsuite.measuring.case_on_side import CaseOnSide
-from perfsuite.measuring.forks.pool import ForkServers
 from perfsuite.measuring.launch_group import LaunchGroup, Wanted
 from perfsuite.measuring.observations import Observations
 from perfsuite.verdict.pairs import launch_ratio
@@ -29,16 +27,9 @@ FORKS, PAIRS = 3, 6
 
 
 def forks_of_two_servers(sides: list[Observations]) -> list:
-    """A comparison never forks a case twice from one server, so this makes the pool forget."""
-    choose, kept = ForkServers.family, {}
-
-    def same_family(pool, environment, route, case, _):
-        key = environment.variables["SIDE"]
-        kept[key] = choose(pool, environment, route, case, kept.get(key))
-        return kept[key]
-
-    with mock.patch.object(ForkServers, "family", same_family):
-        runs = [LaunchGroup(sides).run(Wanted(AtLeast(PAIRS))) for _ in range(FORKS)]
+    for side in sides:
+        side.family = None
+    runs = [LaunchGroup(sides).run(Wanted(AtLeast(PAIRS))) for _ in range(FORKS)]
     return [launch_ratio(each.rounds) for each in runs]
 
 

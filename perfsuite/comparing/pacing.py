@@ -1,7 +1,8 @@
 """How long one case's launches should be, and how much more it needs."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean, median
 
@@ -24,7 +25,16 @@ _PATIENCE = 2  # times the planned samples, for a launch that is noisier than th
 
 
 @dataclass(frozen=True)
+class Company:
+    """The open cases, with which one shares the cost of each trial's fork servers."""
+
+    cases: int = 1
+    has_suspects: bool = False
+
+
+@dataclass(frozen=True)
 class _Launch:
+    trial: int
     ratio: LaunchRatio
     pairs: int
     pair_seconds: float
@@ -41,19 +51,24 @@ class Pacing:
         self._call: float | None = None  # seconds
         # Only these metrics can show what a long launch is for.
         self._lacks_long = case.judges("throughput", "peak_rss", GROWTH)
+        self._servers = 0.0  # seconds
+        self.company = Company()
         self.calls = 0
 
-    def add(self, sampled: Sampled, ratio: LaunchRatio | None) -> None:
+    def add(self, sampled: Sampled, ratio: LaunchRatio | None, trial: int) -> None:
         """Of both sides, or without `ratio` of HEAD alone, whose launches are all long."""
         rounds, calls = sampled.rounds, sampled.calls
         is_long = not ratio or LongLaunch(self._settings.min_time).is_met_by(rounds, calls)
         self._lacks_long &= not is_long
         self.calls += calls * len(rounds)
+        self._servers = sampled.servers
         if rounds:
             self._call = median(each[0].wall for each in rounds)
         if ratio:
             pair = sampled.seconds / len(rounds)
-            self._launches.append(_Launch(ratio, len(rounds), pair, sampled.overhead, is_long))
+            self._launches.append(
+                _Launch(trial, ratio, len(rounds), pair, sampled.overhead, is_long)
+            )
 
     def shortfall(self, launches: int, seconds: float) -> str | None:
         """What it still lacks to pass."""
@@ -78,6 +93,10 @@ class Pacing:
         elif self._launches:
             rule = UntilPrecise(fewest, math.inf, 0)
         return Wanted(rule, self._long_launch(changes))
+
+    def launches_in_next_trial(self, changes: Mapping[str, Change]) -> int:
+        chosen = self._plan(changes)
+        return chosen[1].launches if chosen else 1
 
     def seconds_to_go(self, changes: Mapping[str, Change], launches: int) -> float | None:
         """None where the sides have not been timed together."""
@@ -117,21 +136,18 @@ class Pacing:
         timed = [name for name in ("latency", "throughput") if name in changes]
         undecided = [name for name in timed if changes[name].verdict == "inconclusive"]
         worse = [name for name in timed if _is_past_threshold(changes[name])]
-        plans = [(name, self._plan_for(name, changes[name])) for name in worse or undecided]
+        plans = [(name, self._plan_for(name)) for name in worse or undecided]
         return (min if worse else max)(plans, key=lambda each: each[1].seconds, default=None)
 
-    def _plan_for(self, name: str, change: Change) -> Plan:
-        logs: Sequence[float] = (change.log_ratios or [])[-len(self._launches) :]
-        seen = [
-            Seen(log, each.ratio.typical_error, each.pairs)
-            if name == "latency"
-            else Seen(-log, each.ratio.total_error, each.pairs)
-            for log, each in zip(logs, self._launches, strict=True)
-        ]
-        fewest = self._launches_to_pass
-        return plan(
-            seen, limit=self._limit, budget=self._budget, costs=self._costs, fewest_launches=fewest
-        )
+    def _plan_for(self, name: str) -> Plan:
+        trials = defaultdict(list)
+        for each in self._launches:
+            trials[each.trial].append(
+                Seen(each.ratio.typical, each.ratio.typical_error, each.pairs)
+                if name == "latency"
+                else Seen(each.ratio.total, each.ratio.total_error, each.pairs)
+            )
+        return plan([*trials.values()], limit=self._limit, budget=self._budget, costs=self._costs)
 
     @property
     def _costs(self) -> Costs:
@@ -140,7 +156,15 @@ class Pacing:
         pair = median(each.pair_seconds for each in self._launches)
         longest = max(self._settings.compare_time / _LAUNCHES_IN_ITS_TIME, 2 * overhead)
         fewest = max(self._fewest_pairs, math.ceil(_SHORTEST_LAUNCH / pair))
-        return Costs(overhead, pair, fewest, max(fewest, int(longest / pair)))
+        free = self._budget.launches_to_confirm if self.company.has_suspects else 0
+        return Costs(
+            overhead,
+            pair,
+            fewest,
+            max(fewest, int(longest / pair)),
+            self._servers / self.company.cases,
+            free,
+        )
 
 
 def _is_past_threshold(change: Change) -> bool:

@@ -1,4 +1,4 @@
-"""The evidence on one case: for each metric, a log ratio from each pair of launches."""
+"""The evidence on one case: for each metric, a log ratio from each trial."""
 
 import math
 from collections import defaultdict
@@ -18,9 +18,9 @@ from perfsuite.verdict.pairs import LaunchRatio
 class Ratios:
     def __init__(self, base: Observations, head: Observations) -> None:
         self._base, self._head = base, head
-        self._figures: dict[str, list[tuple[float, float]]] = defaultdict(list)
+        self._figures: dict[str, list[tuple[int, float, float]]] = defaultdict(list)
 
-    def add_launch(self, by_turns: LaunchRatio | None) -> None:
+    def add_launch(self, by_turns: LaunchRatio | None, trial: int) -> None:
         """From each side's latest. `by_turns` is None where they were not loaded together."""
         before, after = _latest_figures(self._base), _latest_figures(self._head)
         # Growth is unknown where the calls were too few, which is no fault of HEAD's.
@@ -32,7 +32,7 @@ class Ratios:
             after["latency"] = before["latency"] * math.exp(by_turns.typical)
             after["throughput"] = before["throughput"] * new / old / math.exp(by_turns.total)
         for name in before.keys() & after.keys():
-            self._figures[name].append((before[name], after[name]))
+            self._figures[name].append((trial, before[name], after[name]))
 
     def judged(self, by: Case, budget: ErrorBudget) -> dict[str, Change]:
         """By the limits of that definition."""
@@ -42,8 +42,12 @@ class Ratios:
 
     def _change(self, metric: Metric, by: Case, budget: ErrorBudget) -> Change:
         name, is_growth = metric.name, metric.name == GROWTH
-        pairs = [[with_floor(name, each, metric.floor) for each in p] for p in self._figures[name]]
-        logs = [math.log(after / before) for before, after in pairs]
+        pairs, trials = [], defaultdict(list)
+        for trial, *figures in self._figures[name]:
+            before, after = (with_floor(name, each, metric.floor) for each in figures)
+            pairs.append((before, after))
+            trials[trial].append(math.log(after / before))
+        logs = list(map(fmean, trials.values()))
         threshold = effective_threshold(
             by.settings.threshold,
             unit=metric.unit,

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from perfsuite.base.locations import results_dir
 from perfsuite.base.log import log
+from perfsuite.comparing.pacing import Company
 from perfsuite.comparing.request import Request
 from perfsuite.comparing.rounds import next_round, progress
 from perfsuite.comparing.sequential import SequentialComparison
@@ -63,7 +64,7 @@ class Scheduler:
     ) -> Iterator[CaseComparison]:
         """Yields each case as it is decided. The false-alarm rate covers all of `self.cases`.
 
-        Cases take turns, a launch at a time. That spreads each case's launches over the machine's
+        Cases take turns, a trial at a time. That spreads each case's launches over the machine's
         moods, and lets a round share its fork servers. Every case gets at least one launch.
         """
         deadline = clock() + (self._request.time_budget or math.inf)
@@ -75,6 +76,9 @@ class Scheduler:
             if not waiting:
                 return
             seconds_left = max(0, deadline - clock())
+            company = Company(len(waiting), any(each.suspicion > 1 for each in waiting))
+            for comparison in waiting:
+                comparison.pacing.company = company
             if len(cases) > 1:
                 log.info(progress(round_number, waiting, len(cases), seconds_left))
             for comparison in next_round(waiting, seconds_left):

@@ -39,6 +39,7 @@ class SequentialComparison:
         self.case = case = head.case
         self.subjects = (base, head) if base else None
         self.launches = 0
+        self._trials: list[int] = []  # the launches of each
         self._budget = budget
         self._rule = UntilDecided(budget, case.settings.compare_time)
         self._terms = terms or Terms()
@@ -49,7 +50,7 @@ class SequentialComparison:
             self._why_apart = "as perfsuite does not make this engine's calls"
         self._ratios = Ratios(self._base or self._head, self._head)
         self._check = OutputCheck(self._base or self._head, self._head, self._terms)
-        self._pacing = Pacing(case, budget)
+        self.pacing = Pacing(case, budget)
         self._seconds = self._latest_seconds = 0.0
 
     @property
@@ -66,7 +67,7 @@ class SequentialComparison:
             return bool(self._head.samples)
         sets = (each.values() for each in self._open())
         return self._rule.is_finished(
-            sets, self.launches, self._seconds, may_pass=not self._shortfall
+            sets, len(self._trials), self._seconds, may_pass=not self._shortfall
         )
 
     @property
@@ -78,7 +79,7 @@ class SequentialComparison:
     @property
     def seconds_to_go(self) -> float:
         """An estimate."""
-        planned = self._pacing.seconds_to_go(self._changes(self.case), self.launches)
+        planned = self.pacing.seconds_to_go(self._changes(self.case), self.launches)
         if planned is None:
             planned = self._latest_seconds * max(
                 1, self._budget.launches_to_confirm - self.launches
@@ -86,13 +87,13 @@ class SequentialComparison:
         return max(0, min(planned, self.case.settings.compare_time - self._seconds))
 
     def advance(self) -> None:
-        """Add one launch of each side that still runs."""
+        """Add one trial: launches of each side that still runs, from the same fork servers."""
         start, waited = time.monotonic(), self._head.subject.lock.seconds_waited
         try:
             if self._base is None or self._base.error:
                 LaunchGroup([self._head]).run()
             else:
-                self._launch_both(self._base)
+                self._add_trial(self._base)
         except CaseError as error:
             failed = self._base if self._base and error.side is self._base else self._head
             failed.error = error
@@ -122,7 +123,8 @@ class SequentialComparison:
             accepted=[*(self._check.accepted() if changes else ()), *self._excused(head, changes)],
             metrics=changes,
             launches=self.launches,
-            calls=self._pacing.calls or None,
+            trials=self._trials,
+            calls=self.pacing.calls or None,
             duration=self._seconds or None,
             open=not self.finished,
             notes=self._notes(base, head, verdict, compared=bool(changes)),
@@ -141,9 +143,9 @@ class SequentialComparison:
             return partial
         if not changes:
             return "error", "none of the gated metrics was measured on both sides"
-        ended = self._rule.why_undecided(self.launches)
+        ended = self._rule.why_undecided(len(self._trials))
         return cases.by_changes(
-            changes, self._terms.waivers, self.launches, ended=ended, lacking=self._shortfall
+            changes, self._terms.waivers, len(self._trials), ended=ended, lacking=self._shortfall
         )
 
     def _excused(self, head: CaseResult, changes: dict[str, Change]) -> list[Acceptance]:
@@ -179,7 +181,7 @@ class SequentialComparison:
             notes.append(f"launches alternated instead of calls, {self._why_apart}")
         if (
             verdict in ("regressed", "improved")
-            and self.launches < self._budget.launches_to_confirm
+            and len(self._trials) < self._budget.launches_to_confirm
         ):
             notes.append(
                 "time ran out before enough launches to rule out a streak of slow processes"
@@ -192,14 +194,23 @@ class SequentialComparison:
             return outcome
         return explain(outcome, self._base, self._head, together=not self._why_apart, traces=traces)
 
-    def _launch_both(self, base: Observations) -> None:
+    def _add_trial(self, base: Observations) -> None:
+        base.family = self._head.family = None
+        count = (
+            1 if self._why_apart else self.pacing.launches_in_next_trial(self._changes(self.case))
+        )
+        trial = len(self._trials)
+        for _ in range(count):
+            self._launch_both(base, trial)
+
+    def _launch_both(self, base: Observations, trial: int) -> None:
         inspect = self._check.keep if self._check.applies and not self.launches else None
         sides, ratio = [base, self._head], None
         if self._why_apart:
             order = random.SystemRandom().sample(sides, 2)
             sampled = {side: LaunchGroup([side]).run(inspect=inspect) for side in order}[self._head]
         else:
-            wanted = self._pacing.wanted(self._changes(self.case))
+            wanted = self.pacing.wanted(self._changes(self.case))
             try:
                 sampled = LaunchGroup(sides).run(wanted, inspect=inspect)
             except DoesNotFitError:
@@ -211,9 +222,10 @@ class SequentialComparison:
                 side.details.setdefault("cpu_samples", []).append(seconds and list(seconds))
         check_withheld(base, self._head)
         check_withheld(self._head, base)
-        self._ratios.add_launch(ratio)
-        self._pacing.add(sampled, ratio)
+        self._ratios.add_launch(ratio, trial)
+        self.pacing.add(sampled, ratio, trial)
         self.launches += 1
+        self._trials[trial:] = [sum(self._trials[trial:]) + 1]
         if inspect:
             self._check.compare_kept()
 
@@ -244,7 +256,7 @@ class SequentialComparison:
 
     @property
     def _shortfall(self) -> str | None:
-        return self._pacing.shortfall(self.launches, self._seconds)
+        return self.pacing.shortfall(self.launches, self._seconds)
 
     @property
     def _wrong(self) -> str | None:

@@ -40,20 +40,20 @@ class Launch:
         placement = side.subject.placement
         self._gpu = GpuWatch(placement.gpu, self._pids) if placement else None
         with _errors_of(side):
-            self._loading = Loading(side, may_fork=may_fork)
-        self._steps = self._loading.steps()
+            self.loading = Loading(side, may_fork=may_fork)
+        self._steps = self.loading.steps()
 
     @property
     def worker(self) -> Worker:
-        assert self._loading.worker is not None
-        return self._loading.worker
+        assert self.loading.worker is not None
+        return self.loading.worker
 
     @property
     def is_alive(self) -> bool:
         return self.worker.alive and self.worker.process.wait(0) is None
 
     def send_signal(self, number: signal.Signals) -> None:
-        if worker := self._loading.worker:
+        if worker := self.loading.worker:
             worker.process.signal_group(number)
 
     def load_step(self) -> bool:
@@ -90,7 +90,7 @@ class Launch:
             with _errors_of(self.side):
                 yield
         except CaseError:
-            self.side.failed_as_a_fork = self._loading.server is not None
+            self.side.failed_as_a_fork = self.loading.server is not None
             raise
 
     def first_calls(self) -> list[Turn]:
@@ -158,7 +158,7 @@ class Launch:
         self.side.add_findings(self.worker.request("findings"))
         self.side.details["items_per_call"] = self.facts["items"]
         self.side.details.setdefault("calls_per_sample", [])
-        self.side.details.setdefault("forked", []).append(self._loading.server is not None)
+        self.side.details.setdefault("forked", []).append(self.loading.server is not None)
         if self._gpu:
             self._finish_gpu(self._gpu, loaded_workers)
         elif self._traits.gpu:
@@ -225,8 +225,8 @@ class Launch:
 
     def abandon(self) -> None:
         self._steps.close()
-        if self._loading.worker:
-            self._loading.worker.close()
+        if self.loading.worker:
+            self.loading.worker.close()
 
     def __enter__(self) -> Self:
         return self

@@ -35,7 +35,8 @@ class Sampled:
     rounds: list[Round]
     calls: int  # in each sample
     seconds: float  # that the samples took
-    overhead: float  # the rest of the launch
+    overhead: float  # the rest of the launch, less any wait for fork servers
+    servers: float  # that new ones would take
 
 
 class LaunchGroup:
@@ -79,7 +80,12 @@ class LaunchGroup:
                 self._on_each(Launch.start_closing)
         for index, side in enumerate(self._sides):
             side.add_launch(self._launches[side].figures([each[index].wall for each in rounds]))
-        return Sampled(rounds, calls, seconds, max(0, self._clock() - start - seconds))
+        loadings = [each.loading for each in self._launches.values()]
+        overhead = (
+            self._clock() - start - seconds - max(each.seconds_for_servers for each in loadings)
+        )
+        servers = max(sum(each.server.seconds.values()) if each.server else 0 for each in loadings)
+        return Sampled(rounds, calls, seconds, max(0, overhead), servers)
 
     def _clock(self) -> float:
         return time.monotonic() - self._lock.seconds_waited

@@ -1,12 +1,13 @@
 """Gets a case loaded in a new worker, which is forked where that is safe and saves time."""
 
 import sys
+import time
 from collections.abc import Generator
 
 from perfsuite.base.files import digest_value
 from perfsuite.errors import CaseError
 from perfsuite.measuring.connection import Worker
-from perfsuite.measuring.forks.pool import Family, ForkServers
+from perfsuite.measuring.forks.pool import ForkServers
 from perfsuite.measuring.forks.routes import Imports, Route
 from perfsuite.measuring.forks.server import ForkServer
 from perfsuite.measuring.observations import Observations
@@ -17,7 +18,6 @@ class Loading:
     def __init__(self, side: Observations, *, may_fork: bool) -> None:
         self.worker: Worker | None = None
         self._side = side
-        self._family: Family | None = None
         self._subject = subject = side.subject
         self._may_fork = may_fork and subject.case.may_fork and sys.platform == "linux"
         self._environment = subject.environment(side.on_event)
@@ -25,6 +25,7 @@ class Loading:
         self._routes = self._servers.routes(self._environment)
         self._case = digest_value(subject.spec)
         self.server: ForkServer | None = None  # that forked the worker
+        self.seconds_for_servers = 0.0  # that it waited
 
     def steps(self) -> Generator[None, None, Message]:
         """Yields whenever it has to wait, so that another side can load meanwhile."""
@@ -60,9 +61,11 @@ class Loading:
         side, timeout = self._side, self._subject.case.settings.timeout
         self.server = None
         if route and not self._routes.refusal(route):
-            family = self._servers.family(self._environment, route, self._case, self._family)
-            self._family = family
+            family = self._servers.family(self._environment, route, self._case, side.family)
+            side.family = family
+            start = time.monotonic()
             server = yield from self._servers.server(family, self._environment, route, timeout)
+            self.seconds_for_servers += time.monotonic() - start
             try:
                 if server:
                     self.worker, self.server = (

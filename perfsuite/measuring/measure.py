@@ -14,6 +14,7 @@ def measure(subject: CaseOnSide) -> CaseResult:
     start, observed = time.monotonic(), Observations(subject)
     try:
         for _ in range(subject.case.settings.launches):
+            observed.family = None
             LaunchGroup([observed]).run(with_stages=True)
     except CaseError as error:
         observed.error = error

@@ -8,6 +8,7 @@ from perfsuite.environments.environment import log_event
 from perfsuite.errors import CaseError, EngineUnavailableError, NotMeasuredError
 from perfsuite.matrix.case import Case
 from perfsuite.measuring.case_on_side import CaseOnSide
+from perfsuite.measuring.forks.pool import Family
 from perfsuite.results.names import STAGE_PREFIX
 from perfsuite.results.records import CaseResult, MetricSamples, Status
 from perfsuite.sdk.metric import Metric
@@ -32,6 +33,7 @@ class Observations:
         self.failed_as_a_fork = False
         # What one launch passes on to the next.
         self.prepared: Message | None = None
+        self.family: Family | None = None  # of fork servers; None asks for another
         self.warm_batch: int | None = None  # calls in a sample, where two calls warm it up
         self.runs_in_slices: bool | None = None
         self.keeps_growing = False  # for as long as a launch may go on

@@ -33,7 +33,7 @@ class Change(SparseRecord):
     ceiling: float | None = None
     unit: str = ""
     better: Literal["lower", "higher"] | None = None
-    log_ratios: list[float] | None = None  # of each pair of launches: all that it was judged on
+    log_ratios: list[float] | None = None  # of each trial: all that it was judged on
     difference: float | None = None  # head less base, for a metric that is judged as one
 
     @property
@@ -104,6 +104,7 @@ class CaseComparison(CaseRecord):
     open: bool = False  # the run ended while it still wanted launches
     broken_budgets: list[str] = []
     launches: int = 0
+    trials: list[int] = []  # how many launches in a row came from the same fork servers
     calls: int | None = None  # a side, that the verdict rests on
     base: CaseResult | None = None
     head: CaseResult | None = None

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from statistics import fmean
 
 FEWEST_LAUNCHES = 3
@@ -10,6 +11,7 @@ FEWEST_LAUNCHES = 3
 _SMALLEST_VARIANCE = 0.001**2
 
 
+@cache
 def t_value(degrees_of_freedom: float, tail: float) -> float:
     from scipy.special import stdtrit
 

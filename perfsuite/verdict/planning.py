@@ -1,9 +1,10 @@
-"""How to sample a case's next launch, from the variance and the costs that have been seen.
+"""How to sample a case's next trial, from the variance and the costs that have been seen.
 
-Calls average out the noise within a launch. Only more launches average out a process's own speed,
-and give a t-interval the degrees of freedom that a far tail needs.
+Calls average out the noise within a launch, and launches a process's own speed. Only more trials
+give a t-interval the degrees of freedom that a far tail needs, and each needs new fork servers.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from perfsuite.verdict.judge import ErrorBudget
 from perfsuite.verdict.stopping import MAX_LAUNCHES
 
 _SMALLEST_OFFSET = 0.0015  # between processes; a few launches that agree do not show less
+_MOST_IN_A_TRIAL = 4
 _AIM = 0.8  # of the distance to a verdict, as the estimate may yet move the wrong way
 _NEAREST = 0.4  # of the threshold; an estimate that is nearer to it will probably move away
 _LEAST_NOISE = 0.25  # of what the calls show, where launches agree better than that
@@ -34,56 +36,66 @@ class Costs:
     pair: float
     fewest_pairs: int
     most_pairs: int
+    servers: float = 0  # this case's share of a trial's
+    free_trials: int = 0  # for which other cases start servers anyway
 
 
 @dataclass(frozen=True)
 class Plan:
     """The cheapest way to a verdict."""
 
-    launches: int  # that are still to come
-    pairs: int  # in each
-    standard_error: float  # that each must reach
+    trials: int  # that are still to come
+    launches: int  # in each
+    pairs: int  # in each of those
+    standard_error: float  # that a launch must reach
     seconds: float
 
 
 def plan(
-    seen: Sequence[Seen], *, limit: float, budget: ErrorBudget, costs: Costs, fewest_launches: int
+    trials: Sequence[Sequence[Seen]], *, limit: float, budget: ErrorBudget, costs: Costs
 ) -> Plan:
-    """`limit` is the threshold as a log ratio. `fewest_launches` are needed for `unchanged`."""
-    done, centre = len(seen), fmean(each.worsening for each in seen)
-    squares = sum((each.worsening - centre) ** 2 for each in seen)
-    of_a_pair, of_a_process = _variances(seen, squares)
+    """`limit` is the threshold as a log ratio."""
+    means = [fmean(each.worsening for each in trial) for trial in trials]
+    done, centre, squares = len(trials), fmean(means), _squares(means)
+    of_a_pair, of_a_process = _variances([each for trial in trials for each in trial])
     if abs(centre) > limit:
         distance, tail, fewest = abs(centre), budget.alarm_tail, budget.launches_to_confirm
     else:
         distance = limit * min(1, max(_NEAREST, 1 - centre / limit))
-        tail, fewest = budget.miss_tail, fewest_launches
+        tail, fewest = budget.miss_tail, FEWEST_LAUNCHES
 
-    def with_pairs(launches: int, needed: float) -> Plan:
+    def costed(total: int, launches: int, needed: float) -> Plan:
         pairs = min(costs.most_pairs, max(costs.fewest_pairs, math.ceil(needed)))
-        seconds = (launches - done) * (costs.launch + pairs * costs.pair)
-        return Plan(launches - done, pairs, math.sqrt(of_a_pair / (needed or 1)), seconds)
+        seconds = (total - done) * launches * (costs.launch + pairs * costs.pair)
+        seconds += costs.servers * max(0, total - max(done, costs.free_trials))
+        return Plan(total - done, launches, pairs, math.sqrt(of_a_pair / (needed or 1)), seconds)
 
-    plans, first = [], max(done + 1, fewest, FEWEST_LAUNCHES)
-    for launches in range(first, MAX_LAUNCHES + 1):
-        allowed = (_AIM * distance / t_value(launches - 1, tail(launches))) ** 2 * launches
-        room = (allowed * (launches - 1) - squares) / (launches - done) - of_a_process
+    plans, first = [], max(done + 1, fewest)
+    counts = range(1, _MOST_IN_A_TRIAL + 1 if costs.servers else 2)
+    for total, launches in itertools.product(range(first, MAX_LAUNCHES + 1), counts):
+        allowed = (_AIM * distance / t_value(total - 1, tail(total))) ** 2 * total
+        room = launches * (allowed * (total - 1) - squares) / (total - done) - of_a_process
         if room * costs.most_pairs > of_a_pair:
-            plans.append(with_pairs(launches, of_a_pair / room))
+            plans.append(costed(total, launches, of_a_pair / room))
     # Where no plan reaches a verdict, this gains the most precision for its time.
     thrifty = math.sqrt(of_a_pair * costs.launch / (of_a_process * costs.pair))
-    hopeless = with_pairs(max(first, MAX_LAUNCHES), thrifty)
+    hopeless = costed(max(first, MAX_LAUNCHES), counts[-1], thrifty)
     return min(plans, key=lambda each: each.seconds, default=hopeless)
 
 
-def _variances(seen: Sequence[Seen], squares: float) -> tuple[float, float]:
+def _squares(values: Sequence[float]) -> float:
+    mean = fmean(values)
+    return sum((each - mean) ** 2 for each in values)
+
+
+def _variances(seen: Sequence[Seen]) -> tuple[float, float]:
     """Of one pair of calls, and between processes."""
     known = [each for each in seen if math.isfinite(each.standard_error)]
     of_a_pair = median([each.standard_error**2 * each.pairs for each in known] or [0])
     within = fmean([each.standard_error**2 for each in known] or [0])
     if len(seen) < FEWEST_LAUNCHES:
         return of_a_pair, _SMALLEST_OFFSET**2
-    between = squares / (len(seen) - 1)
+    between = _squares([each.worsening for each in seen]) / (len(seen) - 1)
     if between < within:  # as with a stall that comes at fixed intervals
         of_a_pair *= max(_LEAST_NOISE, between / within)
     return of_a_pair, max(_SMALLEST_OFFSET**2, between - within)

@@ -193,4 +193,4 @@ def _globals_of(name: str) -> Mapping[str, object]:
 
 
 def _is_ours(module: str) -> bool:
-    return module.partition(".")[0] == "perfsuite"
+    return module.partition(".")[0] in ("perfsuite", "__mp_main__")  # the latter is boot.py

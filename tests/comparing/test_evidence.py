@@ -1,5 +1,6 @@
 """What a verdict rests on."""
 
+import itertools
 import math
 import statistics
 
@@ -94,9 +95,11 @@ def test_a_verdict_can_be_worked_out_again_from_its_json(project):
         ],
         "throughput": [math.log(sum(old) / sum(new)) for old, new in launches],
     }
-    count, share = len(launches), run["false_alarm_rate"] / run["tests"] / 2
+    count, share = len(case["trials"]), run["false_alarm_rate"] / run["tests"] / 2
     look = max(0, count - math.ceil(math.log(1 / share, 4)))
-    for name, found in logs.items():
+    for name, each in logs.items():
+        rest = iter(each)
+        found = [statistics.fmean(itertools.islice(rest, size)) for size in case["trials"]]
         change, error = (
             case["metrics"][name],
             max(0.001, statistics.stdev(found)) / math.sqrt(count),

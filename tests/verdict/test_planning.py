@@ -9,22 +9,30 @@ from perfsuite.verdict.pairs import Turn
 from perfsuite.verdict.planning import Costs, Seen, plan
 
 
-def planned(worsenings, error, *, launch=1.0, tests=40):
-    seen = [Seen(each, error, pairs=10) for each in worsenings]
-    costs = Costs(launch=launch, pair=0.05, fewest_pairs=5, most_pairs=1000)
-    return plan(seen, limit=0.02, budget=ErrorBudget(tests), costs=costs, fewest_launches=3)
+def planned(worsenings, error, *, launch=1.0, tests=40, **more):
+    trials = [[Seen(each, error, pairs=10)] for each in worsenings]
+    costs = Costs(launch=launch, pair=0.05, fewest_pairs=5, most_pairs=1000, **more)
+    return plan(trials, limit=0.02, budget=ErrorBudget(tests), costs=costs)
+
+
+def test_slow_servers_are_forked_more_often_unless_other_cases_start_them_anyway():
+    spread = [-0.01, 0, 0.01]
+    alone, helped = (planned(spread, 0.001, servers=20, free_trials=n) for n in (0, 40))
+    assert (planned(spread, 0.001).launches, helped.launches) == (1, 1)
+    assert alone.launches > 1
+    assert alone.trials < helped.trials
 
 
 def test_noisy_calls_get_more_calls_and_noisy_processes_more_launches():
     spread = [-0.015, 0, 0.015]
     of_calls, of_processes = planned(spread, error=0.015), planned(spread, error=0.001)
     assert of_calls.pairs > 2 * of_processes.pairs
-    assert of_processes.launches > of_calls.launches
+    assert of_processes.trials > of_calls.trials
 
 
 def test_a_slow_load_gets_fewer_and_longer_launches():
     cheap, dear = (planned([0], error=0.02, launch=seconds) for seconds in (0.05, 20))
-    assert dear.launches < cheap.launches
+    assert dear.trials < cheap.trials
     assert dear.pairs > cheap.pairs
 
 

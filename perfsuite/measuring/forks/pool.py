@@ -1,7 +1,7 @@
 """The fork servers that are running, shared among the cases.
 
 Forks have their first server's address layout and hash seed, and so perhaps a speed in common.
-So each launch of a case comes from another family of servers.
+So a case gets another family of servers for all that is to count as new evidence.
 """
 
 from collections import defaultdict
