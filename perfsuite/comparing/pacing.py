@@ -121,7 +121,7 @@ class Pacing:
         if (
             latency
             and _is_past_threshold(latency)
-            and len(self._launches) < self._budget.launches_to_confirm
+            and len(self._launches) < self._budget.trials_to_confirm
         ):
             return None  # it will probably fail anyway
         if not (self._lacks_long or stalls or leaks):
@@ -156,7 +156,7 @@ class Pacing:
         pair = median(each.pair_seconds for each in self._launches)
         longest = max(self._settings.compare_time / _LAUNCHES_IN_ITS_TIME, 2 * overhead)
         fewest = max(self._fewest_pairs, math.ceil(_SHORTEST_LAUNCH / pair))
-        free = self._budget.launches_to_confirm if self.company.has_suspects else 0
+        free = self._budget.trials_to_confirm if self.company.has_suspects else 0
         return Costs(
             overhead,
             pair,

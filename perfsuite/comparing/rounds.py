@@ -1,4 +1,4 @@
-"""Which of the open cases get a launch next."""
+"""Which of the open cases get a trial next."""
 
 from collections.abc import Sequence
 from typing import Protocol, TypeVar
@@ -38,7 +38,7 @@ def next_round(waiting: Sequence[Case], seconds_left: float) -> list[Case]:
 
 
 def progress(number: int, waiting: Sequence[Open], cases: int, seconds_left: float) -> str:
-    text = f"launch {number}: {len(waiting)} of {cases} cases open"
+    text = f"round {number}: {len(waiting)} of {cases} cases open"
     if not all(each.has_outcome for each in waiting):
         return text
     seconds = min(seconds_left, sum(each.seconds_to_go for each in waiting))

@@ -78,7 +78,7 @@ class Scheduler:
             seconds_left = max(0, deadline - clock())
             company = Company(len(waiting), any(each.suspicion > 1 for each in waiting))
             for comparison in waiting:
-                comparison.pacing.company = company
+                comparison.trials.pacing.company = company
             if len(cases) > 1:
                 log.info(progress(round_number, waiting, len(cases), seconds_left))
             for comparison in next_round(waiting, seconds_left):
@@ -171,7 +171,7 @@ class Scheduler:
 
     def _note_packages(self, comparison: SequentialComparison) -> None:
         # Later launches run in the same environments.
-        if comparison.subjects and comparison.launches <= 1:
+        if comparison.subjects and comparison.trials.launches <= 1:
             changes = self._sides.package_changes(*comparison.subjects)
             self._packages |= {repr(change): change for change in changes}
 

@@ -9,10 +9,9 @@ from types import TracebackType
 from typing import Any, Self
 
 from perfsuite.errors import CaseError, SetupError
-from perfsuite.host.gpu.placement import why_unseen
-from perfsuite.host.gpu.watch import GpuWatch
 from perfsuite.host.polling import polling
 from perfsuite.measuring.connection import Worker
+from perfsuite.measuring.gpu_figures import GpuFigures
 from perfsuite.measuring.loading import Loading
 from perfsuite.measuring.observations import Observations
 from perfsuite.measuring.tree_memory import TreeMemory
@@ -37,8 +36,7 @@ class Launch:
         self._series: dict[str, list[float]] = {}
         self._first_calls: list[Turn] = []
         self._is_closing = False
-        placement = side.subject.placement
-        self._gpu = GpuWatch(placement.gpu, self._pids) if placement else None
+        self._gpu = GpuFigures(side, self._pids)
         with _errors_of(side):
             self.loading = Loading(side, may_fork=may_fork)
         self._steps = self.loading.steps()
@@ -96,10 +94,10 @@ class Launch:
     def first_calls(self) -> list[Turn]:
         """The first two, made once, with their memory."""
         if not self._first_calls:
-            with self._gpu_peak("gpu_memory_first_call"):
+            with self._gpu.peak("gpu_memory_first_call"):
                 (first,) = self.sample(1, 1, with_cpu=True)
             self.once |= {"first_call": first.wall, "peak_rss_first_call": self._memory.peak()}
-            with polling(self._memory.sample), self._gpu_peak("gpu_memory"):
+            with polling(self._memory.sample), self._gpu.peak("gpu_memory"):
                 self._first_calls = [first, *self.sample(1, 1, with_cpu=True)]
             self.once[EARLY_PEAK] = self._memory.peak()
         return self._first_calls
@@ -110,15 +108,16 @@ class Launch:
 
     def sample(self, calls: int, count: int, *, with_cpu: bool = False) -> list[Turn]:
         """`with_cpu` is for single turns, which are too short for the energy counter."""
-        energy = self._gpu.gpu.energy() if self._gpu and not with_cpu else None
+        watch = self._gpu.watch
+        energy = watch.gpu.energy() if watch and not with_cpu else None
         # Copying every output from the device would count in its energy.
         how = {"calls": calls, "count": count, "with_cpu": with_cpu, "look_at_all": not energy}
         self.worker.send("sample", **how, shares_core=False)
         turns = self.await_samples()
-        if self._gpu:
+        if watch:
             seconds = calls * sum(each.wall for each in turns)
-            self._gpu.add_energy(energy, calls=calls * count, seconds=seconds)
-            self._gpu.note_throttling()
+            watch.add_energy(energy, calls=calls * count, seconds=seconds)
+            watch.note_throttling()
         return turns
 
     def start_shared_turn(self, calls: int) -> None:
@@ -153,46 +152,22 @@ class Launch:
         self.side.artifacts |= {Path(n).name: Path(n).read_bytes() for n in reply["files"]}
 
     def finish(self, loaded_workers: int = 1) -> None:
-        with contextlib.nullcontext() if self._traits.is_called else self._gpu_peak("gpu_memory"):
+        with contextlib.nullcontext() if self._traits.is_called else self._gpu.peak("gpu_memory"):
             self._series.update(self.worker.request("figures"))
         self.side.add_findings(self.worker.request("findings"))
         self.side.details["items_per_call"] = self.facts["items"]
         self.side.details.setdefault("calls_per_sample", [])
         self.side.details.setdefault("forked", []).append(self.loading.server is not None)
-        if self._gpu:
-            self._finish_gpu(self._gpu, loaded_workers)
-        elif self._traits.gpu:
-            self.side.note(f"GPU memory was not measured: {why_unseen(self._traits.gpu)}")
+        self._gpu.finish(loaded_workers)
         self.describe()
 
     def figures(self, seconds: list[float]) -> dict[str, list[float]]:
         """All of this launch's. `seconds` are its samples, of which there may be none."""
+        series = self._series | self._gpu.series
         if not seconds:
-            return self._series
+            return series
         of_calls = sequential.figures(seconds, self.facts["items"], self.facts["flops"])
-        return self._series | of_calls | {name: [value] for name, value in self.once.items()}
-
-    def _finish_gpu(self, watch: GpuWatch, loaded_workers: int) -> None:
-        watch.note_strangers(loaded_workers)
-        figures = {"gpu_memory_before": watch.before, "energy": watch.energy_per_call()}
-        self._series |= {name: [value] for name, value in figures.items() if value is not None}
-        gpu, details = watch.gpu, self.side.details
-        details |= {"gpu": gpu.name, "gpu_uuid": gpu.uuid, "gpu_driver": gpu.driver}
-        marks = details.setdefault("gpu_disturbances", [])
-        marks.append(sorted(watch.disturbances))
-        for text in marks[-1]:
-            self.side.disturbances.append(f"in launch {len(marks)}, the GPU {text}")
-            self.side.note(self.side.disturbances[-1])
-
-    @contextmanager
-    def _gpu_peak(self, metric: str) -> Iterator[None]:
-        if self._gpu is None:
-            yield
-            return
-        with polling(self._gpu.sample):
-            yield
-        if peak := self._gpu.take_peak():
-            self.side.details["gpu_memory_method"], self._series[metric] = peak[0], [peak[1]]
+        return series | of_calls | {name: [value] for name, value in self.once.items()}
 
     def _pids(self) -> set[int]:
         return {self.worker.process.pid, *(each.pid for each in self.worker.process.descendants())}

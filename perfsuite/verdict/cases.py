@@ -38,9 +38,10 @@ def without_both(base: CaseResult | None, head: CaseResult | None) -> tuple[Verd
 def by_changes(
     changes: Mapping[str, Change],
     waivers: Waivers,
-    launches: int,
+    count: int,
     *,
     ended: str,
+    unit: str = "launches",
     lacking: str | None = None,
 ) -> tuple[Verdict, str | None]:
     """Of the metrics that no waiver covers. A case that is `lacking` something cannot pass."""
@@ -52,10 +53,10 @@ def by_changes(
         return verdict, ", ".join(failing)
     if verdict != "inconclusive":
         return ("inconclusive", f"{ended} before {lacking}") if lacking else (verdict, None)
-    if launches < FEWEST_LAUNCHES:
-        why = f"{ended}, and a verdict needs {FEWEST_LAUNCHES} launches a side, not {launches}"
+    if count < FEWEST_LAUNCHES:
+        why = f"{ended}, and a verdict needs {FEWEST_LAUNCHES} {unit} a side, not {count}"
     else:
-        why = f"{ended} with {' and '.join(named)} undecided after {launches} launches"
+        why = f"{ended} with {' and '.join(named)} undecided after {count} {unit}"
         if any(map(_awaits_confirmation, named.values())):
             why += ", too few to rule out a streak of slow processes"
     return (

@@ -31,8 +31,8 @@ class ErrorBudget:
     sequential: bool = True  # whether the verdict is looked at after every launch
 
     @property
-    def launches_to_confirm(self) -> int:
-        """No change is called on fewer launches, unless it is too large to be a mode.
+    def trials_to_confirm(self) -> int:
+        """No change is called on fewer trials, unless it is too large to be a mode.
 
         A process can land in a fast or a slow mode for its whole life. HEAD then draws the slow
         one and the base the fast one in up to a quarter of all launches, and a few such launches
@@ -48,8 +48,8 @@ class ErrorBudget:
         return is_rare or abs(estimate.centre) >= math.log(widest)
 
     def alarm_tail(self, launches: int) -> float:
-        # Before `launches_to_confirm`, only the end of the time budget can make a look count.
-        look = max(0, launches - self.launches_to_confirm)
+        # Before `trials_to_confirm`, only the end of the time budget can make a look count.
+        look = max(0, launches - self.trials_to_confirm)
         return self.false_alarm_rate / self.tests / 2 * self._share(look)
 
     def miss_tail(self, launches: int) -> float:

@@ -12,7 +12,7 @@ from statistics import fmean, median
 
 from perfsuite.verdict.intervals import FEWEST_LAUNCHES, t_value
 from perfsuite.verdict.judge import ErrorBudget
-from perfsuite.verdict.stopping import MAX_LAUNCHES
+from perfsuite.verdict.stopping import MAX_TRIALS
 
 _SMALLEST_OFFSET = 0.0015  # between processes; a few launches that agree do not show less
 _MOST_IN_A_TRIAL = 4
@@ -59,7 +59,7 @@ def plan(
     done, centre, squares = len(trials), fmean(means), _squares(means)
     of_a_pair, of_a_process = _variances([each for trial in trials for each in trial])
     if abs(centre) > limit:
-        distance, tail, fewest = abs(centre), budget.alarm_tail, budget.launches_to_confirm
+        distance, tail, fewest = abs(centre), budget.alarm_tail, budget.trials_to_confirm
     else:
         distance = limit * min(1, max(_NEAREST, 1 - centre / limit))
         tail, fewest = budget.miss_tail, FEWEST_LAUNCHES
@@ -72,14 +72,14 @@ def plan(
 
     plans, first = [], max(done + 1, fewest)
     counts = range(1, _MOST_IN_A_TRIAL + 1 if costs.servers else 2)
-    for total, launches in itertools.product(range(first, MAX_LAUNCHES + 1), counts):
+    for total, launches in itertools.product(range(first, MAX_TRIALS + 1), counts):
         allowed = (_AIM * distance / t_value(total - 1, tail(total))) ** 2 * total
         room = launches * (allowed * (total - 1) - squares) / (total - done) - of_a_process
         if room * costs.most_pairs > of_a_pair:
             plans.append(costed(total, launches, of_a_pair / room))
     # Where no plan reaches a verdict, this gains the most precision for its time.
     thrifty = math.sqrt(of_a_pair * costs.launch / (of_a_process * costs.pair))
-    hopeless = costed(max(first, MAX_LAUNCHES), counts[-1], thrifty)
+    hopeless = costed(max(first, MAX_TRIALS), counts[-1], thrifty)
     return min(plans, key=lambda each: each.seconds, default=hopeless)
 
 

@@ -1,4 +1,4 @@
-"""When to stop: sampling within a launch, and launching for a verdict."""
+"""When to stop: sampling within a launch, and adding trials for a verdict."""
 
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -10,8 +10,8 @@ from perfsuite.verdict.intervals import FEWEST_LAUNCHES
 from perfsuite.verdict.judge import ErrorBudget, case_verdict
 from perfsuite.verdict.pairs import Round, launch_ratio
 
-# Past this, the change is so near the threshold that more launches are unlikely to settle it.
-MAX_LAUNCHES = 40
+# Past this, the change is so near the threshold that more trials are unlikely to settle it.
+MAX_TRIALS = 40
 _CHECK_GROWTH = 0.2
 
 
@@ -66,7 +66,7 @@ def _a_few_more(rounds: Sequence[Round]) -> int:
 
 @dataclass(frozen=True)
 class UntilDecided:
-    """Of a case's launches."""
+    """Of a case's trials."""
 
     budget: ErrorBudget
     seconds: float = math.inf
@@ -74,26 +74,26 @@ class UntilDecided:
     def is_finished(
         self,
         sets: Iterable[Collection[Change]],
-        launches: int,
+        trials: int,
         seconds: float,
         *,
         may_pass: bool = True,
     ) -> bool:
         """Each of `sets` holds metrics that need one verdict between them."""
-        if launches < FEWEST_LAUNCHES:
+        if trials < FEWEST_LAUNCHES:
             return False
-        is_spent = seconds >= self.seconds or launches >= MAX_LAUNCHES
-        return is_spent or all(self._is_decided(each, launches, may_pass) for each in sets)
+        is_spent = seconds >= self.seconds or trials >= MAX_TRIALS
+        return is_spent or all(self._is_decided(each, trials, may_pass) for each in sets)
 
-    def why_undecided(self, launches: int) -> str:
-        return "the limit on launches came" if launches >= MAX_LAUNCHES else "time ran out"
+    def why_undecided(self, trials: int) -> str:
+        return "the limit on trials came" if trials >= MAX_TRIALS else "time ran out"
 
-    def _is_decided(self, changes: Collection[Change], launches: int, may_pass: bool) -> bool:
-        verdict, enough = case_verdict(changes), self.budget.launches_to_confirm
+    def _is_decided(self, changes: Collection[Change], trials: int, may_pass: bool) -> bool:
+        verdict, enough = case_verdict(changes), self.budget.trials_to_confirm
         if verdict != "regressed" and not may_pass:
             return False
         if verdict != "unchanged":
-            return verdict != "inconclusive" and launches >= enough
+            return verdict != "inconclusive" and trials >= enough
         # A gain rules out a regression well before it is proven, so give it time to be.
         promising = any(abs(math.log(c.ratio)) > math.log1p(c.threshold or 0) for c in changes)
-        return not promising or launches >= 2 * enough
+        return not promising or trials >= 2 * enough

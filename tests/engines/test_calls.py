@@ -1,9 +1,7 @@
 """A call's work is done before the clock stops, and what it returns is looked at."""
 
-import subprocess
-from pathlib import Path
-
 import pytest
+from support.fake_driver import build_driver
 
 PROMISES = """
 import asyncio, concurrent.futures, itertools, time
@@ -120,15 +118,12 @@ def test_a_call_whose_time_misleads_gets_a_note(project):
 
 @pytest.mark.parametrize("device", [0, 1])
 def test_cuda_work_of_a_plain_callable_is_waited_for(project, device):
-    source, library = Path(__file__).parents[1] / "support/fake_driver.c", project.root / "cuda.so"
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", source, "-o", library], check=True
-    )
+    library = build_driver(project.root)
     code = f"""
     import ctypes
 
     def kernel():
-        driver = ctypes.CDLL({str(library)!r})
+        driver = ctypes.CDLL({library!r})
         return lambda: driver.launch({device}, 10_000)
     """
     project.factories(code, "kernel")

@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 
 import pytest
+from support.fake_driver import build_driver
 from support.project import QUICK
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="workers are forked on Linux")
@@ -113,6 +114,14 @@ def test_imports_that_a_fork_cannot_share_are_done_plainly_with_a_note(run, more
     cases, launches = run("one", more=more)
     assert all(pid == importer for _, pid, importer, *_ in launches)
     assert any(f"its imports {why}" in note for note in cases["one"]["notes"])
+
+
+@pytest.mark.parametrize("starts", [False, True])
+def test_a_gpus_driver_may_be_loaded_before_a_fork_but_not_started(run, tmp_path, starts):
+    more = f"import ctypes; driver = ctypes.CDLL({build_driver(tmp_path)!r})"
+    cases, _ = run("one", more=more + "; driver.launch(0, 0)" * starts)
+    assert cases["one"]["details"]["forked"][2] != starts
+    assert any("start the GPU's driver" in note for note in cases["one"]["notes"]) == starts
 
 
 def test_a_crash_costs_one_case(run):

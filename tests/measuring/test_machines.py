@@ -72,8 +72,8 @@ def test_a_sharded_comparison_spends_the_false_alarm_rate_of_the_whole(project):
     outcome = project.perfsuite("merge", *sharded(project, 2, "compare", "main"))
     assert verdicts(outcome) == {"a": "regressed", "b": "unchanged", "gone": "removed"}
     assert outcome.code == 1
-    assert outcome.cases["a-plain"]["launches"] >= ErrorBudget(2).launches_to_confirm
-    assert ErrorBudget(2).launches_to_confirm > ErrorBudget(1).launches_to_confirm
+    assert outcome.cases["a-plain"]["launches"] >= ErrorBudget(2).trials_to_confirm
+    assert ErrorBudget(2).trials_to_confirm > ErrorBudget(1).trials_to_confirm
 
 
 def logged(log, body):

@@ -10,7 +10,7 @@ from scipy.stats import binom
 from perfsuite.verdict.intervals import FEWEST_LAUNCHES, paired, t_value, unpaired
 from perfsuite.verdict.judge import MISS_RATE, ErrorBudget, case_verdict, judge
 from perfsuite.verdict.pairs import Turn, launch_ratio
-from perfsuite.verdict.stopping import MAX_LAUNCHES, UntilDecided
+from perfsuite.verdict.stopping import MAX_TRIALS, UntilDecided
 
 PAIRS = 6
 THRESHOLD = 0.02
@@ -64,7 +64,7 @@ def launches_of(kind, ratio):
 def decide(launches, budget, timed_out_at=math.inf):
     """The changes in latency and throughput, where the case would have ended."""
     rule = UntilDecided(budget, timed_out_at)
-    for count in range(FEWEST_LAUNCHES, MAX_LAUNCHES + 1):
+    for count in range(FEWEST_LAUNCHES, MAX_TRIALS + 1):
         changes = [
             judge(paired(logs.tolist()), unit=unit, threshold=THRESHOLD, budget=budget)
             for logs, unit in zip(launches[:count].T, ("s", "1/s"), strict=True)
@@ -75,7 +75,7 @@ def decide(launches, budget, timed_out_at=math.inf):
 
 
 def draw(kind, ratio, cases):
-    return np.random.default_rng(cases).choice(launches_of(kind, ratio), (cases, MAX_LAUNCHES))
+    return np.random.default_rng(cases).choice(launches_of(kind, ratio), (cases, MAX_TRIALS))
 
 
 def simulate(kind, ratio, cases):
@@ -89,7 +89,7 @@ def at_most(rate, trials):
 
 def alarms_among(launches, budget, timed_out_at):
     """By case. Only those whose interval ever excludes no change can be one, and are played out."""
-    counts = np.arange(1, MAX_LAUNCHES + 1)[:, None]
+    counts = np.arange(1, MAX_TRIALS + 1)[:, None]
     sums = launches.cumsum(axis=1)
     squares = np.maximum(0, (launches**2).cumsum(axis=1) - sums**2 / counts)
     t_values = [[t_value(max(1, n - 1), budget.alarm_tail(n))] for n in counts[:, 0].tolist()]
@@ -106,7 +106,7 @@ def runs_with_an_alarm(kind, *, cases, runs, times_out, budget=None):
     pool, chance, alarms = launches_of(kind, 1), np.random.default_rng(cases), 0
     budget, at_once = budget or ErrorBudget(2 * cases), min(runs, 10_000 // cases)
     for _ in range(runs // at_once):
-        launches = chance.choice(pool, (at_once * cases, MAX_LAUNCHES))
+        launches = chance.choice(pool, (at_once * cases, MAX_TRIALS))
         ends = chance.integers(3, 9, len(launches)) if times_out else [math.inf] * len(launches)
         alarms += alarms_among(launches, budget, ends).reshape(at_once, cases).any(axis=1).sum()
     return alarms
@@ -158,7 +158,7 @@ def test_a_slowdown_of_just_the_threshold_is_seldom_called_unchanged(kind):
 
 
 def test_all_the_looks_together_keep_to_the_miss_rate():
-    logs, counts = np.random.default_rng(0).normal(size=(100_000, MAX_LAUNCHES)), range(3, 41)
+    logs, counts = np.random.default_rng(0).normal(size=(100_000, MAX_TRIALS)), range(3, 41)
     missed = np.zeros(len(logs), bool)
     for count in counts:
         margin = t_value(count - 1, ErrorBudget(1).miss_tail(count)) / math.sqrt(count)

@@ -65,5 +65,5 @@ def test_a_short_budget_goes_to_the_suspects_and_then_to_what_it_can_finish():
     assert next_round(cases, 80) == [worst, suspect, cheap]
     assert next_round(cases, 1) == [worst]
     assert next_round([*cases, new := Open(0, 0, has_outcome=False)], 0) == [new]
-    assert progress(2, cases, 9, float("inf")) == "launch 2: 4 of 9 cases open, about 3 min left"
+    assert progress(2, cases, 9, float("inf")) == "round 2: 4 of 9 cases open, about 3 min left"
     assert progress(2, cases, 9, 20).endswith("about 20 s left")

@@ -107,7 +107,9 @@ class ForkServers:
         except BaseException:
             worker.close()
             raise
-        family.servers[route] = server
+        # The other side of a ranking may have started the same one meanwhile.
+        if family.servers.setdefault(route, server) is not server:
+            worker.close()
 
     def _shrink_to(self, most_bytes: float) -> None:
         for family in [each for each in self._families if not each.is_busy]:
