@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean, median
 
+from perfsuite.base.units import more_is_better
 from perfsuite.matrix.case import Case
 from perfsuite.measuring.launch_group import Sampled, Wanted
 from perfsuite.results.comparison import Change
@@ -21,6 +22,7 @@ from perfsuite.verdict.stopping import AtLeast, UntilPrecise
 _SHORTEST_LAUNCH = 0.15  # seconds of samples, of both sides
 _LAUNCHES_IN_ITS_TIME = 30  # the fewest that `compare_time` must have room for
 _FIRST_PRECISION = 1 / 2  # of the threshold
+_TIMED = ("latency", "throughput")
 _PATIENCE = 2  # times the planned samples, for a launch that is noisier than the others
 
 
@@ -102,10 +104,23 @@ class Pacing:
         """None where the sides have not been timed together."""
         if not self._launches:
             return None
-        if chosen := self._plan(changes):
-            return chosen[1].seconds
         costs, left = self._costs, max(1, self._launches_to_pass - launches)
-        return left * (costs.launch + costs.fewest_pairs * costs.pair)
+        chosen = self._plan(changes)
+        if chosen and _is_past_threshold(changes[chosen[0]]):
+            return chosen[1].seconds
+        for_time = (
+            chosen[1].seconds if chosen else left * (costs.launch + costs.fewest_pairs * costs.pair)
+        )
+        untimed = (each for name, each in changes.items() if name not in _TIMED)
+        undecided = [each for each in untimed if each.verdict == "inconclusive"]
+        return max([for_time, *map(self._seconds_for_untimed, undecided)])
+
+    def _seconds_for_untimed(self, change: Change) -> float:
+        """More calls do not sharpen a figure such as peak memory."""
+        worse = -1 if more_is_better(change.unit, change.better) else 1
+        trials = [[Seen(worse * each, 0, 1)] for each in change.log_ratios or [0]]
+        limit = math.log1p(change.threshold or 0)
+        return plan(trials, limit=limit, budget=self._budget, costs=self._costs).seconds
 
     @property
     def _launches_to_pass(self) -> int:
@@ -133,7 +148,7 @@ class Pacing:
         """One metric is enough to fail, and all are needed to pass. None if no time is open."""
         if not self._launches:
             return None
-        timed = [name for name in ("latency", "throughput") if name in changes]
+        timed = [name for name in _TIMED if name in changes]
         undecided = [name for name in timed if changes[name].verdict == "inconclusive"]
         worse = [name for name in timed if _is_past_threshold(changes[name])]
         plans = [(name, self._plan_for(name)) for name in worse or undecided]

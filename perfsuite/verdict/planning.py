@@ -58,10 +58,12 @@ def plan(
     means = [fmean(each.worsening for each in trial) for trial in trials]
     done, centre, squares = len(trials), fmean(means), _squares(means)
     of_a_pair, of_a_process = _variances([each for trial in trials for each in trial])
+    of_a_server = min(_variance_of_servers(trials), of_a_process - _SMALLEST_OFFSET**2)
+    of_a_process -= of_a_server
     if abs(centre) > limit:
         distance, tail, fewest = abs(centre), budget.alarm_tail, budget.trials_to_confirm
     else:
-        distance = limit * min(1, max(_NEAREST, 1 - centre / limit))
+        distance = min(limit, max(_NEAREST * limit, limit - centre))
         tail, fewest = budget.miss_tail, FEWEST_LAUNCHES
 
     def costed(total: int, launches: int, needed: float) -> Plan:
@@ -74,18 +76,31 @@ def plan(
     counts = range(1, _MOST_IN_A_TRIAL + 1 if costs.servers else 2)
     for total, launches in itertools.product(range(first, MAX_TRIALS + 1), counts):
         allowed = (_AIM * distance / t_value(total - 1, tail(total))) ** 2 * total
-        room = launches * (allowed * (total - 1) - squares) / (total - done) - of_a_process
+        of_a_trial = (allowed * (total - 1) - squares) / (total - done)
+        room = launches * (of_a_trial - of_a_server) - of_a_process
         if room * costs.most_pairs > of_a_pair:
             plans.append(costed(total, launches, of_a_pair / room))
     # Where no plan reaches a verdict, this gains the most precision for its time.
-    thrifty = math.sqrt(of_a_pair * costs.launch / (of_a_process * costs.pair))
-    hopeless = costed(max(first, MAX_TRIALS), counts[-1], thrifty)
+    thrifty = math.sqrt(of_a_pair * costs.launch / ((of_a_process + of_a_server) * costs.pair))
+    launches = counts[-1] if of_a_server < of_a_process else 1
+    hopeless = costed(max(first, MAX_TRIALS), launches, thrifty)
     return min(plans, key=lambda each: each.seconds, default=hopeless)
 
 
 def _squares(values: Sequence[float]) -> float:
     mean = fmean(values)
     return sum((each - mean) ** 2 for each in values)
+
+
+def _variance_of_servers(trials: Sequence[Sequence[Seen]]) -> float:
+    """What trials differ by beyond their launches. More forks of one server do not average it."""
+    groups = [[each.worsening for each in trial] for trial in trials]
+    repeats = sum(len(each) - 1 for each in groups)
+    if min(repeats, len(groups)) < FEWEST_LAUNCHES:
+        return 0
+    within = sum(map(_squares, groups)) / repeats
+    between = _squares(list(map(fmean, groups))) / (len(groups) - 1)
+    return max(0, between - within * fmean(1 / len(each) for each in groups))
 
 
 def _variances(seen: Sequence[Seen]) -> tuple[float, float]:

@@ -23,6 +23,19 @@ def test_slow_servers_are_forked_more_often_unless_other_cases_start_them_anyway
     assert alone.trials < helped.trials
 
 
+def test_servers_with_a_speed_of_their_own_are_forked_once():
+    costs = Costs(launch=1, pair=0.05, fewest_pairs=5, most_pairs=1000, servers=20)
+
+    def launches(trials):
+        seen = [[Seen(each, 0.001, pairs=10) for each in trial] for trial in trials]
+        return plan(seen, limit=0.02, budget=ErrorBudget(40), costs=costs).launches
+
+    for step in (0.02, 0.2):  # within reach, and not
+        offsets = [-step, 0, step]
+        assert launches([offsets] * 3) > 1
+        assert launches([[each] * 3 for each in offsets]) == 1
+
+
 def test_noisy_calls_get_more_calls_and_noisy_processes_more_launches():
     spread = [-0.015, 0, 0.015]
     of_calls, of_processes = planned(spread, error=0.015), planned(spread, error=0.001)
