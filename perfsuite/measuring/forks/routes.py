@@ -1,5 +1,6 @@
 """What each case of one environment imports, and so which chain of fork servers can serve it."""
 
+import itertools
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -34,8 +35,11 @@ class Imports:
 
 
 class Routes:
-    def __init__(self, is_slow: dict[str, bool]) -> None:
-        """`is_slow` is by step, and for all environments, so that two sides' servers keep pace."""
+    def __init__(self, is_slow: dict[Leg, bool]) -> None:
+        """`is_slow` is for all environments, so that two sides' servers keep pace.
+
+        It tells of the last of some steps, as the earlier ones may have done most of its work.
+        """
         self.learned: dict[str, Imports] = {}  # by case
         self._is_slow = is_slow
         # With the modules that its last step brings in, and the seconds of each.
@@ -53,7 +57,8 @@ class Routes:
         seconds = 0.0
         for step, taken in report["libraries"].items():
             leg, seconds = (*leg, step), seconds + taken
-            if self._is_slow.setdefault(step, taken >= _SLOW_STEP):
+            so_far = tuple(itertools.chain(*imports.route, leg))
+            if self._is_slow.setdefault(so_far, taken >= _SLOW_STEP):
                 imports.route += (leg,)
                 self._slow.setdefault(imports.route, report["inner"][step])
                 leg, seconds = (), 0

@@ -1,0 +1,26 @@
+import json
+
+from perfsuite.measuring.forks.routes import Imports, Routes
+from perfsuite.worker.import_log import step_of
+
+
+def servers_for(routes, **seconds):
+    """The modules that each of a case's servers imports."""
+    libraries = {step_of(name, {}): taken for name, taken in seconds.items()}
+    inner = {step: {} for step in libraries}
+    imports = Imports()
+    report = {"libraries": libraries, "light": {}, "timed": [], "inner": inner}
+    routes.learn("case", imports, report)
+    return [[json.loads(step)[0] for step in leg] for leg in imports.route]
+
+
+def test_an_import_that_was_quick_after_another_gets_a_server_where_it_is_slow():
+    routes = Routes({})
+    assert servers_for(routes, core=2, models=0.01) == [["core"], ["models"]]
+    assert servers_for(routes, models=2, tail=0.01) == [["models"], ["tail"]]
+
+
+def test_two_sides_split_the_same_imports_alike_whatever_they_took():
+    is_slow = {}
+    base = servers_for(Routes(is_slow), first=1, second=0.01, third=1)
+    assert servers_for(Routes(is_slow), first=0.01, second=1, third=0.01) == base
