@@ -54,6 +54,7 @@ class Pacing:
         # Only these metrics can show what a long launch is for.
         self._lacks_long = case.judges("throughput", "peak_rss", GROWTH)
         self._servers = 0.0  # seconds
+        self._by_wall_alone = False
         self.company = Company()
         self.calls = 0
 
@@ -67,6 +68,7 @@ class Pacing:
         if rounds:
             self._call = median(each[0].wall for each in rounds)
         if ratio:
+            self._by_wall_alone = not any(turn.cpu for each in rounds for turn in each)
             pair = sampled.seconds / len(rounds)
             self._launches.append(
                 _Launch(trial, ratio, len(rounds), pair, sampled.overhead, is_long)
@@ -88,7 +90,7 @@ class Pacing:
         rule = UntilPrecise(fewest, _FIRST_PRECISION * self._limit, self._settings.min_time)
         if chosen := self._plan(changes):
             name, ahead = chosen
-            fewest = AtLeast(max(self._fewest_pairs, ahead.pairs // _PATIENCE), _SHORTEST_LAUNCH)
+            fewest = AtLeast(max(self._fewest_pairs, ahead.pairs // _PATIENCE), self._shortest)
             pairs = min(_PATIENCE * ahead.pairs, self._costs.most_pairs)
             of_total = name == "throughput"
             rule = UntilPrecise(fewest, ahead.standard_error, pairs * self._costs.pair, of_total)
@@ -165,12 +167,25 @@ class Pacing:
         return plan([*trials.values()], limit=self._limit, budget=self._budget, costs=self._costs)
 
     @property
+    def _overhead(self) -> float:
+        """The first launch may have exported, or learned what to import."""
+        return fmean(each.overhead for each in self._launches[1:] or self._launches)
+
+    @property
+    def _shortest(self) -> float:
+        """Seconds of samples in a launch of an undecided case.
+
+        Wall times wander, so a few can agree and all be off. After a slow load, more cost little.
+        """
+        worth = min(self._overhead, 2 * self._settings.min_time) if self._by_wall_alone else 0
+        return max(_SHORTEST_LAUNCH, worth)
+
+    @property
     def _costs(self) -> Costs:
-        # The first launch may have exported, or learned what to import.
-        overhead = fmean(each.overhead for each in self._launches[1:] or self._launches)
+        overhead = self._overhead
         pair = median(each.pair_seconds for each in self._launches)
         longest = max(self._settings.compare_time / _LAUNCHES_IN_ITS_TIME, 2 * overhead)
-        fewest = max(self._fewest_pairs, math.ceil(_SHORTEST_LAUNCH / pair))
+        fewest = max(self._fewest_pairs, math.ceil(self._shortest / pair))
         free = self._budget.trials_to_confirm if self.company.has_suspects else 0
         return Costs(
             overhead,

@@ -130,7 +130,10 @@ class Launch:
         samples, self.growth, self.grown = reply["samples"], reply["growth"], reply["grown"]
         on_its_own = not (self._traits.gpu or self._memory.saw_descendants)
         self.single_threaded = on_its_own and all(each.get("alone") for each in samples)
-        return [Turn(s["wall"], s["cpu"] if self.single_threaded else None) for s in samples]
+        if self.single_threaded:
+            return [Turn(each["wall"], each["cpu"]) for each in samples]
+        # The processes that kept it waiting may be its own.
+        return [Turn(s["wall"], queued=s.get("queued", 0) if on_its_own else 0) for s in samples]
 
     def inputs(self) -> dict[str, Message]:
         return protocol.unpack(self.worker.request("inputs"))

@@ -12,6 +12,7 @@ from perfsuite.measuring.group_loading import GroupLoading
 from perfsuite.measuring.launch import Launch
 from perfsuite.measuring.leaks import follow_growth
 from perfsuite.measuring.observations import Observations
+from perfsuite.measuring.retakes import Retakes
 from perfsuite.measuring.sampling import Sampler
 from perfsuite.measuring.turns import Turns
 from perfsuite.results.names import GROWTH
@@ -20,6 +21,8 @@ from perfsuite.verdict.pairs import Round
 from perfsuite.verdict.stopping import AtLeast, SamplingRule, While
 
 Inspect = Callable[[Launch], object]
+
+_FOR_RETAKES = 0.1  # of a case's `compare_time`
 
 
 @dataclass(frozen=True)
@@ -69,10 +72,12 @@ class LaunchGroup:
                 if self._case.engine.traits.is_called:
                     self._on_each(Launch.first_calls)
                     self._on_each(inspect)
-                    sampler = self._warm_sampler()
+                    retakes = self._retakes()
+                    sampler = self._warm_sampler(retakes)
                     before, kept = self._clock(), len(sampler.rounds)
                     rounds, calls = self._sample(sampler, wanted), sampler.calls
                     seconds = max(self._clock() - before, 0) + sampler.seconds(rounds[:kept])
+                    self._record(retakes)
                     self._on_each(Launch.read_peak)
                     self._on_each(inspect if self._is_paired else None)
                     self._on_each(Launch.time_stages if with_stages else None)
@@ -90,13 +95,24 @@ class LaunchGroup:
     def _clock(self) -> float:
         return time.monotonic() - self._lock.seconds_waited
 
-    def _warm_sampler(self) -> Sampler:
+    def _retakes(self) -> Retakes:
+        left = _FOR_RETAKES * self._case.settings.compare_time - self._sides[-1].seconds_retaken
+        # Otherwise one call does not stand for another.
+        are_alike = all(each.facts["cycle"] == 1 for each in self._launches.values())
+        return Retakes(left if are_alike and self._case.warms_up else 0)
+
+    def _record(self, retakes: Retakes) -> None:
+        for side in self._sides if self._is_paired else ():
+            side.seconds_retaken += retakes.seconds
+            side.details.setdefault("retaken", []).append(retakes.count)
+
+    def _warm_sampler(self, retakes: Retakes) -> Sampler:
         launches, head = [self._launches[side] for side in self._sides], self._sides[-1]
         first = list(zip(*(each.first_calls() for each in launches), strict=True))
         if self._is_paired:
             turns = Turns(launches, self._chance)
             timers = [partial(turns.whole, each) for each in launches]
-            sampler = Sampler(timers, first, self._chance, turns.sliced)
+            sampler = Sampler(timers, first, self._chance, turns.sliced, retakes.drops)
             for side in self._sides:
                 side.details.setdefault("sliced", []).append(turns.are_sliced)
         else:

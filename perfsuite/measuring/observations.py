@@ -35,6 +35,7 @@ class Observations:
         self.prepared: Message | None = None
         self.family: Family | None = None  # of fork servers; None asks for another
         self.warm_batch: int | None = None  # calls in a sample, where two calls warm it up
+        self.seconds_retaken = 0.0
         self.runs_in_slices: bool | None = None
         self.keeps_growing = False  # for as long as a launch may go on
         self.description: Message = {}

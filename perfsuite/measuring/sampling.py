@@ -35,9 +35,13 @@ class Sampler:
         first: Sequence[Round],
         chance: random.Random | None = None,
         at_once: Callable[[int], Round | None] = lambda calls: None,
+        drops: Callable[[Sequence[Round], float], bool] = lambda rounds, seconds: False,
     ) -> None:
-        """`first` are the calls made already. `at_once` samples all sides together, if it can."""
-        self._at_once = at_once
+        """`first` are the calls made already. `at_once` samples all sides together, if it can.
+
+        `drops` says whether the latest rounds must be taken again.
+        """
+        self._at_once, self._drops = at_once, drops
         self._timers = timers
         self._is_paired = len(timers) > 1
         self._chance = chance or random.Random()
@@ -77,6 +81,8 @@ class Sampler:
         while wanted := rule.rounds_wanted(self.rounds, self.seconds(self.rounds)):
             fitting = int(_REQUEST_SECONDS / self._cost(self._latest))
             taken = self._take(max(1, min(wanted, fitting)))
+            if self._drops(taken, self.seconds(taken)):
+                continue
             self._latest = _medians(taken)
             self.rounds += taken
         return self.rounds

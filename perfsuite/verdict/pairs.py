@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean
+from statistics import fmean, median
 
 _TRIMMED = 0.2  # from each end
 
@@ -16,6 +16,7 @@ class Turn:
     # Only if one thread did all the work and never blocked. Then this is the wall time less what
     # other processes took from it.
     cpu: float | None = None
+    queued: float = 0  # that a pool's threads waited for cores that other processes held
 
 
 Round = tuple[Turn, ...]  # one of each side, the base first
@@ -37,15 +38,28 @@ class LaunchRatio:
 def launch_ratio(pairs: Sequence[Round]) -> LaunchRatio:
     """By whichever clock is steadier. The choice ignores which side is faster, so is unbiased."""
     by_wall = _ratio([(base.wall, head.wall) for base, head in pairs])
-    if not any(base.cpu and head.cpu for base, head in pairs):
+    if not any((base.cpu and head.cpu) or base.queued or head.queued for base, head in pairs):
         return by_wall
     by_cpu = replace(_ratio(cpu_times(pairs)), by_cpu=True)
     return min(by_wall, by_cpu, key=lambda ratio: ratio.standard_error)
 
 
 def cpu_times(pairs: Sequence[Round]) -> list[tuple[float, float]]:
-    """Wall times stand in where either side lacks one."""
-    return [(b.cpu, h.cpu) if b.cpu and h.cpu else (b.wall, h.wall) for b, h in pairs]
+    """Less what other processes took. Where either side lacks a CPU time, by their waits."""
+    without_waits = zip(*map(_without_waits, zip(*pairs, strict=True)), strict=True)
+    return [
+        (base.cpu, head.cpu) if base.cpu and head.cpu else walls
+        for (base, head), walls in zip(pairs, without_waits, strict=True)
+    ]
+
+
+def _without_waits(turns: Sequence[Turn]) -> list[float]:
+    """The usual wait stays in: it may be the code's own doing, as under a container's CPU quota.
+
+    Threads can wait at the same moment, so no call counts as faster than the fastest.
+    """
+    usual, fastest = median(turn.queued for turn in turns), min(turn.wall for turn in turns)
+    return [max(fastest, turn.wall - max(0, turn.queued - usual)) for turn in turns]
 
 
 def _ratio(times: Sequence[tuple[float, float]]) -> LaunchRatio:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import resource
 import sys
 from collections.abc import Callable
 from itertools import repeat
 from time import perf_counter, process_time, thread_time
 
+from perfsuite.worker import run_queue
 from perfsuite.worker.shared_core import seconds_queued
 
 # Takes a list that holds the last call's result, the number of calls, and the seconds of each.
@@ -37,12 +39,18 @@ def time_turn(
     calls: int,
     look: Look | None = None,
     shares_core: bool = False,
+    has_pool: bool = False,
 ) -> dict[str, float | bool | None]:
-    """One sample, with the CPU time per call where that is the whole of the work."""
+    """One sample, with the CPU time per call where that is the whole of the work.
+
+    With `has_pool`, also the time per call that its threads waited for other processes.
+    """
+    threads = run_queue.read_threads() if has_pool and synchronize is None else {}
     queued = seconds_queued() if shares_core else 0
     blocks, process, thread = _times_blocked(), process_time(), thread_time()
     wall, held = _time_keeping_last(call, synchronize, calls, perf_counter)
     thread, process = thread_time() - thread, process_time() - process
+    waited = _kept_waiting(threads, wall, process) if threads else 0
     alone = process - thread < _OTHER_THREADS * wall
     whole = alone and synchronize is None and blocks is not None and blocks == _times_blocked()
     if shares_core:
@@ -51,7 +59,12 @@ def time_turn(
         held, look, calls, wall, thread_time if shares_core else perf_counter
     )
     cpu = (thread + release) / calls if whole else None
-    return {"wall": (wall + release) / calls, "cpu": cpu, "alone": alone}
+    return {"wall": (wall + release) / calls, "cpu": cpu, "alone": alone, "queued": waited / calls}
+
+
+def _kept_waiting(before: run_queue.Reading, wall: float, used: float) -> float:
+    after, cores = run_queue.read_threads(), len(os.sched_getaffinity(0))
+    return run_queue.kept_waiting(before, after, wall=wall, used=used, cores=cores)
 
 
 def _time_keeping_last(

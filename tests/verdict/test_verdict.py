@@ -55,6 +55,26 @@ def test_time_taken_by_neighbours_is_left_out():
     assert launch_ratio(pairs).typical == pytest.approx(math.log(2))
 
 
+def test_a_pools_waits_for_a_core_are_left_out_and_its_stalls_are_not():
+    def turn(own, waited):
+        return Turn(own + waited, queued=waited)
+
+    pairs = [(turn(1, n % 4 == 1), turn(1, n % 5 == 2)) for n in range(20)]
+    assert launch_ratio(pairs).total == 0
+    pairs[7] = (turn(1, 0), turn(3, 1))
+    assert launch_ratio(pairs).total == pytest.approx(math.log(1.1))
+
+
+def test_a_wait_in_every_call_counts_as_the_codes_own():
+    pairs = [(Turn(1 + (n == 3), queued=n == 3), Turn(2, queued=1)) for n in range(10)]
+    assert launch_ratio(pairs).total == pytest.approx(math.log(2))
+
+
+def test_threads_that_wait_together_do_not_make_a_call_faster_than_any():
+    pairs = [(Turn(1), Turn(2, queued=4) if n == 3 else Turn(1)) for n in range(10)]
+    assert launch_ratio(pairs).total == 0
+
+
 def outputs(values, dtype="float32"):
     return {"y": {"array": np.array(values, dtype), "dtype": dtype}}
 

@@ -18,6 +18,7 @@ METRICS: Sequence[Mapping[str, Any]] = (
 class Sequential:
     def __init__(self, job: Any, call: Callable[[], object], look: clock.Look | None) -> None:
         self._job, self._call, self._look = job, call, look
+        self._has_pool = False  # in its latest turn
 
     def sample(
         self, calls: int, count: int, *, with_cpu: bool, look_at_all: bool, shares_core: bool
@@ -25,10 +26,10 @@ class Sequential:
         call, synchronize = self._call, self._job.synchronize
         looks = [self._look if look_at_all else None] * (count - 1) + [self._look]
         if with_cpu:
-            return [
-                clock.time_turn(call, synchronize, calls=calls, look=look, shares_core=shares_core)
-                for look in looks
-            ]
+            how = {"shares_core": shares_core, "has_pool": self._has_pool and not shares_core}
+            turns = [clock.time_turn(call, synchronize, calls=calls, look=f, **how) for f in looks]
+            self._has_pool = not turns[-1]["alone"]
+            return turns
         return [{"wall": clock.time_calls(call, synchronize, calls=calls, look=f)} for f in looks]
 
     def can_share_a_core(self) -> bool:
