@@ -36,14 +36,15 @@ def holds_at_95(logs: list[float]) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=10)
-    cases = []
+    parser.add_argument("--time-budget", default="6min", help="of each run")
+    options, cases = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         (root / "perfsuite.toml").write_text(MATRIX.format(shapes=SHAPES))
         git(root, "init")
         commit(root)
-        for _ in range(parser.parse_args().runs):
-            run, seconds = compare(root, "HEAD")
+        for _ in range(options.runs):
+            run, seconds = compare(root, "HEAD", "--time-budget", options.time_budget)
             print(
                 f"{dict(Counter(case['verdict'] for case in run))} in {seconds:.0f} s", flush=True
             )

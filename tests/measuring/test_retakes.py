@@ -11,7 +11,7 @@ from perfsuite.verdict.stopping import AtLeast
 
 
 def sampled(own, stolen, *, allowed=10, with_cpu=False):
-    """Both give seconds by the number of the call. Returns the walls kept, and the pairs dropped."""
+    """Both give the seconds of a numbered call. Returns the walls kept and the pairs dropped."""
     machine, calls = [0, 0], itertools.count()
 
     def timer(_calls, _count):
