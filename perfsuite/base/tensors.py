@@ -17,7 +17,9 @@ Leaves = dict[str, dict[str, Any]]
 MOST_LEAVES = 1_000_000
 
 _MOST_DENSE_ELEMENTS = 2**22
-_FINEST_FIRST = ("float64", "float32", "float16", "bfloat16")
+# What NVIDIA's libraries make of float32 by default: its range, with float16's ten bits.
+TF32 = "tfloat32"
+_FINEST_FIRST = ("float64", "float32", TF32, "float16", "bfloat16")
 FLOATS_IN_NUMPY = ("torch.float16", "torch.float32", "torch.float64")
 
 

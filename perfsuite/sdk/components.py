@@ -44,6 +44,7 @@ class PythonComponent:
     identity: Callable[[], object] | None = None
     # The inputs as arrays, where `identity` covers only their shapes.
     arrays: Callable[[], Tensors] | None = None
+    name: str = "model"  # by which an engine's options may single it out
 
     def build_model(self, engine: str) -> TorchModel:
         built = self.build()
@@ -61,6 +62,7 @@ class OnnxComponent:
 
     path: Path
     draw_inputs: Callable[[Mapping[str, TensorType]], Tensors]
+    name: str = "model"
 
     def signature(self) -> dict[str, TensorType]:
         """Its inputs, for a library that cannot tell them. Needs the onnx package."""

@@ -26,7 +26,12 @@ METRICS = {
     "psnr": Metric("psnr", "dB", better="higher", gate="never"),
     "ssim": Metric("ssim", "", better="higher", gate="never"),
 }
-_UNIT_ROUNDOFF = {"float16": 2.0**-11, "bfloat16": 2.0**-8, "float32": 2.0**-24}
+_UNIT_ROUNDOFF = {
+    "float32": 2.0**-24,
+    "tfloat32": 2.0**-10,  # its factors may be cut off, not rounded
+    "float16": 2.0**-11,
+    "bfloat16": 2.0**-8,
+}
 
 
 @dataclass(frozen=True)
@@ -115,7 +120,7 @@ def rounding_bound(oracle: Outputs, leaf: Mapping[str, Any]) -> Any:
     if oracle["exact"]["value"] and leaf["dtype"] == "float32":
         return 0 * oracle["magnitude"]["array"]
     relative = oracle["terms"]["value"] * _UNIT_ROUNDOFF["float32"]
-    if leaf["precision"] in ("float16", "bfloat16"):
+    if leaf["precision"] in ("tfloat32", "float16", "bfloat16"):
         roundings = 2 if leaf["dtype"] == "float32" else 3  # both factors, and perhaps the result
         relative += roundings * _UNIT_ROUNDOFF[leaf["precision"]]
     return relative * oracle["magnitude"]["array"]

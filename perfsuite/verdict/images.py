@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 # The lowest PSNR in dB, and SSIM, for each precision.
-FLOORS = {"float16": (30.0, 0.95), "bfloat16": (20.0, 0.8)}
+FLOORS = {"tfloat32": (30.0, 0.95), "float16": (30.0, 0.95), "bfloat16": (20.0, 0.8)}
 FULL_PRECISION_FLOORS = (60.0, 0.999)
 
 _BEST_PSNR = 150.0  # stands for identical images, as JSON has no infinity

@@ -17,6 +17,7 @@ RELATIVE_TOLERANCES = {
     "float32": 1e-4,
     "complex64": 1e-4,
     "float": 1e-4,  # a Python float often holds a float32 result
+    "tfloat32": 1e-2,
     "float16": 1e-2,
     "bfloat16": 5e-2,
 }

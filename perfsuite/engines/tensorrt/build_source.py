@@ -24,6 +24,7 @@ ENGINE_FILE = "model.engine"
 @dataclass(frozen=True, kw_only=True)
 class BuildOptions(EngineOptions):
     fp16: Annotated[bool, UNDER_TEST] = False
+    tf32: Annotated[bool, UNDER_TEST, Doc("Lets it round float32 factors to ten bits.")] = True
     workspace: Annotated[Size | None, UNDER_TEST, Doc("The builder's limit on scratch memory.")] = (
         None
     )

@@ -191,8 +191,8 @@ class DiffusionWorkload(Workload[DiffusionOptions]):
             return [call, self.options.dtype, files, _library_stamps()]
 
         if self._source.is_onnx:
-            return OnnxComponent(self._source.part(name) / "model.onnx", lambda _: arrays())
-        return PythonComponent(build, identity, arrays)
+            return OnnxComponent(self._source.part(name) / "model.onnx", lambda _: arrays(), name)
+        return PythonComponent(build, identity, arrays, name)
 
     def _start_generation(self) -> Generation:
         _import_libraries()
