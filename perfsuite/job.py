@@ -56,6 +56,7 @@ class Job:
         components = self._workload.components(fetched)
         if len(components) > 1 and not self._engine.options.traits().is_called:
             raise CaseError("this engine times one model, not a pipeline. Set `component`.")
+        self._engine.review(components)
         built = {name: self._engine.prepare(component) for name, component in components.items()}
         _require_json(fetched, self._workload)
         _require_json(built, self._engine)

@@ -53,6 +53,12 @@ class Cache:
         return self.folder / name
 
     @contextmanager
+    def workspace_alone(self, name: str) -> Iterator[Path]:
+        """For a library that writes its cache with no lock. Take it last."""
+        with self._locked(self.workspace(name) / "writer"):
+            yield self.folder / name
+
+    @contextmanager
     def _writing(self) -> Iterator[None]:
         try:
             yield

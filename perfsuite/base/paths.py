@@ -23,6 +23,11 @@ def find(root: Path, written: str) -> Path | None:
     return None
 
 
+def destination(root: Path, written: str) -> Path:
+    """For a path that need not exist yet."""
+    return find(root, written) or root / Path(with_slashes(written)).expanduser()
+
+
 def require(root: Path, written: str) -> Path:
     if path := find(root, written):
         return path

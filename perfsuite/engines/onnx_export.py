@@ -6,10 +6,14 @@ from pathlib import Path
 
 from perfsuite.base.files import digest_files
 from perfsuite.base.libraries import import_library, library_stamp
+from perfsuite.engines import onnx_folding
 from perfsuite.engines.tracing import OUTPUT_PREFIX, Traced, cached_export, seeded_inputs
 from perfsuite.errors import CaseError
 from perfsuite.sdk.components import Component, OnnxComponent, PythonComponent
 from perfsuite.sdk.context import Context, Prepared
+
+# In the metadata of a model that must not be computed in float16.
+OVERFLOWS_FLOAT16 = "perfsuite.overflows_float16"
 
 _MODEL_FILE = "model.onnx"
 _EXPORTING_LIBRARIES = ("onnx", "onnxscript", "onnx_ir")
@@ -31,23 +35,23 @@ def prepare(
         import torch
 
         import_library("onnxscript", extra="torch", error=CaseError)
-        torch.onnx.export(
+        exported = torch.onnx.export(
             traced.program,
-            f=folder / _MODEL_FILE,
             input_names=list(traced.inputs),
             output_names=[OUTPUT_PREFIX + name for name in traced.output_names],
             opset_version=opset,
             dynamo=True,
-            external_data=True,
-            # The exporter's optimizer drops tiny epsilons, which turns Sana's VAE into all NaN.
-            # Engines optimize the graph themselves.
             optimize=optimize,
             verbose=False,
         )
+        onnx_folding.fold(exported.model)
+        if traced.overflows_float16:
+            exported.model.metadata_props[OVERFLOWS_FLOAT16] = "1"
+        exported.save(folder / _MODEL_FILE, external_data=True)
 
     key = {
         "options": [opset, optimize],
-        "code": digest_files([Path(__file__)]),
+        "code": digest_files([Path(__file__), Path(onnx_folding.__file__)]),
         "libraries": {name: library_stamp(name) for name in _EXPORTING_LIBRARIES},
     }
     folder = cached_export(
@@ -61,4 +65,6 @@ def as_onnx(component: Component, prepared: Prepared) -> OnnxComponent:
         return component
     assert isinstance(component, PythonComponent)
     folder = Path(prepared["export"])
-    return OnnxComponent(folder / _MODEL_FILE, lambda _: seeded_inputs(component, folder))
+    return OnnxComponent(
+        folder / _MODEL_FILE, lambda _: seeded_inputs(component, folder), component.name
+    )

@@ -26,6 +26,7 @@ class Traced:
     program: Any
     inputs: dict[str, Any]
     output_names: list[str]
+    overflows_float16: bool
 
 
 def cached_export(
@@ -93,7 +94,7 @@ def _trace(
     if not output_names:
         raise CaseError("the module returns no tensor, so it cannot be exported")
     inputs = {name: tensors.to_numpy(tensor) for name, tensor in model.inputs.items()}
-    return Traced(program, inputs, output_names)
+    return Traced(program, inputs, output_names, model.overflows_float16)
 
 
 def _with_flat_tensors(model: TorchModel, output_names: list[str]) -> Any:

@@ -76,6 +76,9 @@ class Engine(ABC, Generic[EngineOptionsT]):
     def probe(self) -> None:
         """A deeper check than `start`, for `perfsuite doctor`."""
 
+    def review(self, components: Mapping[str, Component]) -> None:
+        """Raise CaseError for what cannot work, before the first of them is exported or built."""
+
     def prepare(self, component: Component) -> Prepared:
         """Export or compile. A worker that did so is discarded, not measured."""
         return {}

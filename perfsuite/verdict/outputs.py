@@ -25,7 +25,7 @@ RELATIVE_TOLERANCES = {
 
 # Across engines, an output's scale is each row's largest value, unless that is an outlier.
 _LARGEST_OVER_MEDIAN = 20
-_HALF = ("float16", "bfloat16")
+_HALF = ("tfloat32", "float16", "bfloat16")
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,7 @@ def test_the_stand_in_and_the_engine_use_real_names_and_signatures(bindings):
             assert owner in real[""]
             assert not member or member in real[owner]
     assert {"FLOAT", "HALF", "BF16", "INT64", "itemsize", "name"} <= set(real["DataType"])
+    assert {"name", "is_shape_tensor"} <= set(real["ITensor"])
     checked = 0
     for node in ast.parse(Path(fake_tensorrt.__file__).read_text()).body:
         owner, members = (node.name, node.body) if isinstance(node, ast.ClassDef) else ("", [node])

@@ -4,6 +4,7 @@ import gc
 import sys
 
 import numpy as np
+import onnx
 import pytest
 from onnx import helper, load_from_string
 from support import fake_cuda, fake_tensorrt
@@ -81,11 +82,65 @@ def test_failures_are_named(net, project, monkeypatch):
     monkeypatch.setenv("FAKE_GPU_BYTES", "1000")
     with pytest.raises(CaseError, match="cudaMalloc returned cudaErrorMemoryAllocation"):
         net()
-    save_graph(
-        project.root / "net.onnx", [helper.make_node("Celu", ["x"], ["y"])], {"x": ["batch"]}
-    )
-    with pytest.raises(CaseError, match="no importer for Celu"):
+
+
+def test_refused_nodes_are_named_before_a_build(net, trt, project):
+    nodes = [
+        helper.make_node("SplitToSequence", ["x"], ["parts"], name="cut"),
+        helper.make_node("SequenceAt", ["parts", "zero"], ["part"], name="pick"),
+        helper.make_node("Neg", ["one"], ["axes"]),
+        helper.make_node("ReduceSum", ["part", "axes"], ["y"], name="add up"),
+    ]
+    weights = {"zero": np.array(0), "one": np.array([1])}
+    save_graph(project.root / "net.onnx", nodes, {"x": ["batch", 4]}, weights)
+    with pytest.raises(CaseError) as raised:
         net()
+    if trt.__version__ < "11":
+        named = (
+            "1 SplitToSequence (cut); 1 SequenceAt (pick); 1 ReduceSum with computed axes (add up)"
+        )
+    else:  # newer than the table, so its own parser decides
+        named = "SplitToSequence: no importer; SequenceAt: no importer; ReduceSum: axes must be"
+    assert named in str(raised.value)
+    assert not trt._builds
+
+
+def test_tf32_is_judged_as_such_unless_it_is_off(net, trt, monkeypatch):
+    def precision(**options):
+        return net(**options).trace()["y"]["precision"]
+
+    assert (precision(), precision(tf32=False)) == ("tfloat32", "float32")
+    assert [build["tf32"] for build in trt._builds] == [True, False]
+    monkeypatch.setenv("FAKE_SM", "7")
+    assert precision() == "float32"
+
+
+def test_an_input_that_decides_a_shape_stays_on_the_host(project, trt):
+    nodes = [helper.make_node("Reshape", ["x", "size"], ["y"])]
+    save_graph(project.root / "net.onnx", nodes, {"x": [2, 6], "size": [2]})
+    np.save(project.root / "size.npy", [4, 3])
+    workload = {"kind": "onnx", "path": "net.onnx", "inputs": {"size": {"file": "size.npy"}}}
+    job = load(workload, {"kind": "tensorrt", "cuda_graph": True}, project.root)
+    x = np.arange(12, dtype="f").reshape(2, 6)
+    assert outputs(job, x=x)["y"].tolist() == x.reshape(4, 3).tolist()
+    with pytest.raises(CaseError, match=r"size decides a shape, and was built as \[4, 3\]"):
+        outputs(job, size=np.array([3, 4]))
+
+
+def test_fp16_reads_linked_weights_and_keeps_them_out_of_shape_inference(
+    net, trt, project, monkeypatch
+):
+    """The Hub's cache is made of links, and inference takes 2 GB at most."""
+    monkeypatch.setattr(trt, "__version__", "11.4.0")
+    save_matmul(project.root / "net.onnx", ("batch", 64), save_as_external_data=True, location="w")
+    (project.root / "w").symlink_to((project.root / "w").rename(project.root.parent / "blob"))
+    sizes, infer = [], onnx.shape_inference.infer_shapes
+    monkeypatch.setattr(
+        onnx.shape_inference, "infer_shapes", lambda m: sizes.append(m.ByteSize()) or infer(m)
+    )
+    job = net(fp16=True)
+    assert sizes[0] < 64 * 64
+    np.testing.assert_allclose(outputs(job)["y"], 2 * job.inputs()["x"]["array"], rtol=2e-3)
 
 
 def test_a_saved_engine_is_a_workload(net):

@@ -50,7 +50,8 @@ def cudaGetDeviceCount():
 
 
 def cudaGetDeviceProperties(device):
-    return OK, SimpleNamespace(name=os.environ.get("FAKE_GPU", "Fake").encode(), major=9, minor=0)
+    name, major = os.environ.get("FAKE_GPU", "Fake"), int(os.environ.get("FAKE_SM", 9))
+    return OK, SimpleNamespace(name=name.encode(), major=major, minor=0)
 
 
 def cudaStreamCreate():

@@ -1,6 +1,6 @@
 """Stands in for tensorrt. It computes with onnxruntime, and rejects what the real one would.
 
-Its public names and parameters are checked against the real bindings, in test_tensorrt_names.py.
+Its public names and parameters are checked against the real bindings, in test_gpu_libraries.py.
 """
 
 import ctypes
@@ -15,11 +15,13 @@ import onnx
 import onnxruntime
 
 from support import fake_cuda
+from support.tensorrt_table import parser_errors
 
 __version__ = "11.4.0"
 
 NetworkDefinitionCreationFlag = enum.IntEnum("_", ["STRONGLY_TYPED"])
-BuilderFlag = enum.Enum("_", ["FP16"])
+BuilderFlag = enum.Enum("_", ["FP16", "TF32"])
+TensorLocation = enum.Enum("_", ["DEVICE", "HOST"])
 MemoryPoolType = enum.Enum("_", ["WORKSPACE"])
 TensorIOMode = enum.Enum("_", ["INPUT", "OUTPUT"])
 ExecutionContextAllocationStrategy = enum.Enum("_", ["USER_MANAGED"])
@@ -27,7 +29,9 @@ ExecutionContextAllocationStrategy = enum.Enum("_", ["USER_MANAGED"])
 _TYPES = {
     "float": ("FLOAT", "float32"),
     "float16": ("HALF", "float16"),
+    "int32": ("INT32", "int32"),
     "int64": ("INT64", "int64"),
+    "bool": ("BOOL", "bool"),
 }
 _builds = []
 _contexts = weakref.WeakSet()
@@ -50,22 +54,49 @@ def init_libnvinfer_plugins(logger, namespace):
 
 
 class OnnxParser:
-    num_errors = 1
+    num_errors = property(lambda self: len(self._errors))
 
     def __init__(self, network, logger):
         self._network = network
 
     def parse_from_file(self, model):
-        self._network.model = onnx.load(model)
-        return all(node.op_type != "Celu" for node in self._network.model.graph.node)
+        self._network._model = onnx.load(model)
+        self._errors = parser_errors(self._network._model)
+        return not self._errors
 
     def get_error(self, index):
-        return "no importer for Celu"
+        return self._errors[index]
+
+
+def _shape_inputs(model):
+    """Those whose values decide a shape."""
+    positions = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0, "Resize": 3}
+    deciding = {
+        name
+        for node in model.graph.node
+        for index, name in enumerate(node.input)
+        if positions.get(node.op_type) == index
+    }
+    return deciding & {each.name for each in model.graph.input}
+
+
+class INetworkDefinition:
+    num_inputs = property(lambda self: len(self._model.graph.input))
+
+    def __init__(self, strongly_typed):
+        self._strongly_typed = strongly_typed
+
+    def get_input(self, index):
+        name = self._model.graph.input[index].name
+        return SimpleNamespace(name=name, is_shape_tensor=name in _shape_inputs(self._model))
 
 
 class IOptimizationProfile:
     def __init__(self):
-        self._shapes = {}
+        self._shapes, self._values = {}, {}
+
+    def set_shape_input(self, input, min, opt, max):
+        self._values[input] = min, opt, max
 
     def set_shape(self, input, min, opt, max):
         assert all(a <= b <= c for a, b, c in zip(min, opt, max, strict=True))
@@ -82,18 +113,21 @@ class ITimingCache:
 
 class IBuilderConfig:
     def __init__(self):
-        self._facts = {"fp16": False, "shapes": {}}
+        self._facts = {"fp16": False, "tf32": True, "shapes": {}, "values": {}}
 
     def set_flag(self, flag):
         assert __version__.startswith("10."), "11 has no FP16 flag"
         self._facts["fp16"] = True
+
+    def clear_flag(self, flag):
+        self._facts[flag.name.lower()] = False
 
     def set_memory_pool_limit(self, pool, pool_size):
         assert isinstance(pool_size, int)
         self._facts["workspace"] = pool_size
 
     def add_optimization_profile(self, profile):
-        self._facts["shapes"] = profile._shapes
+        self._facts |= {"shapes": profile._shapes, "values": profile._values}
         return 0
 
     def create_timing_cache(self, serialized_timing_cache):
@@ -115,7 +149,7 @@ class Builder:
         pass
 
     def create_network(self, flags):
-        return SimpleNamespace(strongly_typed=bool(flags))
+        return INetworkDefinition(bool(flags))
 
     def create_builder_config(self):
         return IBuilderConfig()
@@ -124,10 +158,12 @@ class Builder:
         return IOptimizationProfile()
 
     def build_serialized_network(self, network, config):
-        facts = config._facts | {"model": network.model.SerializeToString()}
+        facts = config._facts | {"model": network._model.SerializeToString()}
         inputs = onnxruntime.InferenceSession(facts["model"]).get_inputs()
         dynamic = {node.name for node in inputs if not all(type(n) is int for n in node.shape)}
-        if dynamic != set(facts["shapes"]) or (facts["fp16"] and network.strongly_typed):
+        if dynamic != set(facts["shapes"]) or (facts["fp16"] and network._strongly_typed):
+            return None
+        if _shape_inputs(network._model) != set(facts["values"]):
             return None
         _builds.append(facts)
         return pickle.dumps((__version__, facts))
@@ -158,6 +194,9 @@ class ICudaEngine:
     def get_tensor_mode(self, name):
         return TensorIOMode.INPUT if name in self._inputs else TensorIOMode.OUTPUT
 
+    def get_tensor_location(self, name):
+        return TensorLocation.HOST if name in self._facts["values"] else TensorLocation.DEVICE
+
     def get_tensor_dtype(self, name):
         label, dtype = _TYPES[self._nodes[name].type[len("tensor(") : -1]]
         return SimpleNamespace(name=label, itemsize=np.dtype(dtype).itemsize, numpy=dtype)
@@ -186,12 +225,15 @@ class IExecutionContext:
         if name not in self._shapes:
             inputs = self._engine._inputs
             zeros = {n: np.zeros(self._shapes[n], self._dtype(n)) for n in inputs}
+            if not set(self._engine._facts["values"]) <= set(self._addresses):
+                return (-1,)
+            zeros |= {n: self._view(n) for n in self._engine._facts["values"]}
             self._shapes[name] = self._engine._session.run([name], zeros)[0].shape
         return self._shapes[name]
 
     def set_tensor_address(self, name, memory):
         self._addresses[name] = memory
-        return memory in fake_cuda.memory
+        return (memory in fake_cuda.memory) != (name in self._engine._facts["values"])
 
     def set_device_memory(self, memory, size):
         assert self._engine.device_memory_size_v2 <= size <= fake_cuda.memory[memory][1]
@@ -215,7 +257,8 @@ class IExecutionContext:
 
     def _view(self, name):
         size = math.prod(self._shapes[name]) * np.dtype(self._dtype(name)).itemsize
-        assert size <= fake_cuda.memory[self._addresses[name]][1]
+        if name not in self._engine._facts["values"]:
+            assert size <= fake_cuda.memory[self._addresses[name]][1]
         raw = (ctypes.c_char * size).from_address(self._addresses[name])
         return np.frombuffer(raw, self._dtype(name)).reshape(self._shapes[name])
 

@@ -9,15 +9,21 @@ from perfsuite.job import Job
 from perfsuite.matrix.kinds import define
 
 
-def load(workload, engine, root=None):
+def spec_of(workload, engine, root=None):
     """Both are tables, as in a matrix."""
-    import torch
-
     spec = {"root": str(root or tempfile.gettempdir()), "cache_dir": str(cache_dir())}
     for role, table in (("workload", workload), ("engine", engine)):
         part = define(f"{role}s", role, table).part([role], {})
         spec[role] = {"target": part.target, "options": part.options}
-    job = Job(spec, lambda kind, text: None)
+    return spec
+
+
+def load(workload, engine, root=None, **extra):
+    import torch
+
+    events = []
+    job = Job(spec_of(workload, engine, root) | extra, lambda *event: events.append(event))
+    job.events = events
     with torch.inference_mode(False):  # an earlier job in this process may have turned it on
         job.prepared = job.prepare()
     job.call = job.load(job.prepared)

@@ -8,11 +8,12 @@ from onnx import TensorProto, helper, numpy_helper
 
 
 def save_graph(path, nodes, inputs, weights=None, **save_options):
-    """`inputs` maps names to shapes. The output is `y`."""
+    """`inputs` maps names to shapes. Those named `size` are int64. The output is `y`."""
+    types = {name: TensorProto.INT64 if name == "size" else TensorProto.FLOAT for name in inputs}
     graph = helper.make_graph(
         nodes,
         "test",
-        [helper.make_tensor_value_info(n, TensorProto.FLOAT, shape) for n, shape in inputs.items()],
+        [helper.make_tensor_value_info(n, types[n], shape) for n, shape in inputs.items()],
         [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
         [numpy_helper.from_array(array, name) for name, array in (weights or {}).items()],
     )

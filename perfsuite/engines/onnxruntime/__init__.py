@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import tempfile
 from collections import Counter
 from collections.abc import Mapping
@@ -10,18 +11,21 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from perfsuite.base.libraries import import_library
-from perfsuite.engines import onnx_export
-from perfsuite.engines.onnxruntime import tensorrt_provider
+from perfsuite.base.tensors import coarsest
+from perfsuite.engines import nvtx_marks, onnx_export
+from perfsuite.engines.onnxruntime import assignment, cuda_libraries
 from perfsuite.engines.onnxruntime.options import (
     GRAPH_SWITCHES,
     OPTIMIZATION_LEVELS,
     PROVIDERS,
     OnnxRuntimeOptions,
+    precision,
 )
 from perfsuite.engines.onnxruntime.profiler import SessionProfiler
 from perfsuite.engines.onnxruntime.session import LoadedSession
+from perfsuite.engines.onnxruntime.tensorrt_provider import TensorRtProvider, declared_inputs
 from perfsuite.errors import CaseError, EngineUnavailableError
-from perfsuite.sdk.components import Component
+from perfsuite.sdk.components import Component, OnnxComponent
 from perfsuite.sdk.context import Prepared
 from perfsuite.sdk.engine import Engine, LoadedComponent
 from perfsuite.sdk.options import EngineOptions
@@ -39,7 +43,12 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
     options_type: ClassVar[type[EngineOptions]] = OnnxRuntimeOptions
     accepts = frozenset({"onnx", "python"})
 
+    _tensorrt: TensorRtProvider | None = None
+
     def start(self) -> None:
+        if self.context.profiling:
+            # The wheels cannot time kernels, so a node's time is its kernels' only if it waits.
+            os.environ |= {"CUDA_LAUNCH_BLOCKING": "1", "HIP_LAUNCH_BLOCKING": "1"}
         ort = import_library("onnxruntime", extra="onnxruntime")
         self._provider = PROVIDERS[self.options.provider]
         if self._provider not in ort.get_available_providers():
@@ -47,96 +56,117 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
                 f"onnxruntime {ort.__version__} has no {self._provider}, and would fall back to "
                 f"the CPU. This build has: {', '.join(ort.get_available_providers())}."
             )
-        if self.options.traits().gpu == "nvidia" and hasattr(ort, "preload_dlls"):
-            ort.preload_dlls()
+        if self.options.traits().gpu == "nvidia":
+            cuda_libraries.preload(ort)
         if self.options.provider == "tensorrt":
-            tensorrt_provider.preload()
-        self._graph = getattr(self.options, "cuda_graph", False)
-        self._model_options: dict[str, str] = {}
+            self._tensorrt = TensorRtProvider(ort, self.options, self.context)
+            self.versions["tensorrt"] = self._tensorrt.version
+        if getattr(self.options, "nvtx", False):
+            nvtx_marks.require()
+        # A graph's replay reports no nodes.
+        self._graph = getattr(self.options, "cuda_graph", False) and not self.context.profiling
         self.details |= {"provider": self._provider, "cuda_graph": self._graph}
 
     def probe(self) -> None:
-        self._open_session(_PROBE_MODEL)
+        """Tells a missing device, at which an optional engine skips, from a bad option."""
+        device = {k: v for k, v in self.options.provider_options.items() if k == "device_id"}
+        for settings, error, what in (
+            (device, EngineUnavailableError, "cannot start"),
+            (self._provider_options(), CaseError, "refuses its options"),
+        ):
+            try:
+                session = self._session(
+                    _PROBE_MODEL, settings, self._session_options(profiled=False)
+                )
+            except Exception as cause:  # onnxruntime's errors share no narrower base
+                raise error(f"{self._provider} {what}: {_last_words(cause)}") from cause
+            self._require_provider(session)
+
+    def review(self, components: Mapping[str, Component]) -> None:
+        is_file = all(isinstance(each, OnnxComponent) for each in components.values())
+        if self._tensorrt or not is_file:  # or else the load itself is quick to fail
+            self.probe()
 
     def prepare(self, component: Component) -> Prepared:
         options = self.options
         prepared = onnx_export.prepare(
-            component, self.context, opset=options.opset, optimize=options.optimize_export
+            component,
+            self.context,
+            opset=options.opset,
+            optimize=options.optimize_export,
+            dynamic_batch=bool(options.max_batch),
         )
-        if options.provider != "tensorrt":
+        if self._tensorrt is None:
             return prepared
-        model = onnx_export.as_onnx(component, prepared)
-        cache = self.context.cache.workspace("ort-tensorrt")
-        own = tensorrt_provider.model_options(model, options.provider_options, cache)
-        prepared = prepared | {"options": own}
-        self.context.emit("progress", "filling the TensorRT provider's cache")
-        part = self.load(component, prepared)
-        part.bind(part.inputs)()
-        return prepared
+
+        def call_once(own: Prepared) -> None:
+            part = self.load(component, prepared | own)
+            part.bind(part.inputs)()
+
+        return prepared | self._tensorrt.build(onnx_export.as_onnx(component, prepared), call_once)
 
     def load(self, component: Component, prepared: Prepared) -> LoadedComponent:
         model, options = onnx_export.as_onnx(component, prepared), self.options
-        self._model_options = prepared.get("options", {})
-        session = self._open_session(str(model.path))
-        self._count_nodes(session)
-        if cache := self._model_options.get("trt_engine_cache_path"):
-            self.details.setdefault("builds", []).append(Path(cache).name)
+        settings = self._provider_options() | prepared.get("options", {})
+        session = self._open(model.path, settings, prepared.get("axes", {}))
+        self._count_nodes(session, model.name)
+        if "build" in prepared:
+            self.details.setdefault("builds", []).append(prepared["build"])
         on_cuda = options.traits().gpu == "nvidia"
         device = "cuda" if on_cuda else "cpu", options.traits().gpu_index
         bound = on_cuda if options.io_binding is None else options.io_binding
-        return LoadedSession(
+        declared = declared_inputs(prepared)  # a session has lost the names of its fixed axes
+        part = LoadedSession(
             session,
-            model.draw_inputs,
+            lambda signature: model.draw_inputs(declared or signature),
             bound_to=device if bound else None,
             replays_graph=self._graph,
+            nvtx_label=model.name if options.nvtx else None,
         )
+        part.precision = coarsest([part.precision, precision(options.provider, settings)])
+        return part
 
     def profiler(self, loaded: Mapping[str, Any]) -> Profiler:
         return SessionProfiler({name: part.session for name, part in loaded.items()})
 
-    def _count_nodes(self, session: Any) -> None:
-        if not hasattr(session, "get_provider_graph_assignment_info"):
-            return  # an older release
-        counts: Counter[str] = Counter()
-        for part in session.get_provider_graph_assignment_info():
-            counts[part.ep_name] += len(part.get_nodes())
-        if counts and not counts[self._provider]:
-            raise CaseError(f"{self._provider} took no node of the model: {dict(counts)}")
-        self.details["nodes"] = dict(counts + Counter(self.details.get("nodes", {})))
+    def _count_nodes(self, session: Any, name: str) -> None:
+        taken = assignment.assignment(session)
+        assignment.judge(taken, name, self.options, self.context)
+        if taken:
+            counts = Counter({provider: each.total() for provider, each in taken.items()})
+            self.details["nodes"] = dict(counts + Counter(self.details.get("nodes", {})))
 
-    def _open_session(self, model: str | bytes) -> Any:
-        import onnxruntime as ort
-
-        providers = [(self._provider, self._provider_options())]
-        if self.options.provider == "tensorrt":  # for the nodes that it leaves
-            providers.append(
-                (PROVIDERS["cuda"], {"device_id": str(self.options.traits().gpu_index)})
-            )
+    def _open(self, path: Path, settings: Mapping[str, str], axes: Mapping[str, int]) -> Any:
+        session_options = self._session_options()
+        for axis, size in axes.items():
+            session_options.add_free_dimension_override_by_name(axis, size)
         try:
-            session = ort.InferenceSession(
-                model,
-                self._session_options(),
-                providers=providers,
-                enable_fallback=False,
-            )
-        except Exception as error:  # onnxruntime's errors share no narrower base
-            if model is _PROBE_MODEL:
-                raise EngineUnavailableError(
-                    f"{self._provider} cannot start: {' '.join(str(error).split())[-300:]}"
-                ) from error
-            if self.options.provider != "cpu":
-                self.probe()  # tells a missing device from a bad model
-            raise CaseError(f"onnxruntime cannot load {model!s}: {error}") from error
+            session = self._session(str(path), settings, session_options)
+        except Exception as error:
+            self.probe()  # or it is the model
+            raise CaseError(f"onnxruntime cannot load {path}: {error}") from error
         self._require_provider(session)
         return session
 
+    def _session(
+        self, model: str | bytes, settings: Mapping[str, str], session_options: Any
+    ) -> Any:
+        import onnxruntime as ort
+
+        providers = [(self._provider, dict(settings))]
+        if self._tensorrt:  # for the nodes that it leaves
+            providers.append((PROVIDERS["cuda"], {"device_id": settings.get("device_id", "0")}))
+        return ort.InferenceSession(
+            model, session_options, providers=providers, enable_fallback=False
+        )
+
     def _provider_options(self) -> dict[str, str]:
-        own = dict(self._model_options)
+        own = {}
         if self._graph:
             own[GRAPH_SWITCHES[self.options.provider]] = "True"
         if self.options.tunable_op:
             own |= {"tunable_op_enable": "1", "tunable_op_tuning_enable": "1"}
-        return own | self.options.provider_options
+        return own | (self._tensorrt.settings if self._tensorrt else self.options.provider_options)
 
     def _require_provider(self, session: Any) -> None:
         # A provider whose libraries are missing is dropped with a mere warning.
@@ -147,7 +177,7 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
             )
         session.disable_fallback()
 
-    def _session_options(self) -> Any:
+    def _session_options(self, *, profiled: bool = True) -> Any:
         import onnxruntime as ort
 
         wanted = self.options.session
@@ -159,7 +189,7 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
         )
         options.execution_mode = getattr(ort.ExecutionMode, f"ORT_{wanted.execution_mode.upper()}")
         options.enable_cpu_mem_arena = wanted.memory_arena
-        if self.context.profiling:
+        if self.context.profiling and profiled:
             options.enable_profiling = True
             # Files are named by the second, so each session needs a prefix of its own.
             options.profile_file_prefix = f"{tempfile.gettempdir()}/perfsuite-{os.urandom(6).hex()}"
@@ -169,3 +199,8 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
         ).items():
             options.add_session_config_entry(key, value)
         return options
+
+
+def _last_words(error: Exception) -> str:
+    """Its messages begin with a C++ function's whole signature."""
+    return re.sub(r"^.*&\) ", "", " ".join(str(error).split()))[-300:]

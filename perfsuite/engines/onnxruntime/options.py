@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Annotated
+from typing import Annotated, ClassVar
 
-from perfsuite.sdk import UNDER_TEST, Count, Doc, EngineOptions, Traits, one_of
+from perfsuite.base.tensors import TF32, coarsest
+from perfsuite.sdk import UNDER_TEST, Count, Doc, EngineOptions, Names, Traits, one_of
 from perfsuite.sdk.options import SettingText, Table
 
 PROVIDERS = {
@@ -26,6 +27,25 @@ OPTIMIZATION_LEVELS = {
     "extended": "ORT_ENABLE_EXTENDED",
     "all": "ORT_ENABLE_ALL",
 }
+# The switches by which a provider computes in less than the model's types. Nothing coarser than
+# bfloat16 has a tolerance of its own.
+_NARROWING = {"fp16": "float16", "bf16": "bfloat16", "fp8": "bfloat16", "int8": "bfloat16"}
+
+
+def is_on(switch: str) -> bool:
+    return switch.lower() in ("1", "true")
+
+
+def precision(provider: str, settings: Mapping[str, str]) -> str:
+    """The coarsest type to which the provider may round, whatever the model's own are."""
+    prefix = "trt" if provider == "tensorrt" else provider
+    types = [
+        to for word, to in _NARROWING.items() if is_on(settings.get(f"{prefix}_{word}_enable", ""))
+    ]
+    has_tf32 = provider == "tensorrt" or (
+        provider == "cuda" and is_on(settings.get("use_tf32", "1"))
+    )
+    return coarsest([*types, TF32 if has_tf32 else None])
 
 
 def _aliases(spellings: Mapping[str, str]) -> dict[str, str]:
@@ -48,6 +68,10 @@ class SessionOptions(Table):
 
 @dataclass(frozen=True, kw_only=True)
 class SessionEngineOptions(EngineOptions):
+    NOT_IN_FINGERPRINT: ClassVar[frozenset[str]] = EngineOptions.NOT_IN_FINGERPRINT | {
+        "cpu_operators"
+    }
+
     provider: Annotated[str, UNDER_TEST, one_of(*PROVIDERS, **_aliases(PROVIDERS))] = "cpu"
     provider_options: Annotated[dict[str, SettingText], UNDER_TEST] = field(default_factory=dict)
     session: Annotated[SessionOptions, UNDER_TEST] = field(default_factory=SessionOptions)
@@ -60,6 +84,9 @@ class SessionEngineOptions(EngineOptions):
     tunable_op: Annotated[
         bool, UNDER_TEST, Doc("For cuda and rocm: tunes kernels in the first call.")
     ] = False
+    cpu_operators: Annotated[
+        Names, UNDER_TEST, Doc("Operators that a GPU provider may leave on the CPU.")
+    ] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if self.tunable_op and self.provider not in ("cuda", "rocm"):
@@ -78,8 +105,17 @@ class OnnxRuntimeOptions(SessionEngineOptions):
         bool, UNDER_TEST, Doc("Runs the exporter's optimizer, which turns some models into NaN.")
     ] = False
     cuda_graph: Annotated[bool, UNDER_TEST, Doc("For cuda and tensorrt.")] = False
+    nvtx: Annotated[bool, UNDER_TEST, Doc("Marks each component's calls for Nsight.")] = False
+    max_batch: Annotated[
+        Count | None, UNDER_TEST, Doc("For tensorrt: builds for any batch from 1 to this.")
+    ] = None
+    plugins: Annotated[Names, UNDER_TEST, Doc("For tensorrt: shared libraries.")] = field(
+        default_factory=list
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if (self.max_batch or self.plugins) and self.provider != "tensorrt":
+            raise ValueError("max_batch and plugins are for the tensorrt provider.")
         if self.cuda_graph and (self.provider not in GRAPH_SWITCHES or self.io_binding is False):
             raise ValueError("cuda_graph needs the cuda or tensorrt provider, and I/O binding.")

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from perfsuite.base.tensors import coarsest, to_numpy
+from perfsuite.engines import nvtx_marks
 from perfsuite.engines.tracing import OUTPUT_PREFIX
 from perfsuite.errors import CaseError
 from perfsuite.sdk import Call, LoadedComponent, Tensors, TensorType
@@ -23,8 +24,11 @@ class LoadedSession(LoadedComponent):
         *,
         bound_to: tuple[str, int] | None,
         replays_graph: bool = False,
+        nvtx_label: str | None = None,
     ) -> None:
         self.session = session
+        self._run = nvtx_marks.marked(session.run, nvtx_label)
+        self._run_bound = nvtx_marks.marked(self._run_and_wait, nvtx_label)
         self._bound_to = bound_to
         self._replays_graph = replays_graph
         self._output_names = [output.name for output in session.get_outputs()]
@@ -45,7 +49,7 @@ class LoadedSession(LoadedComponent):
             for name, tensor in self._signature.items()
         }
         if self._bound_to is None:
-            return partial(self.session.run, self._output_names, feed)
+            return partial(self._run, self._output_names, feed)
         return self._bind_on_device(feed, *self._bound_to)
 
     def named(self, result: Any) -> Any:
@@ -70,8 +74,7 @@ class LoadedSession(LoadedComponent):
             self._binding = self._bind_pointers(self._buffers, *self._bound_to)
         if self.device != "cpu":
             torch.cuda.current_stream(self.device).synchronize()  # the session has another stream
-        self.session.run_with_iobinding(self._binding)
-        self._binding.synchronize_outputs()
+        self._run_bound(self._binding, self._buffers)
         outputs = [torch.from_dlpack(value) for value in self._binding.get_outputs()]
         if self._replays_graph:
             outputs = [tensor.clone() for tensor in outputs]
@@ -107,7 +110,7 @@ class LoadedSession(LoadedComponent):
         self._binding, self._buffers = binding, held
         return partial(self._run_bound, binding, held)
 
-    def _run_bound(self, binding: Any, _keep_alive: object) -> Any:
+    def _run_and_wait(self, binding: Any, _keep_alive: object) -> Any:
         self.session.run_with_iobinding(binding)
         binding.synchronize_outputs()
         return binding

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated
 
 from perfsuite.base import onnx_files
-from perfsuite.base.libraries import import_library, library_stamp
-from perfsuite.engines import onnx_export
+from perfsuite.engines import onnx_export, onnx_graph
+from perfsuite.engines.profiles import Profile, Shape, shape_profile
+from perfsuite.engines.tensorrt import float16, operators
 from perfsuite.errors import CaseError
-from perfsuite.sdk.components import Component, PythonComponent
+from perfsuite.sdk.components import Component, OnnxComponent, PythonComponent
 from perfsuite.sdk.context import Context, Prepared
 from perfsuite.sdk.options import UNDER_TEST, Count, Doc, EngineOptions, Names, Size, Traits, one_of
 
-Shape = tuple[int, ...]
-Profile = Mapping[str, tuple[Shape, Shape, Shape]]  # the smallest, the timed and the largest
+Version = tuple[int, int]
 
 ENGINE_FILE = "model.engine"
+
+_LONGEST_SHAPE_TENSOR = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,13 +52,15 @@ class BuildSource:
     shapes: Mapping[str, Shape]  # of all the inputs
     profile: Profile  # of the inputs that have dynamic axes
     needs_fp16_flag: bool  # and so a network that is not strongly typed
+    # Of the inputs that may turn out to be shapes, for whose values an engine is built.
+    values: Mapping[str, list[int]] = field(default_factory=dict)
 
     def key(self) -> list[object]:
-        return [onnx_files.digest(self.path), self.profile, self.needs_fp16_flag]
+        return [onnx_files.digest(self.path), self.profile, self.needs_fp16_flag, self.values]
 
 
 def build_source(
-    component: Component, options: BuildOptions, context: Context, *, major: int
+    component: Component, options: BuildOptions, context: Context, *, version: Version
 ) -> BuildSource:
     dynamic = options.profile == "dynamic"
     dtype = "float16" if options.fp16 else None
@@ -64,35 +68,37 @@ def build_source(
         component, context, opset=options.opset, dtype=dtype, dynamic_batch=dynamic
     )
     model = onnx_export.as_onnx(component, prepared)
+    if prepared:  # a file was reviewed with the other components
+        review_nodes(model, options, context, version)
     declared = model.signature()
     inputs = model.draw_inputs(declared)
-    profile = {}
-    for name, tensor in declared.items():
-        if not all(isinstance(axis, int) for axis in tensor.shape):
-            timed = smallest = largest = tuple(inputs[name].shape) or (1,)
-            if dynamic and not isinstance(tensor.shape[0], int):
-                smallest = (1, *timed[1:])
-                largest = (max(options.max_batch or 1, timed[0]), *timed[1:])
-            profile[name] = smallest, timed, largest
-    if dynamic and all(low == high for low, _, high in profile.values()):
-        context.emit("note", "a model has no dynamic batch axis, so its profile is static")
+    profile = shape_profile(
+        declared, inputs, (options.max_batch or 1) if dynamic else None, context
+    )
     still_float32 = options.fp16 and not isinstance(component, PythonComponent)
     shapes = {name: tuple(array.shape) for name, array in inputs.items()}
-    converts = still_float32 and major >= 11
-    path = _in_float16(model.path, context) if converts else model.path
-    return BuildSource(prepared, path, shapes, profile, still_float32 and not converts)
+    values = {
+        name: array.ravel().tolist()
+        for name, array in inputs.items()
+        if array.dtype.kind == "i" and array.ndim <= 1 and array.size <= _LONGEST_SHAPE_TENSOR
+    }
+    converts = still_float32 and version >= (11, 0)
+    path = float16.converted(model.path, context) if converts else model.path
+    return BuildSource(prepared, path, shapes, profile, still_float32 and not converts, values)
 
 
-def _in_float16(model: Path, context: Context) -> Path:
-    """TensorRT 11 has no fp16 switch, and follows the model's own types. Inputs keep theirs."""
-
-    def convert(folder: Path) -> None:
-        onnx = import_library("onnx", extra="tensorrt", error=CaseError)
-        tools = import_library("onnxruntime.transformers.float16", extra="onnxruntime")
-        graph_tools = import_library("onnxruntime.transformers.onnx_model", extra="onnxruntime")
-        converted = tools.convert_float_to_float16(onnx.load(model), keep_io_types=True)
-        graph_tools.OnnxModel(converted).topological_sort()  # the new casts come last
-        onnx.save(converted, folder / "model.onnx", save_as_external_data=True, location="weights")
-
-    key = ["float16", onnx_files.digest(model), library_stamp("onnxruntime")]
-    return context.cache.fetch("exports", key, convert) / "model.onnx"
+def review_nodes(
+    component: Component, options: BuildOptions, context: Context, version: Version
+) -> None:
+    """A plugin or a newer parser may take what the table refuses, so then it is only a note."""
+    if not isinstance(component, OnnxComponent):
+        return
+    if refused := "; ".join(operators.refusals(onnx_graph.without_weights(component.path))):
+        if options.plugins or version > operators.NEWEST_TABLE:
+            context.emit("note", f"TensorRT may refuse nodes of the {component.name}: {refused}")
+        else:
+            raise CaseError(
+                f"TensorRT refuses these nodes of the {component.name} ({component.path}): "
+                f"{refused}. Folding constants removes most sequences and computed inputs. "
+                "For the rest, change the model or name `plugins`."
+            )

@@ -9,6 +9,8 @@ from typing import Any
 from perfsuite.errors import CaseError, EngineUnavailableError
 from perfsuite.sdk import import_library
 
+_FIRST_WITH_TF32 = 8  # Ampere
+
 
 class Cuda:
     def __init__(self) -> None:
@@ -31,6 +33,9 @@ class Cuda:
     def device_name(self) -> str:
         facts = self._call("cudaGetDeviceProperties", 0)
         return f"{facts.name.decode().rstrip(chr(0))} sm_{facts.major}{facts.minor}"
+
+    def has_tf32(self) -> bool:
+        return bool(self._call("cudaGetDeviceProperties", 0).major >= _FIRST_WITH_TF32)
 
     def allocate(self, size: int) -> int:
         """Aligned to 256 bytes, as TensorRT needs."""

@@ -11,9 +11,15 @@ from typing import Annotated, Any
 from perfsuite.base import paths
 from perfsuite.base.files import digest_files, digest_value
 from perfsuite.base.libraries import import_library
-from perfsuite.engines import onnx_export
+from perfsuite.base.tensors import TF32, coarsest
+from perfsuite.engines import nvtx_marks, onnx_export
 from perfsuite.engines.tensorrt import builder
-from perfsuite.engines.tensorrt.build_source import ENGINE_FILE, BuildOptions, build_source
+from perfsuite.engines.tensorrt.build_source import (
+    ENGINE_FILE,
+    BuildOptions,
+    build_source,
+    review_nodes,
+)
 from perfsuite.engines.tensorrt.cuda import Cuda, require
 from perfsuite.engines.tensorrt.execution import LoadedEngine
 from perfsuite.engines.tensorrt.profiler import LayerProfiler
@@ -38,11 +44,12 @@ class TensorRtEngine(Engine[TensorRtOptions]):
     def start(self) -> None:
         self._cuda = Cuda()
         trt = self._trt = import_library("tensorrt", extra="tensorrt")
-        self._major = int(trt.__version__.partition(".")[0])
-        if self._major not in (10, 11):
+        major, minor = map(int, trt.__version__.split(".")[:2])
+        self._version = major, minor
+        if major not in (10, 11):
             raise EngineUnavailableError(f"this is TensorRT {trt.__version__}, not 10 or 11")
         if self.options.nvtx:
-            import_library("nvtx", extra="tensorrt")
+            nvtx_marks.require()
         self._plugins = [paths.require(self.context.root, p) for p in self.options.plugins or ()]
         for plugin in self._plugins:
             try:
@@ -58,10 +65,14 @@ class TensorRtEngine(Engine[TensorRtOptions]):
         self.time_on_device = self._cuda.time
         self.details["cuda_graph"] = self.options.cuda_graph
 
+    def review(self, components: Mapping[str, Component]) -> None:
+        for component in components.values():
+            review_nodes(component, self.options, self.context, self._version)
+
     def prepare(self, component: Component) -> Prepared:
         if isinstance(component, PlanComponent):
             return {}
-        source = build_source(component, self.options, self.context, major=self._major)
+        source = build_source(component, self.options, self.context, version=self._version)
         platform = [self._cuda.device_name(), self._trt.__version__]
         timing_cache = (
             self.context.cache.workspace("timings") / f"{digest_value(platform)[:16]}.cache"
@@ -69,14 +80,11 @@ class TensorRtEngine(Engine[TensorRtOptions]):
 
         def build(folder: Path) -> None:
             self.context.emit("progress", "building a TensorRT engine")
-            workspace = self.options.workspace
-            plan = builder.build(
-                self._trt, self._logger, source, workspace=workspace, timing_cache=timing_cache
-            )
+            plan = builder.build(self._trt, self._logger, source, self.options, timing_cache)
             (folder / ENGINE_FILE).write_bytes(plan)
 
         code = digest_files([Path(builder.__file__), *self._plugins])
-        key = [source.key(), platform, self.options.workspace, code]
+        key = [source.key(), platform, self.options.workspace, self.options.tf32, code]
         return {**source.prepared, "built": str(self.context.cache.fetch("engines", key, build))}
 
     def load(self, component: Component, prepared: Prepared) -> LoadedComponent:
@@ -94,13 +102,13 @@ class TensorRtEngine(Engine[TensorRtOptions]):
 
         engine = self._runtime.deserialize_cuda_engine(path.read_bytes())
         require(engine, f"load {path}. An engine needs the GPU and the version that built it")
-        label = f"component {len(self._loaded)}" if self.options.nvtx else None
+        label = getattr(component, "name", "model") if self.options.nvtx else None
         graph = self.options.cuda_graph
         part = LoadedEngine(
             self._trt, self._cuda, engine, draw_inputs, cuda_graph=graph, nvtx_label=label
         )
-        if self.options.fp16:
-            part.precision = "float16"
+        allowed = {TF32: self.options.tf32 and self._cuda.has_tf32(), "float16": self.options.fp16}
+        part.precision = coarsest([part.precision, *filter(allowed.get, allowed)])
         self._loaded.append(part)
         self._share_scratch()
         return part

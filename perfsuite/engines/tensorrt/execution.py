@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from perfsuite.base.tensors import coarsest, to_numpy
+from perfsuite.engines import nvtx_marks
 from perfsuite.engines.tensorrt.cuda import Cuda, require
 from perfsuite.engines.tracing import OUTPUT_PREFIX
 from perfsuite.errors import CaseError
@@ -40,7 +41,7 @@ class LoadedEngine(LoadedComponent):
         self._cuda = cuda
         self.engine = engine
         self.uses_graph = cuda_graph
-        self._nvtx_label = nvtx_label
+        self._run = nvtx_marks.marked(self._launch, nvtx_label)
         self._replay: Callable[[], None] | None = None
         strategy = trt.ExecutionContextAllocationStrategy.USER_MANAGED
         self.context = require(engine.create_execution_context(strategy), "create a context")
@@ -51,7 +52,10 @@ class LoadedEngine(LoadedComponent):
         for name in inputs:
             shape = tuple(self.inputs[name].shape) or (1,) * len(declared[name].shape)
             require(self.context.set_input_shape(name, shape), f"give {name} the shape {shape}")
-        self._in = {name: self._new_buffer(name) for name in inputs}
+        # Inputs that decide shapes are read on the host, before any output's shape is known.
+        on_host = [n for n in inputs if engine.get_tensor_location(n) == trt.TensorLocation.HOST]
+        self._on_host = {name: self._keep_on_host(name) for name in on_host}
+        self._in = {name: self._new_buffer(name) for name in inputs if name not in on_host}
         self._out = {name: self._new_buffer(name) for name in names if name not in inputs}
         self.precision = coarsest(buffer.dtype for buffer in self._out.values())
 
@@ -63,6 +67,7 @@ class LoadedEngine(LoadedComponent):
     def bind(self, inputs: Tensors) -> Call:
         import numpy as np
 
+        self._require_same_shape_inputs(inputs)
         for name, buffer in self._in.items():
             array = np.asarray(to_numpy(inputs[name]), _numpy_type(buffer.dtype), order="C")
             self._upload(name, array.ctypes.data, array.shape)
@@ -78,6 +83,7 @@ class LoadedEngine(LoadedComponent):
     def invoke(self, inputs: Tensors) -> Any:
         import torch
 
+        self._require_same_shape_inputs(inputs)
         held = {k: inputs[k].to(getattr(torch, b.dtype)).contiguous() for k, b in self._in.items()}
         for name, tensor in held.items():
             self._upload(name, tensor.data_ptr(), tuple(tensor.shape))
@@ -93,14 +99,6 @@ class LoadedEngine(LoadedComponent):
         self._replay = self.context = None
         self.engine = None
 
-    def _run(self) -> None:
-        if self._nvtx_label is None:
-            return self._launch()
-        import nvtx
-
-        with nvtx.annotate(self._nvtx_label):
-            return self._launch()
-
     def _launch(self) -> None:
         if self._replay and self.uses_graph:
             return self._replay()
@@ -112,6 +110,18 @@ class LoadedEngine(LoadedComponent):
 
     def _enqueue(self) -> None:
         require(self.context.execute_async_v3(int(self._cuda.stream)), "enqueue the engine")
+
+    def _keep_on_host(self, name: str) -> Any:
+        import numpy as np
+
+        array = np.array(to_numpy(self.inputs[name]), self._declared(name).dtype, order="C")
+        require(self.context.set_tensor_address(name, array.ctypes.data), f"set {name}")
+        return array
+
+    def _require_same_shape_inputs(self, inputs: Tensors) -> None:
+        for name, array in self._on_host.items():
+            if to_numpy(inputs[name]).ravel().tolist() != array.ravel().tolist():
+                raise CaseError(f"{name} decides a shape, and was built as {array.tolist()}")
 
     def _upload(self, name: str, address: int, shape: tuple[int, ...]) -> None:
         buffer = self._in[name]

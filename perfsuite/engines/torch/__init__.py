@@ -5,19 +5,20 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Annotated, Any
 
 from perfsuite.base.libraries import import_library
-from perfsuite.base.tensors import coarsest
+from perfsuite.base.tensors import TF32, coarsest
 from perfsuite.engines.casting import cast
+from perfsuite.engines.naming import require_names
 from perfsuite.engines.torch.profiler import TorchProfiler
 from perfsuite.errors import EngineUnavailableError
 from perfsuite.sdk.components import Call, Component, Tensors, TorchModel, require_python
 from perfsuite.sdk.context import Prepared
 from perfsuite.sdk.engine import Engine, LoadedComponent
-from perfsuite.sdk.options import UNDER_TEST, Doc, EngineOptions, FloatType, Traits, one_of
+from perfsuite.sdk.options import UNDER_TEST, Doc, EngineOptions, FloatType, Names, Traits, one_of
 from perfsuite.sdk.profiler import Profiler
 
 _COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
@@ -35,6 +36,9 @@ class TorchOptions(EngineOptions):
     )
     compile: Annotated[bool, UNDER_TEST, Doc("Runs each component through torch.compile.")] = False
     compile_mode: Annotated[str, UNDER_TEST, one_of(*_COMPILE_MODES)] = "default"
+    compile_only: Annotated[Names, UNDER_TEST, Doc("The components to compile, if not all.")] = (
+        field(default_factory=list)
+    )
     fullgraph: Annotated[bool, UNDER_TEST, Doc("Makes a graph break an error.")] = False
     attention: Annotated[
         str, UNDER_TEST, one_of("sdpa", "xformers"), Doc("Of diffusers models.")
@@ -42,8 +46,13 @@ class TorchOptions(EngineOptions):
     cudnn_benchmark: Annotated[bool, UNDER_TEST] = False
 
     def __post_init__(self) -> None:
-        if not self.compile and (self.fullgraph or self.compile_mode != "default"):
-            raise ValueError("compile_mode and fullgraph need compile = true.")
+        if not self.compile and (
+            self.fullgraph or self.compile_only or self.compile_mode != "default"
+        ):
+            raise ValueError("compile_mode, compile_only and fullgraph need compile = true.")
+
+    def compiles(self, name: str) -> bool:
+        return self.compile and name in (self.compile_only or [name])
 
     def traits(self) -> Traits:
         """torch's ROCm builds call their device cuda too."""
@@ -122,9 +131,12 @@ class TorchEngine(Engine[TorchOptions]):
             if options.device == "cuda":
                 self.time_on_device = _time_with_events
 
+    def review(self, components: Mapping[str, Component]) -> None:
+        require_names("compile_only", self.options.compile_only, components)
+
     def prepare(self, component: Component) -> Prepared:
         """Fill the compiler's cache, so that no launch pays for a cold one."""
-        if not self.options.compile:
+        if not self.options.compiles(require_python(component, "torch").name):
             return {}
         self.context.emit("progress", "compiling with torch")
         part = self.load(component, {})
@@ -135,7 +147,11 @@ class TorchEngine(Engine[TorchOptions]):
         import torch
 
         options = self.options
-        model = cast(require_python(component, "torch").build_model("torch"), options.dtype)
+        source = require_python(component, "torch")
+        model, compiles = (
+            cast(source.build_model("torch"), options.dtype),
+            options.compiles(source.name),
+        )
         module = model.module.to(options.device)
         if options.channels_last:
             # Module.to(memory_format=...) raises on 5-D weights.
@@ -143,15 +159,18 @@ class TorchEngine(Engine[TorchOptions]):
                 weight.data = self._lay_out(weight.data)
         if options.attention == "xformers":
             self._use_xformers(module)
-        if options.compile:
+        if compiles:
             module = torch.compile(
                 module, mode=options.compile_mode, fullgraph=options.fullgraph, dynamic=False
             )
         inputs = {name: self._lay_out(t.to(options.device)) for name, t in model.inputs.items()}
-        return LoadedModule(
+        part = LoadedModule(
             dataclasses.replace(model, module=module, inputs=inputs),
-            reuses_outputs=options.compile_mode in ("reduce-overhead", "max-autotune"),
+            reuses_outputs=compiles and options.compile_mode in ("reduce-overhead", "max-autotune"),
         )
+        if options.device == "cuda" and _uses_tf32(module):
+            part.precision = coarsest([part.precision, TF32])
+        return part
 
     def profiler(self, loaded: Mapping[str, Any]) -> Profiler:
         modules = {name: part.model.module for name, part in loaded.items()}
@@ -178,6 +197,21 @@ class TorchEngine(Engine[TorchOptions]):
         if self.options.channels_last and tensor.dim() == 4:
             return tensor.to(memory_format=torch.channels_last)
         return tensor
+
+
+def _uses_tf32(module: Any) -> bool:
+    """On a GPU. By default, convolutions and recurrent layers do, and products do not."""
+    import torch
+
+    has_kernels = any(weight.dim() > 2 for weight in module.parameters())
+    is_recurrent = any(isinstance(part, torch.nn.RNNBase) for part in module.modules())
+    cudnn = torch.backends.cudnn
+    backends = [
+        torch.backends.cuda.matmul,
+        *[cudnn.conv] * has_kernels,
+        *[cudnn.rnn] * is_recurrent,
+    ]
+    return any(backend.fp32_precision == "tf32" for backend in backends)
 
 
 def _time_with_events(call: Call) -> float:

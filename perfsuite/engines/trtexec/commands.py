@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, ClassVar
 
-from perfsuite.engines.tensorrt.build_source import BuildOptions, BuildSource, Shape
+from perfsuite.engines.profiles import Shape
+from perfsuite.engines.tensorrt.build_source import BuildOptions, BuildSource
 from perfsuite.sdk import JOB, UNDER_TEST, Count, Doc, Duration, Names, PathText, Traits
 from perfsuite.sdk.options import SettingText
 

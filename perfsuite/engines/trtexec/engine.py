@@ -18,7 +18,8 @@ from perfsuite.base import paths
 from perfsuite.base.files import digest_files
 from perfsuite.base.units import RATE, SECONDS
 from perfsuite.base.variables import GPU_NAME_VARIABLE
-from perfsuite.engines.tensorrt.build_source import ENGINE_FILE, BuildSource, Shape, build_source
+from perfsuite.engines.profiles import Shape
+from perfsuite.engines.tensorrt.build_source import ENGINE_FILE, BuildSource, build_source
 from perfsuite.engines.tensorrt.profiler import TrtexecProfiler
 from perfsuite.engines.trtexec import log as trtexec_log
 from perfsuite.engines.trtexec.commands import (
@@ -85,7 +86,7 @@ class TrtexecEngine(Engine[TrtexecOptions]):
             raise NotMeasuredError(self._dry_run(component))
         if isinstance(component, PlanComponent):
             return {}
-        source = build_source(component, self.options, self.context, major=self._version[0])
+        source = build_source(component, self.options, self.context, version=self._version)
 
         def build(folder: Path) -> None:
             self.context.emit("progress", "building with trtexec")
@@ -159,7 +160,7 @@ class TrtexecEngine(Engine[TrtexecOptions]):
         else:
             source = BuildSource({}, Path("exported.onnx"), {}, {}, False)
             if not isinstance(component, PythonComponent):
-                source = build_source(component, self.options, self.context, major=self._version[0])
+                source = build_source(component, self.options, self.context, version=self._version)
             saved = Path(ENGINE_FILE)
             timing = self._timing_command(saved, _timed_shapes(source))
             commands = [self._build_command(source, saved), timing]
