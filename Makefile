@@ -3,14 +3,17 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 EXTRAS := asv,diffusion,ggml,iree,onnxruntime,dev
 GPU_VENV ?= .venv-gpu
-GPU_EXTRAS := asv,diffusion,iree,tensorrt,dev
+# 12 where that is the newest that the driver runs. CUDA=12 also serves a newer driver.
+CUDA ?= $(if $(shell nvidia-smi 2>/dev/null | grep -E 'CUDA[A-Z ]* Version: +12'),12,13)
+GPU_EXTRAS = asv,diffusion,iree,cuda$(CUDA),dev
+NEEDS_PYTHON := import sys; sys.version_info >= (3, 11) or sys.exit("perfsuite needs Python 3.11 or newer. Name one: make PYTHON=python3.11")
 
-.PHONY: install-gpu perf-gpu test-gpu install perf test test-slow correctness lint format targets
+.PHONY: doctor-gpu install-gpu perf-gpu test-gpu install perf test test-slow correctness lint format targets
 
 install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("perfsuite needs Python 3.11 or newer. Name one: make PYTHON=python3.11")'
+	@$(PYTHON) -c '$(NEEDS_PYTHON)'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install -c constraints.txt -e '.[$(EXTRAS)]'
 	$(BIN)/python -m compileall -q perfsuite  # workers write no bytecode, and start faster with it
@@ -40,13 +43,19 @@ format: install
 	$(BIN)/ruff format
 	$(BIN)/perfsuite schema > docs/perfsuite.schema.json
 
-install-gpu: $(GPU_VENV)/.installed
+install-gpu: $(GPU_VENV)/.installed-cuda$(CUDA)
 
 # Its own environment, because onnxruntime and onnxruntime-gpu overwrite each other.
-$(GPU_VENV)/.installed: pyproject.toml constraints-gpu.txt
-	test -x $(GPU_VENV)/bin/pip || $(PYTHON) -m venv $(GPU_VENV)
-	$(GPU_VENV)/bin/python -m pip install -c constraints-gpu.txt onnxruntime-gpu -e '.[$(GPU_EXTRAS)]'
+# So do the wheels of two CUDAs, so one that was made for the other is made again.
+$(GPU_VENV)/.installed-cuda$(CUDA): pyproject.toml $(wildcard constraints-cuda*.txt)
+	@test -f constraints-cuda$(CUDA).txt || { echo 'CUDA is "$(CUDA)". It must be 12 or 13.'; exit 2; }
+	@$(PYTHON) -c '$(NEEDS_PYTHON)'
+	$(PYTHON) -m venv $(if $(filter-out $@,$(wildcard $(GPU_VENV)/.installed*)),--clear) $(GPU_VENV)
+	$(GPU_VENV)/bin/python -m pip install -c constraints-cuda$(CUDA).txt -e '.[$(GPU_EXTRAS)]'
 	touch $@
+
+doctor-gpu: install-gpu
+	$(GPU_VENV)/bin/perfsuite doctor --gpu $(ARGS)
 
 perf-gpu: install-gpu
 	$(GPU_VENV)/bin/pytest -m perf -v --perf-matrix gpu/perfsuite.toml $(ARGS)

@@ -50,7 +50,7 @@ def check_files(arguments: argparse.Namespace, also_read: Iterable[Path] = ()) -
 
 
 def _add_measuring_commands(command: Command) -> None:
-    _, run, check, compare, rank, bisect = subs = (
+    doctor, run, check, compare, rank, bisect = subs = (
         command("doctor", "doctor:doctor", "show what can run here, and how noisy the machine is"),
         command("run", "run:run", "measure the cases, check their budgets and store the results"),
         command("check", "run:check", "compare each case's outputs with its reference engine's"),
@@ -61,6 +61,7 @@ def _add_measuring_commands(command: Command) -> None:
     for sub in subs:
         _add_selection(sub)
         _add_cache(sub)
+    doctor.add_argument("--gpu", action="store_true", help="try a tiny model on every GPU engine")
     for add in (run.add_argument, check.add_argument, compare.add_argument):
         add("--shard", type=_shard, metavar="I/N", help="only this part of the cases")
         add("--durations", type=Path, metavar="FILE", help="earlier results, to balance shards")

@@ -8,6 +8,7 @@ from perfsuite.api.selection import empty_selection, selected
 from perfsuite.base.log import log
 from perfsuite.base.units import BYTES, format_quantity
 from perfsuite.cli.common import selection
+from perfsuite.cli.gpu_doctor import gpu_doctor
 from perfsuite.cli.streams import show
 from perfsuite.environments.environment import Side
 from perfsuite.host.gpu.devices import all_gpus
@@ -20,6 +21,8 @@ from perfsuite.verdict.exit_codes import ExitCode, run_exit_code
 
 
 def doctor(arguments: Namespace) -> ExitCode:
+    if arguments.gpu:
+        return gpu_doctor(arguments)
     matrix, cases = selected(**selection(arguments))
     if not cases:
         raise empty_selection(matrix)

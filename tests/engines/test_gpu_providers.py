@@ -38,7 +38,7 @@ def loaded(tmp_path_factory):
         spec_of({"kind": "onnx", "path": f"{model}.onnx"}, {"kind": "onnxruntime", **engine}, root)
         for model, engine in CASES.values()
     ]
-    return dict(zip(CASES, gpu_provider.load_on_gpu(specs, gpu_provider.variables()), strict=True))
+    return dict(zip(CASES, gpu_provider.load_on_gpu(specs), strict=True))
 
 
 def test_cuda_libraries_are_found_in_another_folder_than_onnxruntime(loaded):
@@ -82,7 +82,7 @@ def test_the_tensorrt_provider_takes_our_spelling_of_every_switch(warm_project):
     """
     save_matmul(warm_project.root / "net.onnx", ("batch", 64))
     warm_project.write("options.py", script)
-    env = gpu_provider.variables()
+    env = dict(gpu_provider.variables())
     env["PYTHONPATH"] += ":."
     assert (
         "asked for a builder" in warm_project.finish(warm_project.start("options", env=env)).output

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -11,25 +12,23 @@ from perfsuite.engines.ggml import LIBRARY_VARIABLE
 from perfsuite.workloads.diffusion import families
 
 pytestmark = pytest.mark.gpu
+CUDA = "12" if any(metadata.distributions(name="tensorrt-cu12")) else "13"
 ENGINES = {
     "torch": 'kind = "torch", device = "cuda"',
     "compiled": 'kind = "torch", device = "cuda", compile = true, compile_mode = "reduce-overhead"',
     "ort": 'kind = "onnxruntime", provider = "cuda", tunable_op = true',
     "ort-graph": 'kind = "onnxruntime", provider = "cuda", cuda_graph = true',
-    "ort-trt": 'kind = "onnxruntime", provider = "tensorrt", requires = "tensorrt-cu13>=10,<11"',
+    "ort-trt": 'kind = "onnxruntime", provider = "tensorrt"',
     "trt": 'kind = "tensorrt", nvtx = true',
     "trt-graph": 'kind = "tensorrt", cuda_graph = true, fp16 = true',
-    "trt10": 'kind = "tensorrt", fp16 = true, requires = "tensorrt-cu13>=10,<11"',
+    "trt11": f'kind = "tensorrt", fp16 = true, requires = "tensorrt-cu{CUDA}>=11,<12"',
     "trt-dynamic": 'kind = "tensorrt", profile = "dynamic", max_batch = 4',
     "trtexec": 'kind = "trtexec", fp16 = true, cuda_graph = true, duration = "1s"',
     "iree": 'kind = "iree", target = "cuda", architecture = "sm_80"',
 }
-CALLED = [name for name in ENGINES if name != "trtexec"]
 FAMILIES = ["sd21", "sdxl", "sd3", "flux-dev", "sana", "upscaler"]
 PIPELINE = 'kind = "diffusion", family = "sd15"'
 NET = 'kind = "python", factory = "net:make"'
-# GPUs compute float32 as TF32 by default, which keeps 10 bits.
-TF32 = "tolerance = { rtol = 1e-2, psnr = 30, ssim = 0.95 }"
 IDENTITIES = (
     (Path(__file__).parents[2] / "benchmarks/targets/identities.py").read_text()
     + """
@@ -44,12 +43,12 @@ def make():
 def run(warm_project):
     warm_project.write("net.py", IDENTITIES)
 
-    def command(engine, workload, *arguments, tolerance=TF32):
+    def command(engine, workload, *arguments):
         warm_project.matrix(
             f'[engines]\ncpu = {{ kind = "torch" }}\ngpu = {{ {engine} }}\n'
             f"[workloads]\nw = {{ {workload} }}\n"
             '[[matrix]]\nworkload = "w"\nengine = "gpu"\nreference = "cpu"\nmin_time = "1s"\n'
-            f'threshold = "50%"\n{tolerance}',
+            'threshold = "50%"',
             defaults=QUICK,
         )
         return warm_project.perfsuite(*arguments)
@@ -57,10 +56,16 @@ def run(warm_project):
     return command
 
 
-@pytest.mark.parametrize("engine", CALLED)
+def test_doctor_finds_that_every_installed_engine_works(warm_project):
+    outcome = warm_project.perfsuite("doctor", "--gpu")
+    assert outcome.code == 0, outcome.output
+
+
+@pytest.mark.parametrize("engine", ENGINES)
 def test_outputs_agree_with_the_cpu(run, engine):
-    # onnxruntime's CUDA graph needs every node on the GPU, which the pipeline does not promise.
-    outcome = run(ENGINES[engine], NET if engine == "ort-graph" else PIPELINE, "check")
+    if engine == "trtexec" and not shutil.which("trtexec"):
+        pytest.skip("trtexec is not on PATH")
+    outcome = run(ENGINES[engine], NET if engine == "trtexec" else PIPELINE, "check")
     assert outcome.code == 0, outcome.output
 
 
@@ -82,7 +87,7 @@ def test_the_gpu_is_measured_and_a_slowdown_is_caught_and_explained(run, engine)
 def test_torch_runs_every_family_in_16_bits(run, family):
     dtype = "bf16" if families.FAMILIES[family].is_flow else "fp16"
     engine = f'{ENGINES["torch"]}, dtype = "{dtype}", channels_last = true, cudnn_benchmark = true'
-    outcome = run(engine, f'kind = "diffusion", family = "{family}"', "check", tolerance="")
+    outcome = run(engine, f'kind = "diffusion", family = "{family}"', "check")
     assert outcome.code == 0, outcome.output
 
 
@@ -97,7 +102,7 @@ def test_torch_rollouts_agree_with_the_cpu(run, family):
 def test_xformers_agrees_with_the_cpu(run, family):
     pytest.importorskip("xformers")
     engine = f'{ENGINES["torch"]}, dtype = "bf16", attention = "xformers"'
-    outcome = run(engine, f'kind = "diffusion", family = "{family}"', "check", tolerance="")
+    outcome = run(engine, f'kind = "diffusion", family = "{family}"', "check")
     assert outcome.code == 0, outcome.output
 
 
@@ -125,6 +130,6 @@ def test_xformers_is_refused_where_it_would_change_the_model(run):
 )
 def test_ggml_is_right_and_measured(run, path, geometry):
     job = f'kind = "ggml", backend = "cuda", path = "{path}"', f'kind = "conv", {geometry}'
-    outcome = run(*job, "check", tolerance="")
+    outcome = run(*job, "check")
     assert outcome.code == 0, outcome.output
     assert {"latency", "gpu_memory", "compute_buffer"} <= set(run(*job, "run").only["metrics"])

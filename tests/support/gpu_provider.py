@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 from perfsuite.base.cache import Cache
@@ -30,8 +31,23 @@ for spec in json.load(sys.stdin):
         outcomes.append({"error": str(error), "category": error.perfsuite_category})
 print("\\n" + json.dumps(outcomes))
 """
+_PARTITION = """
+import json, sys, onnxruntime as ort
+from perfsuite.engines.onnxruntime import assignment, cuda_libraries
+
+cuda_libraries.preload(ort)
+options = ort.SessionOptions()
+options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+left = []
+for path in json.load(sys.stdin):
+    taken = assignment.assignment(ort.InferenceSession(path, options, ["CUDAExecutionProvider"]))
+    assert taken.pop("CUDAExecutionProvider")
+    left.append([operator for operators in taken.values() for operator in operators])
+print("\\n" + json.dumps(left))
+"""
 
 
+@cache
 def variables():
     """Each wheel has a folder of its own, as under `requires`."""
 
@@ -50,10 +66,17 @@ def variables():
     }
 
 
-def load_on_gpu(specs, env):
+def load_on_gpu(specs):
     """For each job's spec, its details and notes once loaded, or its error."""
-    command = [sys.executable, "-c", _LOAD]
-    printed = subprocess.check_output(
-        command, input=json.dumps(specs), text=True, env=os.environ | env
-    )
+    return _ask(_LOAD, specs)
+
+
+def left_on_the_cpu(paths):
+    """For each ONNX file, the operators that the CUDA provider does not take."""
+    return _ask(_PARTITION, list(map(str, paths)))
+
+
+def _ask(script, question):
+    command, env = [sys.executable, "-c", script], os.environ | variables()
+    printed = subprocess.check_output(command, input=json.dumps(question), text=True, env=env)
     return json.loads(printed.splitlines()[-1])
