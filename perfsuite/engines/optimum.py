@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -79,15 +81,16 @@ class OptimumEngine(OnnxRuntimeEngine):
             from optimum.exporters.onnx import main_export
 
             self.context.emit("progress", "exporting with optimum")
-            main_export(
-                str(component.folder),
-                folder,
-                task="text-to-image",
-                device=device,
-                no_post_process=True,
-                do_validation=False,
-                **arguments,
-            )
+            with _laid_out(component) as saved:
+                main_export(
+                    saved,
+                    folder,
+                    task="text-to-image",
+                    device=device,
+                    no_post_process=True,
+                    do_validation=False,
+                    **arguments,
+                )
 
         libraries = ("torch", "transformers", "diffusers")
         stamps = [self.versions["optimum"], *map(library_stamp, libraries)]
@@ -97,14 +100,16 @@ class OptimumEngine(OnnxRuntimeEngine):
     def load(self, component: Component, prepared: Prepared) -> LoadedComponent:
         assert isinstance(component, PipelineComponent)
         self.probe()  # or a provider that cannot start would leave the pipeline on the CPU
-        pipeline = self._pipeline_type.from_pretrained(
-            prepared["export"],
-            export=False,
-            provider=self._provider,
-            provider_options=self._provider_options(),
-            session_options=self._session_options(),
-            use_io_binding=self.options.io_binding,
-        )
+        export = _laid_out(component) if component.is_onnx else nullcontext(prepared["export"])
+        with export as saved:
+            pipeline = self._pipeline_type.from_pretrained(
+                saved,
+                export=False,
+                provider=self._provider,
+                provider_options=self._provider_options(),
+                session_options=self._session_options(),
+                use_io_binding=self.options.io_binding,
+            )
         self.details["export"] = prepared["export"]
         self._require_provider((pipeline.unet or pipeline.transformer).session)
         return LoadedPipeline(pipeline, component.dtype)
@@ -115,3 +120,14 @@ class OptimumEngine(OnnxRuntimeEngine):
         parts = {name: getattr(pipeline, name) for name in _PARTS}
         parts["denoiser"] = pipeline.unet or pipeline.transformer
         return super().profiler({name: part for name, part in parts.items() if part is not None})
+
+
+@contextmanager
+def _laid_out(component: PipelineComponent) -> Iterator[str]:
+    """optimum takes no variant, and loads every part that it finds."""
+    if component.lay_out is None:
+        yield str(component.folder)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        component.lay_out(Path(folder))
+        yield folder

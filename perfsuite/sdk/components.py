@@ -104,6 +104,9 @@ class PipelineComponent:
     identity: Callable[[], object]
     dtype: str
     is_onnx: bool
+    # Fills an empty folder with just what is to run, under plain names. `folder` may also hold
+    # other variants and formats, and lack the parts that the job does not need.
+    lay_out: Callable[[Path], None] | None = None
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,16 @@ def cached_snapshot(model: str, revision: str | None) -> Path | None:
     return folder if folder and weight_files(folder) else None
 
 
+def list_files(model: str, revision: str | None, *, key: str) -> list[str]:
+    """`key` is the option that named the model."""
+    from huggingface_hub import HfApi
+
+    try:
+        return list(HfApi().list_repo_files(model, revision=revision))
+    except Exception as error:  # the hub passes on its HTTP client's errors too
+        raise CaseError(_explain(model, error, key)) from error
+
+
 def download(
     model: str, revision: str | None, patterns: list[str], context: Context, *, key: str
 ) -> Path:
@@ -73,6 +83,10 @@ def weight_files(folder: Path) -> list[Path]:
     return []
 
 
+def cause(error: Exception) -> str:
+    return str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
+
+
 def _explain(model: str, error: Exception, key: str) -> str:
     from huggingface_hub import errors
 
@@ -86,8 +100,7 @@ def _explain(model: str, error: Exception, key: str) -> str:
             f"{model} is not a folder here, and the Hub has no such model or revision. "
             "Check the name, or set HF_TOKEN if it is private."
         )
-    cause = str(error.__cause__ or error).strip().partition("\n")[0]
     return (
-        f"{model} is not in the local cache and cannot be downloaded ({cause}). "
+        f"{model} is not in the local cache and cannot be downloaded ({cause(error)}). "
         f"Run once with access to the Hub, or set `{key}` to a folder."
     )

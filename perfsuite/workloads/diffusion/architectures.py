@@ -89,6 +89,12 @@ _VAE_SCALING: dict[str, Config] = {
     "flux": {**_UNQUANTIZED, "scaling_factor": 0.3611, "shift_factor": 0.1159},
     "upscaler": {"scaling_factor": 0.08333},
 }
+# The other UNet families publish DDIM.
+_PUBLISHED_SCHEDULERS = {
+    "sd15": "PNDMScheduler",
+    "sdxl": "EulerDiscreteScheduler",
+    "sdxl-refiner": "EulerDiscreteScheduler",
+}
 
 
 def _full() -> dict[str, list[Config]]:
@@ -168,7 +174,7 @@ def model_configs(family: str, size: str) -> list[Config]:
     return [denoiser, vae | scaling, *encoders]
 
 
-def scheduler_config(family: str) -> tuple[str, Config]:
+def scheduler_config(family: str, size: str) -> tuple[str, Config]:
     if family == "sana":
         flow = {"prediction_type": "flow_prediction", "use_flow_sigmas": True, "flow_shift": 3.0}
         return "DPMSolverMultistepScheduler", flow
@@ -177,7 +183,8 @@ def scheduler_config(family: str) -> tuple[str, Config]:
         shifts = {"shift": shift, "use_dynamic_shifting": family == "flux-dev"}
         return "FlowMatchEulerDiscreteScheduler", shifts
     upscales = family == "upscaler"
-    return "DDIMScheduler", {
+    class_name = _PUBLISHED_SCHEDULERS.get(family) if size == "full" else None
+    return class_name or "DDIMScheduler", {
         "beta_schedule": "scaled_linear",
         "beta_start": 0.0001 if upscales else 0.00085,
         "beta_end": 0.02 if upscales else 0.012,
@@ -185,4 +192,5 @@ def scheduler_config(family: str) -> tuple[str, Config]:
         "clip_sample": False,
         "set_alpha_to_one": False,
         "steps_offset": 1,
+        **({"skip_prk_steps": True, "timestep_spacing": "leading"} if class_name else {}),
     }

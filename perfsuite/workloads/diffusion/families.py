@@ -7,6 +7,9 @@ from dataclasses import dataclass, replace
 
 DENOISER = "denoiser"
 DECODER = "vae_decoder"
+CHECKER = "safety_checker"
+T5_OF_SD3 = "text_encoder_3"  # the one text encoder that a pipeline can do without
+TEXT_ENCODERS = ("text_encoder", "text_encoder_2", T5_OF_SD3)
 
 _CLIP, _PROJECTED, _T5 = "CLIPTextModel", "CLIPTextModelWithProjection", "T5EncoderModel"
 
@@ -27,7 +30,8 @@ class Family:
     longest_sequence: int | None = None  # where it can be chosen
     takes_negative: bool = True
     has_safety_checker: bool = False
-    upcasts_vae: bool = False  # its VAE overflows float16
+    upcasts_vae: bool = False  # its VAE overflows float16, unless its configuration says otherwise
+    never_float16: tuple[str, ...] = ()  # components that need float32's range
 
     @property
     def is_flow(self) -> bool:
@@ -108,6 +112,7 @@ FAMILIES = {
         steps=20,
         guidance=4.5,
         longest_sequence=300,
+        never_float16=("text_encoder", DECODER),
     ),
     "upscaler": Family(
         hub_id="stabilityai/stable-diffusion-x4-upscaler",

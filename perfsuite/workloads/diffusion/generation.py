@@ -9,45 +9,76 @@ import diffusers
 import numpy as np
 import torch
 
-from perfsuite.base import paths
 from perfsuite.errors import CaseError, suggest
 from perfsuite.sdk import Context, Tensors
-from perfsuite.workloads.diffusion.options import FLOW_EULER, SCHEDULERS, DiffusionOptions
+from perfsuite.workloads.diffusion.choices import FLOW_EULER, LATENT, SCHEDULERS
+from perfsuite.workloads.diffusion.options import DiffusionOptions
+from perfsuite.workloads.diffusion.prompts import texts_of_call
 from perfsuite.workloads.diffusion.rollout import RolloutScheduler
-from perfsuite.workloads.inputs import read_array
+from perfsuite.workloads.diffusion.supplied import read_supplied
 
+# The method of FLUX's pipeline that returns each, last of its values.
+_MAKERS_OF_IDS = {"image_ids": "prepare_latents", "text_ids": "encode_prompt"}
 _UPSCALING = 4
 
 
 class Generation:
     def __init__(self, pipeline: Any, options: DiffusionOptions, context: Context) -> None:
         self.pipeline = pipeline
-        self._options = options
+        self.options = options
         pipeline.set_progress_bar_config(disable=True)
         self._choose_scheduler()
         self._fixed = self._fixed_arguments()
-        self.supplied = self._placed(_read_supplied(options, context))
+        self.supplied = self._placed(read_supplied(options, context))
+        self._extras: dict[str, Any] = {}
+        for name in _MAKERS_OF_IDS.keys() & options.extra_outputs:
+            self._keep_ids(name)
 
-    def __call__(self, number: int = 0, inputs: Tensors | None = None) -> dict[str, Any]:
+    def __call__(
+        self, number: int = 0, inputs: Tensors | None = None, output_type: str | None = None
+    ) -> dict[str, Any]:
         """Call `number` of the cycle through the prompts and their batches."""
-        options = self._options
-        prompt = options.prompt_list[number // options.batch_count]
-        # On the CPU, so that every engine and device gets the same noise.
-        generator = torch.Generator().manual_seed(options.seed + number)
+        options, scheduler = self.options, self.pipeline.scheduler
         arguments = {**self._fixed, **self.supplied, **self._placed(inputs or {})}
+        if output_type:
+            arguments["output_type"] = output_type
         if "prompt_embeds" not in arguments:
-            texts = {"prompt": prompt, "negative_prompt": options.negative_prompt}
-            texts |= {"prompt_2": options.prompt_2, "prompt_3": options.prompt_3}
-            arguments |= {k: [v] * options.batch_size for k, v in texts.items() if v is not None}
+            arguments |= texts_of_call(options, number)
         elif options.family == "sana":
             arguments["negative_prompt"] = None  # its default, "", clashes with embeddings
+        generator = self._generator(number, options.images_per_call(arguments))
         if options.solver:
-            self.pipeline.scheduler.begin(options.solver, options.rollout_noise, generator)
+            scheduler.begin(options.solver, options.rollout_noise, generator)
         result = {"images": self.pipeline(**arguments, generator=generator).images}
-        return result | self.pipeline.scheduler.record() if options.solver else result
+        if not options.solver:
+            return result
+        self._extras["sigmas"] = scheduler.sigmas[:-1]
+        extras = {name: self._extras[name] for name in options.extra_outputs}
+        return {**result, **scheduler.record(), **extras}
+
+    def unrounded(self, number: int = 0, inputs: Tensors | None = None) -> dict[str, Any]:
+        """With images as arrays of floats. In eight bits, NaN hides and rounding flips pixels."""
+        return self(number, inputs, LATENT if self.options.output_type == LATENT else "np")
+
+    def _generator(self, number: int, images: int) -> Any:
+        """On the CPU, so that every engine and device gets the same noise."""
+        seed = self.options.seed
+        if not self.options.generator_per_sample:
+            return torch.Generator().manual_seed(seed + number)
+        return [torch.Generator().manual_seed(seed + number * images + n) for n in range(images)]
+
+    def _keep_ids(self, name: str) -> None:
+        make = getattr(self.pipeline, _MAKERS_OF_IDS[name])
+
+        def make_and_keep(*args: Any, **kwargs: Any) -> Any:
+            made = make(*args, **kwargs)
+            self._extras[name] = made[-1]
+            return made
+
+        setattr(self.pipeline, _MAKERS_OF_IDS[name], make_and_keep)
 
     def _choose_scheduler(self) -> None:
-        options, saved = self._options, self.pipeline.scheduler
+        options, saved = self.options, self.pipeline.scheduler
         if options.solver:
             self.pipeline.scheduler = RolloutScheduler.from_config(saved.config)
         elif options.scheduler:
@@ -55,15 +86,13 @@ class Generation:
             self.pipeline.scheduler = chosen.from_config(saved.config)
 
     def _fixed_arguments(self) -> dict[str, Any]:
-        options, (height, width) = self._options, self._options.size
+        options, (height, width) = self.options, self.options.size
         steps = options.step_count
         arguments: dict[str, Any] = {
             "num_inference_steps": steps,
-            "guidance_scale": options.facts.guidance
-            if options.guidance is None
-            else options.guidance,
+            "guidance_scale": options.guidance_scale,
             "num_images_per_prompt": options.images_per_prompt,
-            "output_type": "np",
+            "output_type": options.output_type,
         }
         if options.sequence_length:
             arguments["max_sequence_length"] = options.sequence_length
@@ -87,29 +116,14 @@ class Generation:
     def _placed(self, inputs: Tensors) -> dict[str, Any]:
         if not inputs:
             return {}
-        parameters = inspect.signature(getattr(diffusers, self._options.facts.pipeline).__call__)
+        parameters = inspect.signature(getattr(diffusers, self.options.facts.pipeline).__call__)
         known = [n for n in parameters.parameters if n.endswith(("latents", "_embeds", "_mask"))]
         placed = {}
         for name, value in inputs.items():
             if name not in known:
                 raise CaseError(f"there is no input {name!r}. {suggest(name, known)}")
             tensor = torch.as_tensor(value).to(self.pipeline.device)
-            is_start = name == "latents" and self._options.family == "sdxl-refiner"
-            dtype = getattr(torch, self._options.dtype) if tensor.is_floating_point() else None
+            is_start = name == "latents" and self.options.family == "sdxl-refiner"
+            dtype = getattr(torch, self.options.dtype) if tensor.is_floating_point() else None
             placed["image" if is_start else name] = tensor.to(dtype=dtype)
         return placed
-
-
-def _read_supplied(options: DiffusionOptions, context: Context) -> dict[str, Any]:
-    supplied = {}
-    if options.embeddings:
-        path = paths.require(context.root, options.embeddings)
-        try:
-            supplied = dict(np.load(path, allow_pickle=False).items())
-        except Exception as error:  # numpy passes on zipfile's and others' errors
-            raise CaseError(f"{path} is not a readable .npz file: {error}") from error
-        if "prompt_embeds" not in supplied:
-            raise CaseError(f"{path} has no prompt_embeds, only: {', '.join(supplied)}")
-    if options.latents:
-        supplied["latents"] = read_array(paths.require(context.root, options.latents))
-    return supplied

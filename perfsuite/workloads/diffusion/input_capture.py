@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from perfsuite.base.tensors import to_numpy
 from perfsuite.errors import CaseError
 from perfsuite.sdk import Context, Tensors
 from perfsuite.workloads.diffusion.assembly import assemble
-from perfsuite.workloads.diffusion.families import DECODER, DENOISER
+from perfsuite.workloads.diffusion.families import CHECKER, DECODER, DENOISER
 from perfsuite.workloads.diffusion.generation import Generation
 from perfsuite.workloads.diffusion.options import DiffusionOptions
 from perfsuite.workloads.diffusion.source import Source
@@ -22,8 +21,8 @@ from perfsuite.workloads.diffusion.source import Source
 
 def capture_inputs(
     source: Source, options: DiffusionOptions, context: Context, folder: Path
-) -> None:
-    """Writes NAME.npz for each component that is called, and their signatures to calls.json."""
+) -> dict[str, Any]:
+    """Writes NAME.npz for each component that is called, and gives their signatures."""
     calls: dict[str, Any] = {}
     noise = torch.Generator().manual_seed(options.seed)
 
@@ -49,10 +48,12 @@ def capture_inputs(
         Generation(pipeline, options, context)()
     except (ValueError, RuntimeError) as error:
         raise CaseError(f"the {options.family} pipeline refuses this job: {error}") from error
-    (folder / "calls.json").write_text(json.dumps(calls))
+    return calls
 
 
 def _output_shape(component: str, output: str, config: Any, inputs: Tensors) -> tuple[int, ...]:
+    if component == CHECKER:
+        return inputs["images"].shape if output == "out_images" else (1,)
     if component == DENOISER:
         latent = inputs.get("sample", inputs.get("hidden_states"))
         packed = latent.dim() == 3

@@ -6,13 +6,17 @@ import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+import numpy as np
 import torch
 
-from perfsuite.base.tensors import Leaves, portable
-from perfsuite.workloads.diffusion.families import DECODER, DENOISER
+from perfsuite.base.tensors import Leaves, portable, to_numpy
+from perfsuite.errors import CaseError
+from perfsuite.workloads.diffusion.choices import ALL, LATENT
+from perfsuite.workloads.diffusion.families import CHECKER, DECODER, DENOISER, TEXT_ENCODERS
 from perfsuite.workloads.diffusion.generation import Generation
 
 SCHEDULER = "scheduler"
@@ -27,8 +31,7 @@ Watch = Callable[..., Any]
 def watching(pipeline: Any, watch: Watch) -> Iterator[None]:
     denoiser = getattr(pipeline, "transformer", None) or pipeline.unet
     places = {
-        name: (getattr(pipeline, name, None), "forward")
-        for name in ("text_encoder", "text_encoder_2", "text_encoder_3", "safety_checker")
+        name: (getattr(pipeline, name, None), "forward") for name in (*TEXT_ENCODERS, CHECKER)
     }
     places |= {DENOISER: (denoiser, "forward"), DECODER: (pipeline.vae, "decode")}
     places[SCHEDULER] = pipeline.scheduler, "step"
@@ -65,6 +68,24 @@ def time_stages(
     return {**seconds, "other": total - sum(seconds.values())}, images
 
 
+def keep_images(generation: Generation, first: Any, folder: Path) -> None:
+    """Saves those that were asked for. `first` are the first call's.
+
+    A call's noise is seeded by its number, so making it again gives the images that were timed,
+    and none has to be written or held while time and memory are measured.
+    """
+    options = generation.options
+    for call in range(options.calls_per_cycle if options.save_images == ALL else 1):
+        is_at_hand = call == 0 and options.output_type in ("np", LATENT)
+        images = to_numpy(first if is_at_hand else generation.unrounded(call)["images"])
+        if not np.isfinite(images).all():  # a cast to uint8 would hide it
+            raise CaseError("the images hold NaN or Inf. `perfsuite check` finds where it starts.")
+        if options.save_images:
+            stem = f"image-{call}" if options.save_images == ALL else "image"
+            for number, image in enumerate(generation.pipeline.numpy_to_pil(images)):
+                image.save(folder / f"{stem}-{number}.png")
+
+
 def trace(generation: Generation) -> Leaves:
     """Every component's output and every step's latents, in order."""
     leaves: Leaves = {}
@@ -85,7 +106,7 @@ def trace(generation: Generation) -> Leaves:
         elif name == DECODER:
             decoded.append(args[0])
             keep(name, result[0], exact_inputs=False)
-        elif name != "safety_checker":
+        elif name != CHECKER:
             label = f"{name} on the negative prompt" if number else name
             keep(label, result[0], exact_inputs=True)
             if kwargs.get("output_hidden_states"):
@@ -93,9 +114,14 @@ def trace(generation: Generation) -> Leaves:
         return result
 
     with watching(generation.pipeline, watch):
-        result = generation()
+        result = generation.unrounded()
     for step, values in result.get("log_probs", {}).items():
         keep(f"log-probability at step {step}", values, exact_inputs=True)
+    for name in generation.options.extra_outputs:
+        keep(name, result[name], exact_inputs=True)
+    if generation.options.output_type == LATENT:
+        keep("images", result["images"], exact_inputs=False)
+        return leaves
     fixed = torch.randn(decoded[0].shape, generator=torch.Generator().manual_seed(0))
     alone = generation.pipeline.vae.decode(fixed.to(decoded[0]), return_dict=False)[0]
     keep(f"{DECODER} on fixed latents", alone, exact_inputs=True)

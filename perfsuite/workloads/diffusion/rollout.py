@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from diffusers import FlowMatchEulerDiscreteScheduler
+from diffusers.utils.torch_utils import randn_tensor
 
 from perfsuite.workloads.diffusion.solvers import log_probability, step_distribution
 
@@ -36,7 +37,7 @@ class RolloutScheduler(FlowMatchEulerDiscreteScheduler):
         if self._solver == "dpm2":
             self._clean = latent - self._levels[index] * velocity
         if deviation:  # without noise there is no density
-            noise = torch.randn(latent.shape, generator=self._generator).to(latent.device)
+            noise = randn_tensor(latent.shape, self._generator, latent.device, latent.dtype)
             mean, following = following, following + deviation * noise
             self._log_probs[str(index)] = log_probability(following, mean, deviation)
         self._latents.append(following)

@@ -56,11 +56,12 @@ def write_pipeline(folder: Path, family: str, size: str) -> None:
         tokenizer = name.replace("text_encoder", "tokenizer")
         _write_tokenizer(folder / tokenizer)
         index[tokenizer] = ("transformers", "CLIPTokenizer")
-    schedulers = {"scheduler": scheduler_config(family)}
+    schedulers = {"scheduler": scheduler_config(family, size)}
     if "low_res_scheduler" in parameters:
         schedulers["low_res_scheduler"] = "DDPMScheduler", {"beta_schedule": "scaled_linear"}
     for name, (class_name, config) in schedulers.items():
-        getattr(diffusers, class_name)(**config).save_pretrained(folder / name)
+        # from_config keeps the keys that only another scheduler reads, as published ones do.
+        getattr(diffusers, class_name).from_config(config).save_pretrained(folder / name)
         index[name] = ("diffusers", class_name)
     if family == "sdxl-refiner":
         index |= {"requires_aesthetics_score": True, "force_zeros_for_empty_prompt": False}

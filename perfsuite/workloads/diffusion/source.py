@@ -1,37 +1,48 @@
-"""Where a pipeline's files come from: a seed, a folder or the Hub."""
+"""A pipeline's folder, and those of its files that run."""
 
 from __future__ import annotations
 
-import json
+import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from perfsuite.base.files import digest_files
-from perfsuite.errors import CaseError
-from perfsuite.sdk import Context, import_library
-from perfsuite.workloads import hub
-from perfsuite.workloads.diffusion.families import DECODER, DENOISER, Family
-from perfsuite.workloads.diffusion.options import SEEDED, DiffusionOptions
+from perfsuite.workloads.diffusion.families import CHECKER, DECODER, DENOISER, FAMILIES, Family
+from perfsuite.workloads.diffusion.weights import Weights, read_json
 
 INDEX = "model_index.json"
-
-_WEIGHTS = ("model", "diffusion_pytorch_model")
-# Not the variants, nor the single-file checkpoints beside the folders, which are many gigabytes.
-_DOWNLOADED = [
-    INDEX,
-    *(f"*/*.{suffix}" for suffix in ("json", "txt", "model")),
-    *(f"*/{name}{shard}.safetensors" for name in _WEIGHTS for shard in ("", "-0*")),
-]
+CONFIG = "config.json"
 
 
 @dataclass(frozen=True)
 class Source:
     folder: Path
-    family: Family
+    family_name: str
+    is_onnx: bool
+    encoders: list[str]  # those that the pipeline is built with
+    weights: Mapping[str, Weights]  # of the parts that are loaded
+
+    @classmethod
+    def from_json(cls, plain: Mapping[str, Any]) -> Source:
+        weights = {name: Weights(**each) for name, each in plain["weights"].items()}
+        folder = Path(plain["folder"])
+        return cls(folder, plain["family_name"], plain["is_onnx"], plain["encoders"], weights)
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self) | {"folder": str(self.folder)}
 
     @property
-    def is_onnx(self) -> bool:
-        return (self.folder / self.family.denoiser_folder / "model.onnx").is_file()
+    def family(self) -> Family:
+        return FAMILIES[self.family_name]
+
+    @property
+    def has_onnx_checker(self) -> bool:
+        return CHECKER in self.weights and self.weights[CHECKER].is_onnx
+
+    @property
+    def variants(self) -> list[str]:
+        return sorted({each.variant for each in self.weights.values() if each.variant})
 
     def part(self, name: str) -> Path:
         if name == DECODER:
@@ -39,75 +50,31 @@ class Source:
         return self.folder / (self.family.denoiser_folder if name == DENOISER else name)
 
     def part_names(self) -> list[str]:
-        """A pipeline may be saved without one of its text encoders."""
-        encoders = [name for name in self.family.text_encoders if self.part(name).is_dir()]
-        return [*encoders, DENOISER, DECODER]
+        return [*self.encoders, DENOISER, DECODER]
+
+    def weight_files(self, name: str) -> list[Path]:
+        return [self.part(name) / file for file in self.weights[name].files]
 
     def files(self, name: str) -> list[Path]:
-        return sorted(path for path in self.part(name).glob("*") if path.is_file())
+        return sorted(filter(Path.is_file, [self.part(name) / CONFIG, *self.weight_files(name)]))
+
+    def loaded_files(self) -> list[Path]:
+        return [path for name in self.weights for path in self.files(name)]
 
     def small_files(self) -> list[Path]:
         """All that decides the shapes of the components' inputs."""
-        return sorted([self.folder / INDEX, *self.folder.glob("*/*.json")])
+        return sorted(filter(Path.is_file, [self.folder / INDEX, *self.folder.glob("*/*.json")]))
 
     def own_side(self) -> int | None:
         """The image size that the checkpoint's configuration names, if it does."""
-        denoiser, vae = (
-            json.loads((self.part(name) / "config.json").read_bytes())
-            for name in (DENOISER, DECODER)
-        )
+        configs = [self.part(name) / CONFIG for name in (DENOISER, DECODER)]
+        if not all(map(Path.is_file, configs)):
+            return None
+        denoiser, vae = map(read_json, configs)
         size = denoiser.get("sample_size")
         blocks = vae.get("block_out_channels") or vae.get("decoder_block_out_channels")
         return int(size * 2 ** (len(blocks) - 1)) if isinstance(size, int) and blocks else None
 
-    def first_missing_file(self) -> Path | None:
-        if not (self.folder / INDEX).is_file():
-            return self.folder / INDEX
-        for folder in map(self.part, self.part_names()):
-            needed = ["config.json"]
-            for listing in folder.glob("*.safetensors.index.json"):
-                needed += json.loads(listing.read_bytes())["weight_map"].values()
-            if not any(
-                path.suffix in (".safetensors", ".bin", ".onnx") for path in folder.glob("*")
-            ):
-                needed.append("model.safetensors")
-            if missing := [folder / name for name in needed if not (folder / name).is_file()]:
-                return missing[0]
-        return None
 
-
-def describe(options: DiffusionOptions) -> str:
-    if options.weights in SEEDED:
-        return f"seeded, {options.weights}"
-    return options.facts.hub_id if options.weights == "hub" else options.weights
-
-
-def fetch(options: DiffusionOptions, context: Context) -> Source:
-    if options.weights in SEEDED:
-        return Source(_seeded(options, context), options.facts)
-    model = describe(options)
-    folder = hub.local_folder(model, context)
-    if folder is None:
-        folder = hub.cached_folder(model, options.revision, INDEX)
-        if folder is None or Source(folder, options.facts).first_missing_file():
-            folder = hub.download(model, options.revision, _DOWNLOADED, context, key="weights")
-    source = Source(folder, options.facts)
-    if missing := source.first_missing_file():
-        raise CaseError(
-            f"{model} is not a whole {options.family} pipeline: it lacks "
-            f"{missing.relative_to(folder)}. Check `family`, or save it with save_pretrained."
-        )
-    return source
-
-
-def _seeded(options: DiffusionOptions, context: Context) -> Path:
-    def write(folder: Path) -> None:
-        import_library("diffusers", extra="diffusion", error=CaseError)
-        from perfsuite.workloads.diffusion.seeded import write_pipeline
-
-        context.emit("progress", f"making {options.weights} {options.family} weights")
-        write_pipeline(folder, options.family, options.weights)
-
-    # No library's version: a seed need not give the same weights under another, so all share one.
-    code = digest_files(Path(__file__).with_name(f"{n}.py") for n in ("seeded", "architectures"))
-    return context.cache.fetch("pipelines", [options.family, options.weights, code], write)
+def tokenizer_of(encoder: str) -> str:
+    return encoder.replace("text_encoder", "tokenizer")

@@ -91,3 +91,16 @@ class Decoder(StandIn):
         batches = latents.split(1) if self.one_by_one else [latents]
         images = [self._run({"latent_sample": each}, ["sample"])["sample"] for each in batches]
         return (torch.cat(images) if len(images) > 1 else images[0],)
+
+
+class SafetyChecker(StandIn):
+    """For one saved as ONNX, which takes one image at a time, with its channels last."""
+
+    def forward(self, clip_input: Any, images: Any) -> tuple[Any, list[bool]]:
+        checked, flagged = [], []
+        for features, image in zip(clip_input.split(1), images.split(1), strict=True):
+            inputs = {"clip_input": features, "images": image.permute(0, 2, 3, 1)}
+            outputs = self._run(inputs, ["out_images", "has_nsfw_concepts"])
+            checked.append(outputs["out_images"].permute(0, 3, 1, 2))
+            flagged.append(bool(outputs["has_nsfw_concepts"]))
+        return torch.cat(checked), flagged

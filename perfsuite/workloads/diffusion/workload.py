@@ -4,36 +4,28 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-import json
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from perfsuite.base import paths
-from perfsuite.base.files import digest_files
-from perfsuite.base.libraries import import_library, library_stamp
 from perfsuite.base.tensors import Leaves
 from perfsuite.errors import CaseError
-from perfsuite.sdk.components import (
-    Call,
-    Component,
-    OnnxComponent,
-    PipelineComponent,
-    PythonComponent,
-    Tensors,
-    TorchModel,
-)
+from perfsuite.sdk.components import Call, Component, Tensors
 from perfsuite.sdk.context import Prepared
 from perfsuite.sdk.workload import Workload
-from perfsuite.workloads.diffusion import source
-from perfsuite.workloads.diffusion.families import DENOISER
-from perfsuite.workloads.diffusion.options import PIPELINE, SEEDED, DiffusionOptions
+from perfsuite.workloads.diffusion import fetching
+from perfsuite.workloads.diffusion.choices import PIPELINE
+from perfsuite.workloads.diffusion.components import Components, import_libraries
+from perfsuite.workloads.diffusion.families import DENOISER, T5_OF_SD3
+from perfsuite.workloads.diffusion.lora_file import read_lora
+from perfsuite.workloads.diffusion.needs import needs_of
+from perfsuite.workloads.diffusion.options import DiffusionOptions
+from perfsuite.workloads.diffusion.source import Source
+from perfsuite.workloads.diffusion.supplied import read_supplied
 
 if TYPE_CHECKING:
     from perfsuite.workloads.diffusion.generation import Generation
 
-_HERE = Path(__file__).parent
 _NOT_TEXT_TO_IMAGE = ("upscaler", "sdxl-refiner")
 
 
@@ -41,42 +33,40 @@ class DiffusionWorkload(Workload[DiffusionOptions]):
     options_type = DiffusionOptions
     provides = ("python", PIPELINE)
 
-    _source: source.Source
-    _captured: Path
+    _source: Source
     _generation: Generation | None = None  # None where one component runs alone
 
     def probe(self) -> None:
-        _import_libraries()
-        if self.options.weights not in SEEDED:
-            self.context.emit("note", f"the first run needs {source.describe(self.options)}")
+        import_libraries()
+        if not self.options.is_seeded:
+            self.context.emit("note", f"the first run needs {fetching.describe(self.options)}")
 
     def prepare(self) -> Prepared:
-        options = self.options
-        if self.form == PIPELINE and (
-            options.component != PIPELINE
-            or options.family in _NOT_TEXT_TO_IMAGE
-            or options.decode_one_by_one
-        ):
-            raise CaseError("this engine runs only whole text-to-image pipelines, in one batch")
-        self._use(source.fetch(options, self.context))
-        captured = "" if self.form == PIPELINE else self._capture_inputs()
-        return {"folder": str(self._source.folder), "captured": str(captured)}
+        options, context, whole = self.options, self.context, self.form == PIPELINE
+        if whole:
+            self._require_whole_pipeline()
+        lora = read_lora(options, context)
+        needs = needs_of(options, read_supplied(options, context), whole=whole)
+        source = fetching.fetch(options, needs, context)
+        if source.is_onnx and lora:
+            raise CaseError("a LoRA needs torch's weights, and these are saved as ONNX")
+        if source.has_onnx_checker and whole:
+            raise CaseError("this engine runs no safety checker that is saved as ONNX")
+        self._use(source)
+        components = Components(source, self.options, lora)
+        captured = None if whole else components.capture_inputs(context)
+        if lora or not options.is_seeded:
+            components.try_loading(captured, context)
+        return source.to_json() | {"captured": str(captured or "")}
 
     def components(self, prepared: Prepared) -> Mapping[str, Component]:
-        self._use(source.Source(Path(prepared["folder"]), self.options.facts))
-        folder, options = self._source.folder, self.options
+        self._use(Source.from_json(prepared))
+        for note in self._surprises():
+            self.context.emit("note", note)
+        components = Components(self._source, self.options, read_lora(self.options, self.context))
         if self.form == PIPELINE:
-            files = [*self._source.small_files(), *self.model_files()]
-            identity = partial(digest_files, files)
-            return {
-                PIPELINE: PipelineComponent(folder, identity, options.dtype, self._source.is_onnx)
-            }
-        self._captured = Path(prepared["captured"])
-        calls = json.loads((self._captured / "calls.json").read_bytes())
-        if options.component not in (PIPELINE, *calls):
-            raise CaseError(f"{folder} has no {options.component}")
-        wanted = list(calls) if options.component == PIPELINE else [options.component]
-        return {name: self._component(name, calls[name]) for name in wanted}
+            return {PIPELINE: components.whole()}
+        return components.parts(Path(prepared["captured"]))
 
     def drive(self) -> Call:
         if self.options.component != PIPELINE:
@@ -89,7 +79,9 @@ class DiffusionWorkload(Workload[DiffusionOptions]):
         return self._generation.supplied if self._generation else super().inputs()
 
     def outputs(self, inputs: Tensors) -> Any:
-        return self._generation(0, inputs) if self._generation else super().outputs(inputs)
+        if self._generation:
+            return self._generation.unrounded(0, inputs)
+        return super().outputs(inputs)
 
     def named(self, result: Any) -> Any:
         return result if self._generation else super().named(result)
@@ -104,31 +96,24 @@ class DiffusionWorkload(Workload[DiffusionOptions]):
     def stages(self, folder: Path) -> dict[str, float]:
         if self._generation is None:
             return {}
-        import numpy as np
-
-        from perfsuite.workloads.diffusion.observing import time_stages
+        from perfsuite.workloads.diffusion.observing import keep_images, time_stages
 
         seconds, images = time_stages(self._generation, self.synchronize)
-        if not np.isfinite(images).all():  # a cast to uint8 would hide it
-            raise CaseError("the images hold NaN or Inf. `perfsuite check` finds where it starts.")
-        if self.options.save_images:
-            for number, image in enumerate(self._generation.pipeline.numpy_to_pil(images)):
-                image.save(folder / f"image-{number}.png")
+        keep_images(self._generation, images, folder)
         return seconds
 
     def items_per_call(self) -> int:
-        supplied = self._generation.supplied if self._generation else {}
-        batch = len(supplied.get("prompt_embeds", ())) or self.options.batch_size
-        return batch * self.options.images_per_prompt
+        return self.options.images_per_call(self._generation.supplied if self._generation else {})
 
     def calls_per_cycle(self) -> int:
-        return len(self.options.prompt_list) * self.options.batch_count
+        return self.options.calls_per_cycle
 
     def model_files(self) -> list[Path]:
-        return [path for name in self._source.part_names() for path in self._source.files(name)]
+        lora = read_lora(self.options, self.context)
+        return [*self._source.loaded_files(), *([lora.path] if lora else [])]
 
     def details(self) -> dict[str, Any]:
-        options, (height, width) = self.options, self.options.size
+        options, source, (height, width) = self.options, self._source, self.options.size
         job = {
             "family": options.family,
             "component": options.component,
@@ -140,62 +125,53 @@ class DiffusionWorkload(Workload[DiffusionOptions]):
             "num_prompts": len(options.prompt_list),
             "safety_checker": options.safety_checker,
         }
-        return {"weights": source.describe(options), "diffusion": job}
+        if self._generation:
+            job["scheduler"] = type(self._generation.pipeline.scheduler).__name__
+        words = [fetching.describe(options), *(f"variant {each}" for each in source.variants)]
+        words += [f"without {T5_OF_SD3}"] if self._lacks_t5() else []
+        words += [f"with {options.lora} at {options.lora_strength:g}"] if options.lora else []
+        files = [path for name in source.weights for path in source.weight_files(name)]
+        return {
+            "weights": ", ".join(words),
+            "weight_files": [path.relative_to(source.folder).as_posix() for path in files],
+            "diffusion": job,
+        }
 
-    def _use(self, found: source.Source) -> None:
+    def _require_whole_pipeline(self) -> None:
+        options = self.options
+        if (
+            options.component != PIPELINE
+            or options.family in _NOT_TEXT_TO_IMAGE
+            or options.decode_one_by_one
+        ):
+            raise CaseError("this engine runs only whole text-to-image pipelines, in one batch")
+        if options.lora and not options.fuse_lora:
+            raise CaseError("this engine exports saved weights, so a LoRA needs fuse_lora = true")
+
+    def _lacks_t5(self) -> bool:
+        source = self._source
+        has_none = T5_OF_SD3 in source.family.text_encoders and T5_OF_SD3 not in source.encoders
+        return has_none and bool(source.encoders)
+
+    def _surprises(self) -> list[str]:
+        """What runs that the matrix does not say."""
+        options, source, notes = self.options, self._source, []
+        if options.t5 and self._lacks_t5():
+            notes.append(f"the pipeline was saved without {T5_OF_SD3}, so T5 is not timed")
+        if source.variants and not options.variant:
+            variants = " and ".join(source.variants)
+            notes.append(f"the variant {variants} ran, as the plain weights are not here")
+        return notes
+
+    def _use(self, found: Source) -> None:
         self._source, options = found, self.options
-        side = None if options.weights in SEEDED else found.own_side()
+        side = None if options.is_seeded else found.own_side()
         if side and side % options.facts.multiple == 0:
             height, width = options.height or side, options.width or side
             self.options = dataclasses.replace(options, height=height, width=width)
 
-    def _capture_inputs(self) -> Path:
-        options = self.options
-
-        def write(folder: Path) -> None:
-            _import_libraries()
-            from perfsuite.workloads.diffusion.input_capture import capture_inputs
-
-            capture_inputs(self._source, options, self.context, folder)
-
-        names = filter(None, [options.embeddings, options.latents])
-        supplied = [paths.require(self.context.root, name) for name in names]
-        key = {
-            "options": dataclasses.asdict(options) | {"component": None, "save_images": None},
-            "files": digest_files([*self._source.small_files(), *supplied]),
-            "code": digest_files(sorted(_HERE.glob("*.py"))),
-            "libraries": _library_stamps(),
-        }
-        return self.context.cache.fetch("inputs", key, write)
-
-    def _component(self, name: str, call: Mapping[str, Any]) -> Component:
-        def arrays() -> Tensors:
-            import numpy as np
-
-            return dict(np.load(self._captured / f"{name}.npz"))
-
-        def build() -> TorchModel:
-            _import_libraries()
-            import torch
-
-            from perfsuite.workloads.diffusion.parts import load_part
-
-            inputs = {
-                key: torch.from_numpy(array).to(getattr(torch, call["inputs"][key][0]))
-                for key, array in arrays().items()
-            }
-            return load_part(self._source, name, inputs, call["outputs"], self.options.dtype)
-
-        def identity() -> object:
-            files = digest_files([*self._source.files(name), _HERE / "parts.py"])
-            return [call, self.options.dtype, files, _library_stamps()]
-
-        if self._source.is_onnx:
-            return OnnxComponent(self._source.part(name) / "model.onnx", lambda _: arrays(), name)
-        return PythonComponent(build, identity, arrays, name)
-
     def _start_generation(self) -> Generation:
-        _import_libraries()
+        import_libraries()
         from perfsuite.workloads.diffusion.assembly import add_safety_checker, assemble
         from perfsuite.workloads.diffusion.generation import Generation
 
@@ -209,18 +185,6 @@ class DiffusionWorkload(Workload[DiffusionOptions]):
                 lambda name, _: lambda inputs, _: loaded[name].invoke(inputs),
                 loaded[DENOISER].device,
             )
-        if self.options.safety_checker:
+        if self.options.safety_checker and not self._source.has_onnx_checker:
             add_safety_checker(pipeline, self._source, self.options)
         return Generation(pipeline, self.options, self.context)
-
-
-def _import_libraries() -> None:
-    for name in ("torch", "transformers", "diffusers"):
-        import_library(name, extra="diffusion", error=CaseError)
-    from perfsuite.workloads.diffusion.assembly import quieten
-
-    quieten()
-
-
-def _library_stamps() -> list[str | None]:
-    return [library_stamp(name) for name in ("diffusers", "transformers")]
