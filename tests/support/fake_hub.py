@@ -44,9 +44,8 @@ class _Handler(BaseHTTPRequestHandler):
                 for name, path in files.items()
             ]
             about = {"id": model, "sha": commit, "siblings": [{"rfilename": n} for n in files]}
-            return self._reply(
-                200, json.dumps(tree if route["action"] == "tree" else about).encode()
-            )
+            answer = tree if route["action"] == "tree" else about
+            return self._reply(200, json.dumps(answer).encode())
         headers = {"X-Repo-Commit": commit}
         if (path := files.get(route["file"])) is None:
             return self._reply(404, b"", headers | {"X-Error-Code": "EntryNotFound"})

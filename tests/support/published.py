@@ -8,9 +8,7 @@ from pathlib import Path
 from perfsuite.workloads.diffusion.options import PROMPTS
 from support.jobs import diffusion, outputs, weights_of
 
-LFS_POINTER = (
-    f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 1719125304\n"
-)
+LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 1719125\n"
 QUICK = {"steps": 1, "height": 16, "width": 16}
 
 

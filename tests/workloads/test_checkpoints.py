@@ -163,14 +163,10 @@ def drop_a_tensor(path):
     ],
     ids=["pointer", "cut", "tensor", "no-vocabulary", "vocabulary", "scheduler", "config", "index"],
 )
-def test_an_unusable_checkpoint_gets_one_line_before_any_export(
-    file, spoil, complaint, tmp_path, monkeypatch
-):
+@pytest.mark.usefixtures("no_export")
+def test_an_unusable_checkpoint_gets_one_line_before_any_export(file, spoil, complaint, tmp_path):
     folder = published.copy("sd15", tmp_path / "sd15")
     spoil(folder / file)
-    monkeypatch.setattr(
-        "perfsuite.engines.onnx_export.prepare", lambda *_, **__: pytest.fail("ran")
-    )
     with pytest.raises(CaseError, match=complaint) as refusal:
         run("sd15", folder, "onnxruntime")
     assert "\n" not in str(refusal.value)
@@ -234,6 +230,8 @@ def test_an_engines_dtype_leaves_kept_layers_unrounded():
 def test_full_weights_have_the_published_scheduler(
     family, scheduler, timesteps, tmp_path, monkeypatch
 ):
+    import diffusers
+
     from perfsuite.workloads.diffusion import seeded as seeding
 
     configs = seeding.model_configs
@@ -244,4 +242,4 @@ def test_full_weights_have_the_published_scheduler(
     ran = job._workload._generation.pipeline.scheduler
     assert (type(ran).__name__, ran.timesteps.tolist()) == (scheduler, timesteps)
     assert job.details()["diffusion"]["scheduler"] == scheduler
-    assert not type(ran).from_config(ran.config).config.get("clip_sample", True)
+    assert not diffusers.DDIMScheduler.from_config(ran.config).config.clip_sample
