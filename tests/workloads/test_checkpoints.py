@@ -36,11 +36,12 @@ def is_rounded(found, exact):
 
 
 def test_sd3_cached_without_t5_is_completed_or_refused(hub, sd3, tmp_path, monkeypatch):
-    fill_cache(hub, sd3, text_encoder_3=None, tokenizer_3=None)
+    fill_cache(hub, sd3, text_encoder_3=None)
     with monkeypatch.context() as patch:
         go_offline(patch)
         with pytest.raises(CaseError, match=r"lacks the weights of text_encoder_3 \(`t5 = false`"):
             run("sd3", MODEL)
+        shutil.rmtree(next(tmp_path.glob("hub/*/snapshots/*/tokenizer_3")))
         without = run("sd3", MODEL, t5=False)
         assert without.details()["weights"] == f"{MODEL}, without text_encoder_3"
         assert "text_encoder_3" not in without.stages(tmp_path)
@@ -88,6 +89,7 @@ def test_a_full_clone_runs_on_torch_whatever_lies_beside_its_weights(tmp_path):
         for name in ("model.onnx", "model.onnx_data", "openvino_model.bin", "flax_model.msgpack"):
             (clone / part / name).write_text("another format")
     shutil.copytree(clone / "vae", clone / "vae_1_0")
+    shutil.copy(clone / "vae/config.json", clone / "vae_decoder")
     # Of these, git-lfs was told to fetch the variant alone, and the plain weights alone.
     (clone / UNET).rename(clone / "unet/diffusion_pytorch_model.fp16.safetensors")
     for name in (UNET, "vae/diffusion_pytorch_model.fp16.safetensors", "sd_xl.safetensors"):
