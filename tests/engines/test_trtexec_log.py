@@ -1,5 +1,6 @@
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,23 @@ FIGURES = {
     "end_to_end_mean_ms": 7,
     "h2d_mean_ms": 0,
 }
+SEVEN = f"""{AT} [I] Host Latency
+{AT} [I] mean: 3 ms (end to end 9.25 ms)
+{AT} [I] percentile: 5 ms at 99% (end to end 12 ms at 99%)
+{AT} [I] throughput: 10 qps
+{AT} [I] GPU Compute
+{AT} [I] mean: 2 ms
+{AT} [I] percentile: 4 ms at 99%
+"""
+SEVENS_FIGURES = {
+    "latency_mean_ms": 3,
+    "end_to_end_mean_ms": 9.25,
+    "latency_p99_ms": 5,
+    "end_to_end_p99_ms": 12,
+    "throughput_qps": 10,
+    "compute_mean_ms": 2,
+    "compute_p99_ms": 4,
+}
 # A folder of real logs, each with a .json of the values that it holds.
 REAL_LOGS = sorted(Path(os.environ.get("TRTEXEC_LOGS") or "none").glob("*.log"))
 
@@ -40,22 +58,16 @@ def test_a_modern_log_however_it_was_saved(encoding):
     assert log.warnings[0].startswith("GPU compute time is unstable")
 
 
-def test_version_7_has_one_value_a_line():
-    lines = ["Host Latency", "mean: 3 ms (end to end 9 ms)", "throughput: 10 qps", "GPU Compute"]
-    lines += ["mean: 2 ms", "percentile: 4 ms at 99%"]
-    assert parse("".join(f"{AT} [I] {line}\n" for line in lines)).metrics == {
-        "latency_mean_ms": 3,
-        "throughput_qps": 10,
-        "compute_mean_ms": 2,
-        "compute_p99_ms": 4,
-    }
+def test_version_7_has_one_value_a_line_and_end_to_end_times_in_brackets():
+    assert parse(SEVEN).metrics == SEVENS_FIGURES
 
 
-@given(st.integers(0, len(MODERN)))
-def test_a_cut_off_log_invents_nothing(length):
-    log = parse(MODERN[:length])
-    assert log.metrics.items() <= FIGURES.items()
-    assert (log.status == "passed") == ("&&&& PASSED" in MODERN[:length])
+@pytest.mark.parametrize(("text", "figures"), [(MODERN, FIGURES), (SEVEN, SEVENS_FIGURES)], ids=["10", "7"])
+def test_a_cut_off_log_invents_nothing(text, figures):
+    for length in range(len(text)):
+        log = parse(text[:length])
+        assert log.metrics.items() <= figures.items()
+        assert (log.status == "passed") == ("&&&& PASSED" in text[:length])
 
 
 @given(st.text())
@@ -79,6 +91,8 @@ def test_real_logs(path):
     fixed = "throughput_qps latency_mean_ms latency_median_ms compute_min_ms compute_mean_ms"
     fixed += " compute_median_ms h2d_mean_ms d2h_mean_ms"
     assert set(log.metrics) & set(fixed.split()) == set(expected["metrics"])
+    bracketed = map(float, re.findall(r"ms(?: at \d+%)? \(end to end ([\d.]+) ms(?:\)| at)", text))
+    assert set(bracketed) <= {ms for name, ms in log.metrics.items() if "end_to_end" in name}
 
 
 def test_the_command(project):

@@ -14,6 +14,7 @@ _VERDICT = re.compile(r"&&&& (RUNNING|PASSED|FAILED)\b")
 _VERSION = re.compile(r"\[TensorRT v(\d{4,6})\]")
 _FIGURE = re.compile(rf"(min|max|mean|median|percentile\({_NUMBER}%\)) = {_NUMBER} ms")
 _OLD_FIGURE = re.compile(rf"(min|max|mean|median|percentile): {_NUMBER} ms(?: at {_NUMBER}%)?")
+_OLD_END_TO_END = re.compile(rf" \(end to end {_NUMBER} ms")
 _TIMES = {
     "latency": "latency",
     "end-to-end host latency": "end_to_end",
@@ -92,7 +93,10 @@ def _figures(message: str, heading: str | None) -> dict[str, float]:
         found = re.match(rf"{_NUMBER} {unit}\b", rest)
         return {name: float(found[1])} if found else {}
     if heading and (old := _OLD_FIGURE.match(message)) and (old[1] != "percentile" or old[3]):
-        return {_name(heading, old[1], old[3]): float(old[2])}
+        figures = {_name(heading, old[1], old[3]): float(old[2])}
+        if bracketed := _OLD_END_TO_END.match(message, old.end()):
+            figures[_name("end_to_end", old[1], old[3])] = float(bracketed[1])
+        return figures
     return {}
 
 
