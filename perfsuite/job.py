@@ -83,6 +83,7 @@ class Job:
             "items": workload.items_per_call(),
             "flops": workload.flops_per_call(),
             "cycle": workload.calls_per_cycle(),
+            "gives_outputs": self._engine.options.traits().gives_outputs,
         }
 
     def watch(self) -> CallWatch:

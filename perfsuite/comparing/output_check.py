@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from perfsuite.comparing.terms import Terms
+from perfsuite.errors import NotMeasuredError
 from perfsuite.matrix.case import Case
 from perfsuite.measuring.launch import Launch
 from perfsuite.measuring.observations import Observations
@@ -18,7 +19,7 @@ class OutputCheck:
     def __init__(self, base: Observations, head: Observations, terms: Terms) -> None:
         self._base, self._head, self._terms = base, head, terms
         self.applies = terms.checks_outputs and all(
-            side.case.engine.traits.is_called for side in (base, head)
+            side.case.engine.traits.gives_outputs for side in (base, head)
         )
         self.notes: list[str] = []
         self._kept: dict[Observations, list[Outputs]] = defaultdict(list)
@@ -27,7 +28,14 @@ class OutputCheck:
         self._spoiled_on_base: set[tuple[str, str]] = set()
 
     def keep(self, launch: Launch) -> None:
-        self._kept[launch.side].append(launch.outputs({}))
+        try:
+            self._kept[launch.side].append(launch.outputs({}))
+        except NotMeasuredError as error:
+            if launch.side.case.engine.traits.is_called:
+                raise
+            self.applies = False
+            side = "the base" if launch.side is self._base else "HEAD"
+            self.notes.append(f"outputs were not compared. On {side}, {error}")
 
     def forget(self) -> None:
         self._kept.clear()

@@ -101,7 +101,7 @@ class Trials:
         self._ratios.add_launch(ratio, trial)
         self.pacing.add(sampled, ratio, trial)
         self.sizes[trial:] = [sum(self.sizes[trial:]) + 1]
-        if inspect:
+        if inspect and self.check.applies:
             self.check.compare_kept()
 
     def _after_failure(self) -> None:

@@ -48,7 +48,7 @@ class Checker:
         """Whatever goes wrong with the case is in the result, not raised."""
         start = time.monotonic()
         observed = Observations(CaseOnSide(case, self._side, self._host))
-        if not case.engine.traits.is_called:
+        if not case.engine.traits.gives_outputs:
             return observed.record("skipped", "this engine gives no outputs", {}, None)
         try:
             traced = self._reference_of(case) if case.engine == case.reference else _trace(observed)
@@ -112,7 +112,7 @@ class Checker:
 
 
 def _trace(observed: Observations, *, as_reference: bool = False) -> _Traced:
-    if not observed.case.engine.traits.is_called:
+    if not observed.case.engine.traits.gives_outputs:
         raise CaseError("it gives no outputs. Name another `reference`.")
     with observed.subject.lock.shared(), Launch(observed) as launch:
         launch.await_load()

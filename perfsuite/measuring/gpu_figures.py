@@ -8,6 +8,8 @@ from perfsuite.host.gpu.watch import GpuWatch
 from perfsuite.host.polling import polling
 from perfsuite.measuring.observations import Observations
 
+_UNREADABLE = "the monitor may not read it, as where MIG splits the GPU into several instances"
+
 
 class GpuFigures:
     def __init__(self, side: Observations, worker_pids: Callable[[], set[int]]) -> None:
@@ -25,6 +27,10 @@ class GpuFigures:
             yield
         if peak := self.watch.take_peak():
             self._side.details["gpu_memory_method"], self.series[metric] = peak[0], [peak[1]]
+        elif self.watch.before is None:
+            self._side.note(f"GPU memory was not measured: {_UNREADABLE}")
+        else:
+            self._side.note("GPU memory was not measured: the monitor saw none in use by this case")
 
     def finish(self, loaded_workers: int) -> None:
         side, watch = self._side, self.watch
@@ -32,7 +38,7 @@ class GpuFigures:
             if wanted := side.case.engine.traits.gpu:
                 side.note(f"GPU memory was not measured: {why_unseen(wanted)}")
             return
-        watch.note_strangers(loaded_workers)
+        watch.note_strangers(loaded_workers, in_any_sample=not side.case.engine.traits.is_called)
         figures = {"gpu_memory_before": watch.before, "energy": watch.energy_per_call()}
         self.series |= {name: [value] for name, value in figures.items() if value is not None}
         gpu = watch.gpu

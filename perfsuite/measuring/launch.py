@@ -8,7 +8,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
-from perfsuite.errors import CaseError, SetupError
+from perfsuite.errors import CaseError, NotMeasuredError, SetupError
 from perfsuite.host.polling import polling
 from perfsuite.measuring.connection import Worker
 from perfsuite.measuring.gpu_figures import GpuFigures
@@ -139,12 +139,19 @@ class Launch:
         return protocol.unpack(self.worker.request("inputs"))
 
     def outputs(self, inputs: Mapping[str, Any]) -> dict[str, Message]:
+        self._require_outputs()
         arrays = {name: {"array": array} for name, array in inputs.items()}
         packed = protocol.pack(arrays, self.worker.process.scratch)
         return protocol.unpack(self.worker.request("outputs", inputs=packed))
 
     def trace(self) -> dict[str, Message]:
+        self._require_outputs()
         return protocol.unpack(self.worker.request("trace"))
+
+    def _require_outputs(self) -> None:
+        """The traits are this commit's, while the engine may be an older one's."""
+        if not self.facts.get("gives_outputs", self._traits.is_called):
+            raise NotMeasuredError("this engine gives no outputs in that version of perfsuite")
 
     def oracle(self) -> dict[str, Message]:
         return protocol.unpack(self.worker.request("oracle"))

@@ -62,7 +62,7 @@ class LaunchGroup:
         """Adds the launch to each side. One side is sampled as its settings say.
 
         `inspect` gets each side after its second call. Two make the same calls, so it gets them
-        again after their last.
+        again after their last. An engine that times itself is inspected once, before it does.
         """
         rounds: list[Round] = []
         calls, seconds, start = 1, 0.0, self._clock()
@@ -81,6 +81,8 @@ class LaunchGroup:
                     self._on_each(Launch.read_peak)
                     self._on_each(inspect if self._is_paired else None)
                     self._on_each(Launch.time_stages if with_stages else None)
+                else:
+                    self._on_each(inspect)
                 self._on_each(partial(Launch.finish, loaded_workers=len(self._sides)))
                 self._on_each(Launch.start_closing)
         for index, side in enumerate(self._sides):

@@ -84,7 +84,7 @@ class EngineProxy:
     def __init__(self, case: Case, side: Side, host: Host) -> None:
         self.name = case.engine.name
         self.kind = case.engine.kind
-        self.gives_outputs = case.engine.traits.is_called
+        self.gives_outputs = case.engine.traits.gives_outputs
         self._case = case
         self._side = side
         self._host = host

@@ -30,7 +30,7 @@ def entry_points(engine: Any, workload: Any) -> list[metadata.EntryPoint]:
 @pytest.fixture
 def model(engine: Any, workload: Any) -> Any:
     if not engine.gives_outputs:
-        pytest.skip("this engine makes its own calls")
+        pytest.skip("this engine gives no outputs")
     return engine.load(workload)
 
 

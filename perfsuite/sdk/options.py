@@ -178,6 +178,11 @@ class Traits:
     variant: str = ""  # a word that its cases' ids must show
     gpu: str | None = None  # "nvidia", "amd", or "any" for whichever is there
     gpu_index: int = 0  # among the visible ones, where the engine's options choose
+    is_checked: bool = False  # its bound call gives outputs, even though `is_called` is false
+
+    @property
+    def gives_outputs(self) -> bool:
+        return self.is_called or self.is_checked
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,7 @@ from perfsuite.sdk.components import Component, PlanComponent, Tensors, TensorTy
 from perfsuite.sdk.context import Prepared
 from perfsuite.sdk.options import JOB, UNDER_TEST, Count, Doc, PathText, WorkloadOptions
 from perfsuite.sdk.workload import Workload
-from perfsuite.workloads.inputs import InputSpec, draw_inputs
+from perfsuite.workloads.inputs import InputSpec, draw_inputs, read_array
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,8 +37,8 @@ class PlanWorkload(Workload[PlanOptions]):
         self.model_files()
 
     def components(self, prepared: Prepared) -> Mapping[str, Component]:
-        specs = self.options.inputs
-        shapes = {name: tuple(map(int, spec.shape)) for name, spec in specs.items() if spec.shape}
+        given = {name: self._given_shape(spec) for name, spec in self.options.inputs.items()}
+        shapes = {name: shape for name, shape in given.items() if shape}
         return {"model": PlanComponent(self.model_files()[0], self._draw_inputs, shapes)}
 
     def items_per_call(self) -> int:
@@ -46,6 +46,11 @@ class PlanWorkload(Workload[PlanOptions]):
 
     def model_files(self) -> list[Path]:
         return [paths.require(self.context.root, self.options.path)]
+
+    def _given_shape(self, spec: InputSpec) -> tuple[int, ...]:
+        if spec.file:
+            return tuple(read_array(paths.require(self.context.root, spec.file)).shape)
+        return tuple(map(int, spec.shape or ()))
 
     def _draw_inputs(self, signature: Mapping[str, TensorType]) -> Tensors:
         options = self.options

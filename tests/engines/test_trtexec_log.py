@@ -62,7 +62,9 @@ def test_version_7_has_one_value_a_line_and_end_to_end_times_in_brackets():
     assert parse(SEVEN).metrics == SEVENS_FIGURES
 
 
-@pytest.mark.parametrize(("text", "figures"), [(MODERN, FIGURES), (SEVEN, SEVENS_FIGURES)], ids=["10", "7"])
+@pytest.mark.parametrize(
+    ("text", "figures"), [(MODERN, FIGURES), (SEVEN, SEVENS_FIGURES)], ids=["10", "7"]
+)
 def test_a_cut_off_log_invents_nothing(text, figures):
     for length in range(len(text)):
         log = parse(text[:length])

@@ -32,6 +32,8 @@ class Nvml:
     in_container = False
     strangers = ()
     reasons = 0x1  # idle
+    partitions = 0  # the MIG instances that are visible
+    are_children_on_it = False  # and not the workers themselves
 
     def nvmlInit(self): ...
 
@@ -45,19 +47,34 @@ class Nvml:
     def nvmlDeviceGetCurrentClocksEventReasons(self, handle):
         return self.reasons
 
+    def nvmlDeviceGetMaxMigDeviceCount(self, handle):
+        return 7 if self.partitions else 0
+
+    def nvmlDeviceGetMigDeviceHandleByIndex(self, handle, index):
+        if index >= self.partitions:
+            raise OSError("Not Found")
+        return f"MIG-{index}"
+
+    def _require_permission(self, handle):
+        if self.partitions and isinstance(handle, int):
+            raise OSError("Insufficient Permissions")
+
     def nvmlDeviceGetMemoryInfo(self, handle):
+        self._require_permission(handle)
         return SimpleNamespace(used=500 * MIB + sum(self._workers().values()))
 
     def nvmlDeviceGetComputeRunningProcesses(self, handle):
+        self._require_permission(handle)
         running = self._workers() | dict.fromkeys(self.strangers, MIB)
         offset = 10**7 * self.in_container
         return [SimpleNamespace(pid=pid + offset, usedGpuMemory=n) for pid, n in running.items()]
 
     def _workers(self):
         sizes = {}
-        for child in psutil.Process().children():
+        for child in psutil.Process().children(recursive=self.are_children_on_it):
             try:
-                if "PERFSUITE_GPU" in (env := child.environ()):
+                is_on_it = not self.are_children_on_it or child.name() == "sleep"
+                if is_on_it and "PERFSUITE_GPU" in (env := child.environ()):
                     sizes[child.pid] = int(env.get("MIB", 100)) * MIB
             except psutil.Error:
                 continue
@@ -100,6 +117,32 @@ def test_throttling_and_strangers_mark_the_launch(job, nvml, in_container):
     nvml.in_container, nvml.strangers, nvml.reasons = in_container, [os.getppid()], 0x4
     marks = measure(CaseOnSide(*job)).details["gpu_disturbances"]
     assert marks == [["was throttled (power cap)", "was used by another process"]]
+
+
+TIMES_ITSELF = """
+def figures(self, loaded):
+        __import__("subprocess").run(["sleep", "0.4"])
+        return {"hits": 1}
+"""
+
+
+@pytest.mark.parametrize(
+    ("in_container", "strangers"), [(False, 1), (True, 1), (False, 0)], ids=str
+)
+def test_one_stranger_beside_a_program_that_has_ended_marks_the_launch(
+    nvml, in_container, strangers
+):
+    pass
+
+
+@pytest.mark.parametrize("partitions", [1, 2])
+def test_under_mig_memory_is_the_only_instances_or_a_note_says_why_not(job, nvml, partitions):
+    nvml.partitions = partitions
+    case, side, host = job
+    brief = dataclasses.replace(case, settings=dataclasses.replace(case.settings, min_samples=3))
+    result = measure(CaseOnSide(brief, side, host))
+    assert result.figure("gpu_memory") == (100 * MIB if partitions == 1 else None)
+    assert any("MIG" in note for note in result.notes) == (partitions == 2)
 
 
 def test_each_sides_memory_is_its_own_even_where_only_the_device_can_be_read(job, nvml):

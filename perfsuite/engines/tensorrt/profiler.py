@@ -32,15 +32,14 @@ class LayerProfiler(Profiler):
 
 
 class TrtexecProfiler(Profiler):
-    def __init__(self, run: Callable[[list[str]], object], command: list[str]) -> None:
+    def __init__(self, run_with: Callable[[list[str]], object]) -> None:
         super().__init__()
-        self._run = run
-        self._command = command
+        self._run_with = run_with
 
     def profile(self, call: Call) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             file = Path(scratch, "profile.json")
-            self._run([*self._command, f"--exportProfile={file}"])
+            self._run_with([f"--exportProfile={file}"])
             layers = json.loads(file.read_bytes())
         for layer in layers:
             if "name" in layer:  # the first entry is the count of queries

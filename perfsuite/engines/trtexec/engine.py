@@ -2,55 +2,45 @@
 
 from __future__ import annotations
 
-import json
-import os
-import shlex
+import dataclasses
 import shutil
-import subprocess
-import tempfile
-import time
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 from perfsuite.base import paths
-from perfsuite.base.files import digest_files
 from perfsuite.base.units import RATE, SECONDS
-from perfsuite.base.variables import GPU_NAME_VARIABLE
+from perfsuite.engines import onnx_export
 from perfsuite.engines.profiles import Shape
-from perfsuite.engines.tensorrt.build_source import ENGINE_FILE, BuildSource, build_source
+from perfsuite.engines.tensorrt.build_source import ENGINE_FILE, BuildSource, build_source, review_nodes
 from perfsuite.engines.tensorrt.profiler import TrtexecProfiler
-from perfsuite.engines.trtexec import log as trtexec_log
-from perfsuite.engines.trtexec.commands import (
-    TIMES,
-    TrtexecOptions,
-    build_flags,
-    timing_flags,
-    under_nsys,
+from perfsuite.engines.trtexec import dry_run, program
+from perfsuite.engines.trtexec.arguments import check_arguments
+from perfsuite.engines.trtexec.building import built_engine
+from perfsuite.engines.trtexec.commands import Commands
+from perfsuite.engines.trtexec.keeping import Keeper
+from perfsuite.engines.trtexec.loaded import LoadedPlan
+from perfsuite.engines.trtexec.options import TrtexecOptions
+from perfsuite.engines.trtexec.precision import precision, weight_types
+from perfsuite.engines.trtexec.queries import Queries
+from perfsuite.engines.trtexec.survey import Survey, survey
+from perfsuite.engines.trtexec.times import take_times
+from perfsuite.errors import EngineUnavailableError, NotMeasuredError
+from perfsuite.sdk.components import (
+    Component,
+    OnnxComponent,
+    PlanComponent,
+    PythonComponent,
+    Tensors,
 )
-from perfsuite.errors import CaseError, EngineUnavailableError, NotMeasuredError
-from perfsuite.sdk.components import Call, Component, PlanComponent, PythonComponent, Tensors
 from perfsuite.sdk.context import Prepared
 from perfsuite.sdk.engine import Engine, LoadedComponent
 from perfsuite.sdk.metric import Figures, Metric
 from perfsuite.sdk.profiler import Profiler
 
-_USUAL_FOLDERS = ("/usr/src/tensorrt/bin", "/opt/tensorrt/bin")
 _ASSUMED_VERSION = "10.0"  # in a dry run, which may not ask
-_NO_DEVICE = ("no CUDA-capable device", "CUDA driver version is insufficient")
-
-
-class LoadedPlan(LoadedComponent):
-    def __init__(self, command: list[str], inputs: Tensors) -> None:
-        self.command = command
-        self.inputs = inputs
-
-    def bind(self, inputs: Tensors) -> Call:
-        def call() -> None:
-            raise CaseError("trtexec makes its own calls, and gives no outputs")
-
-        return call
+_KEYS_OF_A_BUILD = ("fp16", "tf32", "workspace", "build_arguments", "save_engine", "nsys_build")
 
 
 class TrtexecEngine(Engine[TrtexecOptions]):
@@ -65,145 +55,136 @@ class TrtexecEngine(Engine[TrtexecOptions]):
     )
 
     def start(self) -> None:
-        options = self.options
-        self._plugins = [paths.require(self.context.root, p) for p in options.plugins or ()]
+        options, root = self.options, self.context.root
+        check_arguments(options.build_arguments, options.arguments)
+        plugins = [paths.require(root, each) for each in options.plugins or ()]
         if options.dry_run:
-            self._program, version = (
-                options.program or "trtexec",
-                options.version or _ASSUMED_VERSION,
-            )
+            path, version = options.program or "trtexec", options.version or _ASSUMED_VERSION
         else:
-            self._program = self._find_program()
-            version = options.version or self._ask_version()
+            path = program.find(options.program, root)
+            version = options.version or program.ask_version(path)
+            if (options.nsys or options.nsys_build) and not shutil.which("nsys"):
+                raise EngineUnavailableError("there is no nsys on PATH. Install Nsight Systems.")
         major, minor, *_ = map(int, f"{version}.0".split("."))
-        self._version = major, minor
+        self._commands = Commands(path, (major, minor), options, plugins)
         self.versions["trtexec"] = version
         modes = ("cuda_graph", "spin_wait", "data_transfers")
         self.details |= {name: getattr(options, name) for name in modes}
 
+    def probe(self) -> None:
+        if not self.options.dry_run:
+            self._rehearse(None)
+
+    def review(self, components: Mapping[str, Component]) -> None:
+        for component in components.values():
+            review_nodes(component, self.options, self.context, self._commands.version)
+
     def prepare(self, component: Component) -> Prepared:
         if self.options.dry_run:
             raise NotMeasuredError(self._dry_run(component))
+        self._keeper(component).make_room()
+        if self.options.build_arguments or self.options.arguments or self.options.version:
+            self._rehearse(component)
         if isinstance(component, PlanComponent):
-            return {}
-        source = build_source(component, self.options, self.context, version=self._version)
-
-        def build(folder: Path) -> None:
-            self.context.emit("progress", "building with trtexec")
-            self.run(self._build_command(source, folder / ENGINE_FILE))
-
-        key = {
-            "model": source.key(),
-            "flags": build_flags(self.options, self._version, source, []),
-            "plugins": digest_files(self._plugins),
-            "platform": [os.environ.get(GPU_NAME_VARIABLE), self.versions["trtexec"]],
-        }
-        built = self.context.cache.fetch("engines", key, build)
-        return {"built": str(built), "shapes": _timed_shapes(source), "inputs": source.shapes}
+            self._note_unused_keys()
+            prepared: Prepared = {"engine": str(component.path), "shapes": component.shapes}
+            sized, build_arguments = component.shapes, []
+        else:
+            source = self._source(component)
+            prepared = self._build(component, source)
+            sized, build_arguments = source.shapes, self.options.build_arguments
+        queries = self._queries(component, prepared)
+        found = survey(queries, self._commands.version, sized, build_arguments)
+        if found.why_unfed:
+            self.context.emit("note", f"trtexec runs on its own random values: {found.why_unfed}")
+        for name in queries.users_files:
+            self.context.emit("note", f"--loadInputs gives {name!r} other values than the workload")
+        return prepared | {"survey": dataclasses.asdict(found)}
 
     def load(self, component: Component, prepared: Prepared) -> LoadedComponent:
         if isinstance(component, PlanComponent):
-            path, shapes, all_shapes = component.path, component.shapes, component.shapes
+            draw_inputs = component.draw_inputs
         else:
-            path, shapes = Path(prepared["built"], ENGINE_FILE), prepared["shapes"]
-            all_shapes = prepared["inputs"]
-            self.details["builds"] = [path.parents[1].name]
-        inputs = {name: SimpleNamespace(shape=shape) for name, shape in all_shapes.items()}
-        return LoadedPlan(self._timing_command(path, shapes), inputs)
+            model = onnx_export.as_onnx(component, prepared)
+            self.details["builds"] = [Path(prepared["engine"]).parents[1].name]
+
+            def draw_inputs(_: object, /) -> Tensors:  # an engine has lost the names of its axes
+                return model.draw_inputs(model.signature())
+
+        self._build_report = prepared.get("report")
+        found = Survey(**prepared["survey"])
+        plan = LoadedPlan(self._queries(component, prepared), found, draw_inputs)
+        dtypes = [*found.dtypes.values(), *prepared.get("weight_types", ())]
+        plan.precision = precision(self.options, dtypes)
+        return plan
 
     def profiler(self, loaded: Mapping[str, Any]) -> Profiler:
-        (part,) = loaded.values()
-        return TrtexecProfiler(self.run, part.command)
-
-    def run(self, command: list[str]) -> trtexec_log.Log:
-        """It has failed if its exit status or its log says so."""
-        done = _capture(command)
-        text = done.stdout
-        log = trtexec_log.parse(text)
-        if done.returncode or log.status != "passed":
-            cause = "; ".join(log.errors[:5]) or " ".join(text.split())[-300:]
-            kind = EngineUnavailableError if any(map(text.count, _NO_DEVICE)) else CaseError
-            raise kind(f"trtexec did not pass (exit status {done.returncode}): {cause}")
-        return log
+        (plan,) = loaded.values()
+        return TrtexecProfiler(partial(plan.queries.timed, plan.feed(plan.inputs)))
 
     def figures(self, loaded: Mapping[str, LoadedPlan]) -> Figures:
-        (command,) = (plan.command for plan in loaded.values())
+        (plan,) = loaded.values()
+        reports = [self._build_report] if self._build_report else []
         if self.options.nsys:
-            folder = self.context.cache.workspace("profiles")
-            report = folder / f"{time.strftime('%Y%m%dT%H%M%S')}-{os.getpid()}.nsys-rep"
-            self.run(under_nsys(command, report))
+            reports.append(plan.queries.keeper.new_report("timing"))
+            plan.queries.timed(plan.feed(plan.inputs), [], report=reports[-1])
+        if reports:
+            where = " and ".join(map(str, reports))
             raise NotMeasuredError(
-                f"profiled into {report}. Profiling distorts times: none is kept."
+                f"profiled into {where}. Profiling distorts times: none is kept."
             )
-        with tempfile.TemporaryDirectory() as scratch:
-            file = Path(scratch, "times.json")
-            log = self.run([*command, f"--exportTimes={file}"])
-            queries = json.loads(file.read_bytes()) if file.exists() else []
-        if not queries or not log.metrics.get("throughput_qps"):
-            raise CaseError(
-                "trtexec passed but gave no times. --dumpProfile needs --separateProfileRun."
-            )
-        for warning in log.warnings:
-            if "without using CUDA graph" in warning and self.options.cuda_graph:
-                raise CaseError(
-                    f"trtexec could not use the CUDA graph that was asked for: {warning}"
-                )
-            if "unstable" in warning or "bound by" in warning:
-                self.context.emit("note", f"trtexec: {warning.partition(', with')[0]}")
-        wanted = [name for name in TIMES if name not in self.options.traits().lacks]
-        samples = {name: [query[TIMES[name]] / 1000 for query in queries] for name in wanted}
-        return samples | {"throughput": [log.metrics["throughput_qps"]]}
+        return take_times(plan, self._commands, self.context)
+
+    def _rehearse(self, component: Component | None) -> None:
+        """Before the export and the build. The shapes are not known yet, but are our own."""
+        commands, root, nowhere = self._commands, self.context.root, Path(ENGINE_FILE)
+        if not isinstance(component, PlanComponent):
+            is_flag = isinstance(component, OnnxComponent) and self.options.fp16
+            flags = commands.build_flags({}, needs_fp16_flag=is_flag)
+            program.rehearse(commands.build(nowhere, nowhere, flags), root, "the build")
+        program.rehearse(commands.timing(nowhere, {}), root, "the timed run")
+
+    def _build(self, component: Component, source: BuildSource) -> Prepared:
+        keeper, shapes = self._keeper(component), _timed_shapes(source)
+        self._commands.timing(Path(ENGINE_FILE), shapes)  # raises if `arguments` contradict them
+        report = keeper.new_report("build") if self.options.nsys_build else None
+        version = self.versions["trtexec"]
+        engine = built_engine(
+            source, self._commands, keeper, self.context, version=version, report=report
+        )
+        return source.prepared | {
+            "engine": str(engine),
+            "shapes": shapes,
+            "weight_types": weight_types(source.path),
+            "report": report and str(report),
+        }
+
+    def _note_unused_keys(self) -> None:
+        usual = TrtexecOptions()
+        if keys := [k for k in _KEYS_OF_A_BUILD if getattr(self.options, k) != getattr(usual, k)]:
+            self.context.emit("note", f"a saved engine runs as it was built, whatever {keys} say")
 
     def _dry_run(self, component: Component) -> str:
+        describe = partial(dry_run.describe, self._commands, self.versions["trtexec"])
         if isinstance(component, PlanComponent):
-            commands = [self._timing_command(component.path, component.shapes)]
-        else:
-            source = BuildSource({}, Path("exported.onnx"), {}, {}, False)
-            if not isinstance(component, PythonComponent):
-                source = build_source(component, self.options, self.context, version=self._version)
-            saved = Path(ENGINE_FILE)
-            timing = self._timing_command(saved, _timed_shapes(source))
-            commands = [self._build_command(source, saved), timing]
-        if self.options.nsys:
-            commands[-1] = under_nsys(commands[-1], Path("profile.nsys-rep"))
-        lines = [f"dry run, for trtexec {self.versions['trtexec']}:", *map(shlex.join, commands)]
-        return "\n    ".join(lines)
+            return describe(component.path, component.shapes)
+        if isinstance(component, PythonComponent):
+            return describe(BuildSource({}, Path("exported.onnx"), {}, {}, False), {})
+        source = self._source(component)
+        return describe(source, _timed_shapes(source))
 
-    def _build_command(self, source: BuildSource, target: Path) -> list[str]:
-        flags = build_flags(self.options, self._version, source, self._plugins)
-        return [self._program, f"--onnx={source.path}", f"--saveEngine={target}", *flags]
+    def _source(self, component: Component) -> BuildSource:
+        return build_source(component, self.options, self.context, version=self._commands.version)
 
-    def _timing_command(self, path: Path, shapes: Mapping[str, Shape]) -> list[str]:
-        flags = timing_flags(self.options, self._version, shapes, self._plugins)
-        return [self._program, f"--loadEngine={path}", *flags]
+    def _queries(self, component: Component, prepared: Prepared) -> Queries:
+        command = self._commands.timing(Path(prepared["engine"]), prepared["shapes"])
+        can_dump = self._commands.version >= (8, 6)
+        return Queries(command, self.context.root, self._keeper(component), can_dump)
 
-    def _find_program(self) -> str:
-        written = self.options.program
-        places = os.pathsep.join([os.environ.get("PATH", os.defpath), *_USUAL_FOLDERS])
-        own = written and paths.find(self.context.root, written)
-        if found := shutil.which(own or written or "trtexec", path=places):
-            return str(found)
-        raise EngineUnavailableError(
-            f"there is no {written or 'trtexec'} on PATH or in {' or '.join(_USUAL_FOLDERS)}. "
-            "It comes with TensorRT's packages and containers, not its wheels."
-        )
-
-    def _ask_version(self) -> str:
-        text = _capture([self._program, "--help"]).stdout  # --version exits 1
-        if version := trtexec_log.parse(text).version:
-            return version
-        raise EngineUnavailableError(
-            f"{self._program} does not say its version. Set `version`. It printed: {text[-200:]!r}"
-        )
-
-
-def _capture(command: list[str]) -> subprocess.CompletedProcess[str]:
-    try:
-        return subprocess.run(
-            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
-        )
-    except OSError as error:
-        raise EngineUnavailableError(f"cannot run {command[0]}: {error.strerror}") from error
+    def _keeper(self, component: Component) -> Keeper:
+        has_file = isinstance(component, OnnxComponent | PlanComponent)
+        name = component.path.stem if has_file else component.name
+        return Keeper(self.options, self.context, name)
 
 
 def _timed_shapes(source: BuildSource) -> dict[str, Shape]:

@@ -27,26 +27,36 @@ class NvidiaGpu:
         self.uuid = self.selector = nvml.nvmlDeviceGetUUID(self._handle)
         self.name = nvml.nvmlDeviceGetName(self._handle)
         self.driver = nvml.nvmlSystemGetDriverVersion()
+        # Under MIG, only a privileged process may read the whole device's memory and processes.
+        self._partition = self._only_partition() or self._handle
 
     def used_memory(self) -> int | None:
-        memory = self._read(self._nvml.nvmlDeviceGetMemoryInfo)
+        memory = self._read(self._nvml.nvmlDeviceGetMemoryInfo, self._partition)
         return None if memory is None else int(memory.used)
 
     def processes(self) -> dict[int, int | None]:
-        running = self._read(self._nvml.nvmlDeviceGetComputeRunningProcesses) or []
-        return {process.pid: process.usedGpuMemory for process in running}
+        running = self._read(self._nvml.nvmlDeviceGetComputeRunningProcesses, self._partition)
+        return {process.pid: process.usedGpuMemory for process in running or ()}
 
     def energy(self) -> float | None:
-        millijoules = self._read(self._nvml.nvmlDeviceGetTotalEnergyConsumption)
+        millijoules = self._read(self._nvml.nvmlDeviceGetTotalEnergyConsumption, self._handle)
         return None if millijoules is None else millijoules / 1000
 
     def throttling(self) -> set[str]:
-        bits = self._read(self._nvml.nvmlDeviceGetCurrentClocksEventReasons) or 0
+        bits = self._read(self._nvml.nvmlDeviceGetCurrentClocksEventReasons, self._handle) or 0
         return {reason for bit, reason in _THROTTLING.items() if bits & bit}
 
-    def _read(self, query: Callable[[Any], Any]) -> Any:
+    def _only_partition(self) -> Any:
+        """The MIG instance, where just one is visible, as in a container."""
+        nvml, device = self._nvml, self._handle
+        slots = range(self._read(nvml.nvmlDeviceGetMaxMigDeviceCount, device) or 0)
+        found = [self._read(nvml.nvmlDeviceGetMigDeviceHandleByIndex, device, n) for n in slots]
+        visible = [handle for handle in found if handle is not None]
+        return visible[0] if len(visible) == 1 else None
+
+    def _read(self, query: Callable[..., Any], *arguments: object) -> Any:
         try:
-            return query(self._handle)
+            return query(*arguments)
         except self._nvml.NVMLError:
             return None
 

@@ -25,12 +25,17 @@ class GpuWatch:
         self.disturbances: set[str] = set()
         self._worker_pids = worker_pids
         self._peaks = {BY_PROCESS: 0, BY_DEVICE: 0}
+        self._sampled_users: set[frozenset[int]] = set()  # each list of processes that was seen
+        self._own_pids: set[int] = set()  # including those that have ended
         self._joules = self._seconds = self._calls = 0.0
 
     def sample(self) -> None:
         # In a container, the list may be empty, have the host's ids, or show no bytes.
         running, used = self.gpu.processes(), self.gpu.used_memory()
-        own = sum(running.get(pid) or 0 for pid in self._worker_pids())
+        pids = self._worker_pids()
+        self._own_pids |= pids
+        self._sampled_users.add(frozenset(running))
+        own = sum(running.get(pid) or 0 for pid in pids)
         rise = used - self.before if used is not None and self.before is not None else 0
         for method, value in ((BY_PROCESS, own), (BY_DEVICE, rise)):
             self._peaks[method] = max(self._peaks[method], value)
@@ -45,14 +50,15 @@ class GpuWatch:
     def note_throttling(self) -> None:
         self.disturbances |= {f"was throttled ({reason})" for reason in self.gpu.throttling()}
 
-    def note_strangers(self, loaded_workers: int) -> None:
+    def note_strangers(self, loaded_workers: int, *, in_any_sample: bool) -> None:
+        """`in_any_sample` is for a program that has left the GPU by now."""
         import psutil
 
-        running = set(self.gpu.processes())
-        ours = {process.pid for process in psutil.Process().children(recursive=True)}
-        # Where ids are the host's, only their count can be trusted.
-        if running - ours if running & ours else len(running) > loaded_workers:
-            self.disturbances.add("was used by another process")
+        ours = self._own_pids | {each.pid for each in psutil.Process().children(recursive=True)}
+        for running in self._sampled_users if in_any_sample else [frozenset(self.gpu.processes())]:
+            # Where ids are the host's, only their count can be trusted.
+            if running - ours if running & ours else len(running) > loaded_workers:
+                self.disturbances.add("was used by another process")
 
     def add_energy(self, start: float | None, *, calls: int, seconds: float) -> None:
         if start is not None and (end := self.gpu.energy()) is not None:
