@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from perfsuite.base.libraries import library_stamp
+from perfsuite.base.tensors import coarsest
 from perfsuite.engines.onnxruntime import OnnxRuntimeEngine
-from perfsuite.engines.onnxruntime.options import SessionEngineOptions
+from perfsuite.engines.onnxruntime.options import SessionEngineOptions, precision
 from perfsuite.errors import CaseError, EngineUnavailableError
 from perfsuite.sdk.components import Call, Component, PipelineComponent, Tensors
 from perfsuite.sdk.context import Prepared
@@ -111,15 +112,22 @@ class OptimumEngine(OnnxRuntimeEngine):
                 use_io_binding=self.options.io_binding,
             )
         self.details["export"] = prepared["export"]
-        self._require_provider((pipeline.unet or pipeline.transformer).session)
-        return LoadedPipeline(pipeline, component.dtype)
+        for name, part in _parts(pipeline).items():
+            self._require_provider(part.session)
+            if name != "vae_encoder":  # which text-to-image never calls
+                self._count_nodes(part.session, name)
+        rounding = precision(self.options.provider, self._provider_options())
+        return LoadedPipeline(pipeline, coarsest([component.dtype, rounding]))
 
     def profiler(self, loaded: Mapping[str, Any]) -> Profiler:
         (part,) = loaded.values()
-        pipeline = part.pipeline
-        parts = {name: getattr(pipeline, name) for name in _PARTS}
-        parts["denoiser"] = pipeline.unet or pipeline.transformer
-        return super().profiler({name: part for name, part in parts.items() if part is not None})
+        return super().profiler(_parts(part.pipeline))
+
+
+def _parts(pipeline: Any) -> dict[str, Any]:
+    parts = {name: getattr(pipeline, name) for name in _PARTS}
+    parts["denoiser"] = pipeline.unet or pipeline.transformer
+    return {name: part for name, part in parts.items() if part is not None}
 
 
 @contextmanager

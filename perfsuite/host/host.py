@@ -36,11 +36,11 @@ class Host:
         self._claim = self._claim or Claim(self._cache_dir)
         return self._cache_dir
 
-    def locks(self, *placements: Placement | None) -> Locks:
+    def locks(self, *placements: Placement | None, tunes: bool = False) -> Locks:
         """None stands for the CPU."""
         uuids = sorted({each.gpu.uuid for each in placements if each})  # one order: no deadlock
         gpus = [self._gpu_locks.setdefault(uuid, DeviceLock(uuid)) for uuid in uuids]
-        return Locks(gpus, self.lock, times_cpu=None in placements)
+        return Locks(gpus, self.lock, times_cpu=None in placements, tunes=tunes)
 
     def once(self, key: str, build: Callable[[], T]) -> T:
         """A build that fails is not tried again for each case."""

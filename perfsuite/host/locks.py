@@ -89,17 +89,22 @@ def _open_for_all_users(path: Path) -> int:
 class Locks:
     """What one or two cases need: their GPUs, and the CPU."""
 
-    def __init__(self, gpus: list[DeviceLock], cpu: DeviceLock, *, times_cpu: bool) -> None:
+    def __init__(
+        self, gpus: list[DeviceLock], cpu: DeviceLock, *, times_cpu: bool, tunes: bool
+    ) -> None:
         self._gpus = gpus
         self._cpu = cpu
         self._times_cpu = times_cpu
+        self._tunes = tunes
 
     @property
     def seconds_waited(self) -> float:
         return sum(lock.seconds_waited for lock in (*self._gpus, self._cpu))
 
     def shared(self) -> AbstractContextManager[None]:
-        return _all_of([lock.shared() for lock in (*self._gpus, self._cpu)])
+        """A build that times kernels would keep, and cache, those that suit a busy GPU."""
+        gpus = [lock.exclusive() if self._tunes else lock.shared() for lock in self._gpus]
+        return _all_of([*gpus, self._cpu.shared()])
 
     def exclusive(self) -> AbstractContextManager[None]:
         """A GPU case shares the CPU, so that several GPUs can work at once."""

@@ -1,6 +1,7 @@
 """What a worker is started for."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -33,7 +34,7 @@ class CaseOnSide:
 
     @property
     def lock(self) -> Locks:
-        return self.host.locks(self.placement)
+        return locks_of([self])
 
     @property
     def spec(self) -> Message:
@@ -57,3 +58,8 @@ class CaseOnSide:
     def start_worker(self, emit: Emit = log_event) -> Worker:
         start = partial(spawn, self.environment(emit))
         return Worker(start, timeout=self.case.settings.timeout, emit=emit)
+
+
+def locks_of(subjects: Sequence[CaseOnSide]) -> Locks:
+    tunes = any(each.case.engine.traits.tunes for each in subjects)
+    return subjects[-1].host.locks(*(each.placement for each in subjects), tunes=tunes)

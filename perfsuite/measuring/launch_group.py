@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
+from perfsuite.measuring.case_on_side import locks_of
 from perfsuite.measuring.group_loading import GroupLoading
 from perfsuite.measuring.launch import Launch
 from perfsuite.measuring.leaks import follow_growth
@@ -48,7 +49,7 @@ class LaunchGroup:
         self._sides = sides
         self._is_paired = len(sides) > 1
         self._case = sides[-1].case
-        self._lock = sides[-1].subject.host.locks(*(side.subject.placement for side in sides))
+        self._lock = locks_of([side.subject for side in sides])
         self._chance = random.Random()
         self._launches: dict[Observations, Launch] = {}
 

@@ -179,6 +179,7 @@ class Traits:
     gpu: str | None = None  # "nvidia", "amd", or "any" for whichever is there
     gpu_index: int = 0  # among the visible ones, where the engine's options choose
     is_checked: bool = False  # its bound call gives outputs, even though `is_called` is false
+    tunes: bool = False  # it picks kernels by timing them, so it loads alone on its GPU
 
     @property
     def gives_outputs(self) -> bool:

@@ -12,7 +12,7 @@ from perfsuite.comparing.untouched.mentions import Sources
 from perfsuite.environments.git import list_paths
 from perfsuite.errors import CaseError, UsageError
 from perfsuite.host.open_watch import OpenWatch
-from perfsuite.measuring.case_on_side import CaseOnSide
+from perfsuite.measuring.case_on_side import CaseOnSide, locks_of
 from perfsuite.measuring.group_loading import DoesNotFitError, GroupLoading
 from perfsuite.measuring.observations import Observations
 from perfsuite.worker.protocol import Message
@@ -59,7 +59,7 @@ class Reach:
 
     def _follow(self, subjects: Sequence[CaseOnSide]) -> list[Message]:
         sides = [Observations(self._followed(each)) for each in subjects]
-        lock = subjects[-1].host.locks(*(each.placement for each in subjects))
+        lock = locks_of(subjects)
         found = []
         with ExitStack() as stack:
             launches = GroupLoading(sides, lock, stack).load()

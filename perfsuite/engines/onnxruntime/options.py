@@ -96,7 +96,8 @@ class SessionEngineOptions(EngineOptions):
 
     def traits(self) -> Traits:
         index = int(self.provider_options.get("device_id", 0))
-        return replace(super().traits(), gpu=_VENDORS.get(self.provider), gpu_index=index)
+        gpu, tunes = _VENDORS.get(self.provider), self.provider in ("tensorrt", "migraphx")
+        return replace(super().traits(), gpu=gpu, gpu_index=index, tunes=tunes or self.tunable_op)
 
 
 @dataclass(frozen=True, kw_only=True)

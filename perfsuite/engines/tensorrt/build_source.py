@@ -42,7 +42,7 @@ class BuildOptions(EngineOptions):
             raise ValueError('max_batch needs profile = "dynamic".')
 
     def traits(self) -> Traits:
-        return replace(super().traits(), gpu="nvidia")
+        return replace(super().traits(), gpu="nvidia", tunes=True)
 
 
 @dataclass(frozen=True)

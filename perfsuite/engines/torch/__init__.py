@@ -56,7 +56,8 @@ class TorchOptions(EngineOptions):
 
     def traits(self) -> Traits:
         """torch's ROCm builds call their device cuda too."""
-        return dataclasses.replace(super().traits(), gpu="any" if self.device == "cuda" else None)
+        gpu = "any" if self.device == "cuda" else None
+        return dataclasses.replace(super().traits(), gpu=gpu, tunes=bool(gpu) and self.compile)
 
 
 # A guard that is collected puts back the mode that it found, at whatever moment that happens.

@@ -18,9 +18,6 @@ _USE_INSTEAD = {
     for names, advice in {
         "onnx loadEngine": "Set the workload's `path` instead.",
         "saveEngine": "Set `save_engine` instead.",
-        "useCudaGraph noCudaGraph": "Set `cuda_graph` instead.",
-        "useSpinWait noSpinWait": "Set `spin_wait` instead.",
-        "noDataTransfers includeDataTransfers": "Set `data_transfers` instead.",
         "warmUp": "Set `warmup_time` instead.",
         "duration": "Set `duration` instead.",
         "batch maxBatch": "The batch is the inputs' first axis, or the workload's `items`.",
@@ -45,7 +42,8 @@ _ONLY_FOR_A_RUN = _flags("""
     shapes loadInputs iterations sleepTime idleTime infStreams streams threads exposeDMA
     useManagedMemory persistentCacheRatio useProfile allocationStrategy weightStreamingBudget
     avgRuns percentile dumpOutput exportOutput dumpRawBindingsToFile dumpProfile exportProfile
-    separateProfileRun saveDebugTensors saveAllDebugTensors
+    separateProfileRun saveDebugTensors saveAllDebugTensors useCudaGraph noCudaGraph useSpinWait
+    noSpinWait noDataTransfers includeDataTransfers
 """)
 # A strongly typed network takes its precisions from the model alone.
 WEAKLY_TYPED = _flags(

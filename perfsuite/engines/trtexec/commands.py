@@ -46,12 +46,12 @@ class Commands:
         return joined(flags, options.build_arguments)
 
     def timing(self, engine: Path, shapes: Mapping[str, Shape]) -> list[str]:
-        options = self.options
+        options, asked = self.options, self.options.modes()
         if self.version < (11, 0):
             modes = {
-                "--useCudaGraph": options.cuda_graph,
-                "--useSpinWait": options.spin_wait,
-                "--noDataTransfers": not options.data_transfers,
+                "--useCudaGraph": asked.cuda_graph,
+                "--useSpinWait": asked.spin_wait,
+                "--noDataTransfers": not asked.data_transfers,
                 # Or a profile takes the place of the times.
                 "--separateProfileRun": holds(
                     options.arguments, ("--dumpProfile", "--exportProfile")
@@ -59,9 +59,9 @@ class Commands:
             }
         else:
             modes = {
-                "--noCudaGraph": not options.cuda_graph,
-                "--noSpinWait": not options.spin_wait,
-                "--includeDataTransfers": options.data_transfers,
+                "--noCudaGraph": not asked.cuda_graph,
+                "--noSpinWait": not asked.spin_wait,
+                "--includeDataTransfers": asked.data_transfers,
             }
         modes[f"--avgRuns={options.average_runs}"] = bool(options.average_runs)
         flags = [

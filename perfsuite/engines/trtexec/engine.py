@@ -13,7 +13,12 @@ from perfsuite.base import paths
 from perfsuite.base.units import RATE, SECONDS
 from perfsuite.engines import onnx_export
 from perfsuite.engines.profiles import Shape
-from perfsuite.engines.tensorrt.build_source import ENGINE_FILE, BuildSource, build_source, review_nodes
+from perfsuite.engines.tensorrt.build_source import (
+    ENGINE_FILE,
+    BuildSource,
+    build_source,
+    review_nodes,
+)
 from perfsuite.engines.tensorrt.profiler import TrtexecProfiler
 from perfsuite.engines.trtexec import dry_run, program
 from perfsuite.engines.trtexec.arguments import check_arguments
@@ -68,8 +73,7 @@ class TrtexecEngine(Engine[TrtexecOptions]):
         major, minor, *_ = map(int, f"{version}.0".split("."))
         self._commands = Commands(path, (major, minor), options, plugins)
         self.versions["trtexec"] = version
-        modes = ("cuda_graph", "spin_wait", "data_transfers")
-        self.details |= {name: getattr(options, name) for name in modes}
+        self.details |= options.modes()._asdict()
 
     def probe(self) -> None:
         if not self.options.dry_run:
@@ -182,8 +186,8 @@ class TrtexecEngine(Engine[TrtexecOptions]):
         return Queries(command, self.context.root, self._keeper(component), can_dump)
 
     def _keeper(self, component: Component) -> Keeper:
-        has_file = isinstance(component, OnnxComponent | PlanComponent)
-        name = component.path.stem if has_file else component.name
+        assert isinstance(component, OnnxComponent | PlanComponent | PythonComponent)
+        name = component.name if isinstance(component, PythonComponent) else component.path.stem
         return Keeper(self.options, self.context, name)
 
 

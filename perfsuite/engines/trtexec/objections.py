@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-# Up to 8.4 and in a build, the name ends at a comma. Later runs put nothing between it and the rest.
+# Up to 8.4 and in a build, the name ends at a comma. Later runs put nothing after it.
 _UNSIZED = re.compile(
     r"(?:Dynamic dimensions required for input|Shape missing for input with dynamic shape"
     r"|(?P<values>Values missing for input shape tensor)): "

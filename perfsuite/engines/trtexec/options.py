@@ -4,11 +4,17 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field, replace
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, NamedTuple
 
 from perfsuite.engines.tensorrt.build_source import BuildOptions
 from perfsuite.sdk import JOB, UNDER_TEST, Count, Doc, Duration, Names, PathText, Traits
 from perfsuite.sdk.options import SettingText
+
+
+class Modes(NamedTuple):
+    cuda_graph: bool
+    spin_wait: bool
+    data_transfers: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +66,18 @@ class TrtexecOptions(BuildOptions):
         if self.version and not re.fullmatch(r"\d{1,2}(\.\d{1,3}){0,3}", self.version):
             raise ValueError(f'version is {self.version!r}. Write it like "10.8".')
 
+    def modes(self) -> Modes:
+        """The keys, unless `arguments` has a flag for one."""
+
+        def mode(key: bool, on: str, off: str) -> bool:
+            return on in self.arguments or (key and off not in self.arguments)
+
+        return Modes(
+            mode(self.cuda_graph, "--useCudaGraph", "--noCudaGraph"),
+            mode(self.spin_wait, "--useSpinWait", "--noSpinWait"),
+            mode(self.data_transfers, "--includeDataTransfers", "--noDataTransfers"),
+        )
+
     def traits(self) -> Traits:
-        lacks = () if self.data_transfers else ("h2d_time", "d2h_time")
+        lacks = () if self.modes().data_transfers else ("h2d_time", "d2h_time")
         return replace(super().traits(), lacks=lacks, is_called=False, is_checked=True)

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from perfsuite.engines.profiles import Shape
+from perfsuite.engines.tensorrt.build_source import Version
 from perfsuite.engines.trtexec.arguments import entries
 from perfsuite.engines.trtexec.bindings import Binding
-from perfsuite.engines.tensorrt.build_source import Version
 from perfsuite.engines.trtexec.commands import spell
 from perfsuite.engines.trtexec.queries import Queries
 from perfsuite.errors import CaseError, suggest
