@@ -8,6 +8,8 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+from support import trtexec
+from support.models import save_matmul
 from support.project import naps
 
 from perfsuite.base.log import listening
@@ -73,7 +75,9 @@ class Nvml:
         sizes = {}
         for child in psutil.Process().children(recursive=self.are_children_on_it):
             try:
-                is_on_it = not self.are_children_on_it or child.name() == "sleep"
+                is_on_it = not self.are_children_on_it or "--exportTimes" in " ".join(
+                    child.cmdline()
+                )
                 if is_on_it and "PERFSUITE_GPU" in (env := child.environ()):
                     sizes[child.pid] = int(env.get("MIB", 100)) * MIB
             except psutil.Error:
@@ -119,20 +123,53 @@ def test_throttling_and_strangers_mark_the_launch(job, nvml, in_container):
     assert marks == [["was throttled (power cap)", "was used by another process"]]
 
 
-TIMES_ITSELF = """
-def figures(self, loaded):
-        __import__("subprocess").run(["sleep", "0.4"])
-        return {"hits": 1}
-"""
-
-
 @pytest.mark.parametrize(
     ("in_container", "strangers"), [(False, 1), (True, 1), (False, 0)], ids=str
 )
 def test_one_stranger_beside_a_program_that_has_ended_marks_the_launch(
-    nvml, in_container, strangers
+    project, nvml, monkeypatch, in_container, strangers
 ):
-    pass
+    trtexec.install(project, monkeypatch)
+    save_matmul(project.root / "net.onnx")
+    project.matrix(
+        '[engines]\ne = { kind = "trtexec", program = "bin/trtexec", env.FAKE_SECONDS = "1" }\n'
+        '[workloads]\nw = { kind = "onnx", path = "net.onnx" }\n'
+        '[[matrix]]\nworkload = "w"\nengine = "e"\n'
+    )
+    nvml.are_children_on_it, nvml.in_container = True, in_container
+    nvml.strangers = [os.getppid()] * strangers
+    matrix = load_matrix(project.root / "perfsuite.toml")
+    host = Host(project.root.parent / "cache")
+    marks = measure(CaseOnSide(*matrix.cases, Side.of(matrix), host)).details["gpu_disturbances"]
+    assert marks == [["was used by another process"] * strangers]
+
+
+@pytest.mark.parametrize(
+    ("engine", "is_alone"),
+    [
+        ('kind = "tensorrt"', True),
+        ('kind = "trtexec"', True),
+        ('kind = "onnxruntime", provider = "tensorrt"', True),
+        ('kind = "torch", device = "cuda", compile = true', True),
+        ('kind = "onnxruntime", provider = "cuda"', False),
+    ],
+)
+def test_an_engine_that_times_kernels_loads_alone_on_its_gpu(project, nvml, engine, is_alone):
+    project.matrix(
+        f'[engines]\ne = {{ {engine} }}\n[workloads]\nw = {{ kind = "python", factory = "a:b" }}\n'
+        '[[matrix]]\nworkload = "w"\nengine = "e"\n'
+    )
+    matrix, waits = load_matrix(project.root / "perfsuite.toml"), False
+    subject = CaseOnSide(*matrix.cases, Side.of(matrix), Host(project.root.parent / "cache"))
+    other = Host(subject.host.cache_dir)
+    # It would say that it waits.
+    with listening(pytest.fail), subject.lock.shared(), other.lock.shared():
+        try:
+            with other.locks(subject.placement).shared():
+                pass
+        except pytest.fail.Exception:
+            waits = True
+    assert waits == is_alone
 
 
 @pytest.mark.parametrize("partitions", [1, 2])

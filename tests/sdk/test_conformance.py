@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from onnx import helper
-from support import plugins
+from support import plugins, trtexec
 from support.models import save_graph, save_matmul
 from support.project import QUICK, naps
 
@@ -40,7 +40,7 @@ OWN = {
     "iree": ("", "module", "torch", 6),
     "optimum": ("", "pipeline", "torch", 5),
     "tensorrt": ("", "file", "onnxruntime", 6),
-    "trtexec": (', program = "./trtexec"', "file", "onnxruntime", 3),
+    "trtexec": (', program = "bin/trtexec"', "file", "onnxruntime", 6),
 }
 
 
@@ -56,11 +56,11 @@ def test_every_own_engine_is_in_the_suite():
 @pytest.mark.parametrize(
     "kind", [pytest.param(k, marks=[] if k == "ggml" else pytest.mark.slow) for k in OWN]
 )
-def test_our_own_engines_conform(warm_project, kind):
+def test_our_own_engines_conform(warm_project, kind, monkeypatch):
     project, (options, workload, reference, count) = warm_project, OWN[kind]
     project.write("bench.py", MODULE)
     save_matmul(project.root / "net.onnx")
-    env = {"FAKE_TRTEXEC": "101601", "FAKE_CALLS": str(project.root.parent / "calls")}
+    env = {}
     if kind == "tensorrt":
         for module, fake in (("tensorrt", "fake_tensorrt"), ("cuda/bindings/runtime", "fake_cuda")):
             code = f"import sys, support.{fake} as fake\nsys.modules[__name__] = fake"
@@ -68,8 +68,7 @@ def test_our_own_engines_conform(warm_project, kind):
         for package in ("cuda", "cuda/bindings"):
             project.write(f"{package}/__init__.py", "")
         env["PYTHONPATH"] = str(TESTS)
-    fake = (TESTS / "support/fake_trtexec.py").read_text()
-    project.write("trtexec", f"#!{sys.executable} -S\n{fake}").chmod(0o755)
+    trtexec.install(project, monkeypatch)
     project.matrix(
         f'[engines]\nit = {{ kind = "{kind}"{options} }}\nother = {{ kind = "{reference}" }}\n'
         f"[workloads]\nw = {{ {WORKLOADS[workload]} }}\n"
