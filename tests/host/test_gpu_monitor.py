@@ -75,9 +75,8 @@ class Nvml:
         sizes = {}
         for child in psutil.Process().children(recursive=self.are_children_on_it):
             try:
-                is_on_it = not self.are_children_on_it or "--exportTimes" in " ".join(
-                    child.cmdline()
-                )
+                is_timing = "--exportTimes" in " ".join(child.cmdline())
+                is_on_it = is_timing or not self.are_children_on_it
                 if is_on_it and "PERFSUITE_GPU" in (env := child.environ()):
                     sizes[child.pid] = int(env.get("MIB", 100)) * MIB
             except psutil.Error:

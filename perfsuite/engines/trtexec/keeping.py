@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from perfsuite.base.paths import with_slashes
+from perfsuite.base.paths import destination, with_slashes
 from perfsuite.engines.trtexec.options import TrtexecOptions
 from perfsuite.engines.trtexec.program import Listener
 from perfsuite.errors import CaseError
@@ -80,7 +80,7 @@ class Keeper:
         return f"{self._model}-{time.strftime('%Y%m%dT%H%M%S')}-{os.urandom(3).hex()}-{stage}"
 
     def _path(self, written: str) -> Path:
-        return self._context.root / Path(with_slashes(written)).expanduser()
+        return destination(self._context.root, written)
 
 
 def _require_folder(key: str, folder: Path) -> None:
