@@ -23,16 +23,26 @@ def fold(model: Any) -> None:
     for node in list(model.graph.all_nodes()):
         if node.op_type == "Split" and model.opset_imports[""] < _SPLIT_COUNTS_FROM:
             node.attributes.pop("num_outputs", None)  # which folding writes; equal parts need none
+        elif node.op_type == "Concat":
+            _promote_inputs(node)
         elif node.op_type in ("ArgMax", "ArgMin") and node.inputs[0].dtype == DataType.INT32:
-            _search_as_float64(node)
+            # CLIP finds its last token so, and the CUDA provider searches only floats. It is exact.
+            _cast_input(node, 0, DataType.DOUBLE)
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     common.NameFixPass()(model)
 
 
-def _search_as_float64(node: Any) -> None:
-    """CLIP finds its last token so, and the CUDA provider searches only floats. It is exact."""
+def _promote_inputs(node: Any) -> None:
+    """torch joins tensors of different types, as SDXL does in float16. ONNX takes only one."""
+    dtype = node.outputs[0].dtype
+    for index, value in enumerate(node.inputs):
+        if dtype is not None and value.dtype not in (None, dtype):
+            _cast_input(node, index, dtype)
+
+
+def _cast_input(node: Any, index: int, dtype: Any) -> None:
     import onnx_ir as ir
 
-    cast = ir.node("Cast", node.inputs, {"to": int(ir.DataType.DOUBLE)})
+    cast = ir.node("Cast", [node.inputs[index]], {"to": int(dtype)})
     node.prepend(cast)
-    node.replace_input_with(0, cast.outputs[0])
+    node.replace_input_with(index, cast.outputs[0])

@@ -24,7 +24,8 @@ class Awkward(torch.nn.Module):
         left, right = x.chunk(2, dim=-1)
         pooled = torch.nn.functional.adaptive_avg_pool2d(left * right, 1)
         zero = x - x
-        return pooled, zero / (zero + 1e-15), ids.int().argmax(-1), *x.unbind(1)
+        joined = torch.cat([x.half(), x]), torch.stack([ids, ids.int()])
+        return *joined, pooled, zero / (zero + 1e-15), ids.int().argmax(-1), *x.unbind(1)
 
 def make():
     ids = torch.tensor([[2**30, 2**30 + 1], [5, 4]])

@@ -43,6 +43,7 @@ _GROUPS = [
     ({T.INT8, T.INT4, T.FLOAT8E4M3FN, T.FLOAT4E2M1}, "DequantizeLinear"),
 ]
 TYPES = {operator: types for types, operators in _GROUPS for operator in operators.split()}
+_ONE_TYPE = {"Add", "Concat", "Conv", "Div", "Gemm", "MatMul", "Max", "Min", "Mul", "Sub"}
 
 
 def parser_errors(model):
@@ -64,6 +65,8 @@ def _errors(graph, outer_types, outer_weights):
             yield f"{kind}: no importer"
         elif first and first not in TYPES[kind]:
             yield f"{kind}: takes no {T.DataType.Name(first)}"
+        elif kind in _ONE_TYPE and len({types.get(name) for name in node.input} - {None, 0}) > 1:
+            yield f"{kind}: inputs of different types"
         elif kind.startswith("Reduce") and not set(filter(None, node.input[1:])) <= weights:
             yield f"{kind}: axes must be an initializer"
         elif kind in ("MaxPool", "LayerNormalization") and any(node.output[1:]):
@@ -72,6 +75,5 @@ def _errors(graph, outer_types, outer_weights):
             yield f"{kind}: no dilations"
         elif "antialias" in settings and settings["antialias"].i:
             yield f"{kind}: no antialiasing"
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from _errors(attribute.g, types, weights)
+        for inner in (each.g for each in node.attribute if each.HasField("g")):
+            yield from _errors(inner, types, weights)
