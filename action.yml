@@ -12,10 +12,12 @@ inputs:
     description: The interpreter that has your project's packages.
     default: python
   extras:
-    description: perfsuite's extras to install. With "none", nothing is installed.
+    description: >-
+      perfsuite's extras, of which that interpreter gets the packages that it lacks. perfsuite
+      itself gets an environment of its own. With "none", that interpreter must have perfsuite.
     default: onnxruntime
   arguments:
-    description: More arguments for `perfsuite compare`, split at spaces.
+    description: More arguments for `perfsuite compare`, split at spaces and line ends.
     default: --explain
   artifact:
     description: The name of the uploaded report.
@@ -24,34 +26,59 @@ inputs:
 runs:
   using: composite
   steps:
+    - id: perfsuites-python
+      if: inputs.extras != 'none'
+      uses: actions/setup-python@v6
+      with:
+        python-version: "3.13"
+        update-environment: false
     - name: Install
       if: inputs.extras != 'none'
       shell: bash
       env:
-        PYTHON: ${{ inputs.python }}
+        OWN_PYTHON: ${{ steps.perfsuites-python.outputs.python-path }}
+        PERFSUITE_PYTHON: ${{ inputs.python }}
         EXTRAS: ${{ inputs.extras }}
-      run: '"$PYTHON" -m pip install "${GITHUB_ACTION_PATH}[${EXTRAS}]"'
+        VENV: ${{ runner.temp }}/perfsuite-venv
+      run: |
+        "$OWN_PYTHON" -m venv "$VENV"
+        "$VENV/bin/pip" install "$GITHUB_ACTION_PATH"
+        # After its own packages, it sees the project's, for their plug-ins.
+        theirs='import site; print("import site", *(f"site.addsitedir({p!r})" for p in site.getsitepackages()), sep="; ")'
+        ours=$("$VENV/bin/python" -c 'import site; print(site.getsitepackages()[0])')
+        "$PERFSUITE_PYTHON" -c "$theirs" >"$ours/project.pth"
+        "$VENV/bin/perfsuite" equip "$EXTRAS"
     - name: Compare
       shell: bash
       env:
-        PYTHON: ${{ inputs.python }}
+        PERFSUITE_PYTHON: ${{ inputs.python }}
+        EXTRAS: ${{ inputs.extras }}
         BASE: ${{ inputs.base }}
+        BEFORE: ${{ github.event.before }}
         MATRIX: ${{ inputs.matrix }}
         ARGUMENTS: ${{ inputs.arguments }}
+        VENV: ${{ runner.temp }}/perfsuite-venv
         OUT: ${{ runner.temp }}/perfsuite
       run: |
-        read -ra more <<<"$ARGUMENTS"
-        # On the base branch itself, the merge base is HEAD, so take the commit before.
+        python="$VENV/bin/python"
+        if [ "$EXTRAS" = none ]; then python=$PERFSUITE_PYTHON; fi
+        read -rd '' -a more <<<"$ARGUMENTS" || true
         base=$(git merge-base -- "$BASE" HEAD || echo "$BASE")
-        if [ "$base" = "$(git rev-parse HEAD)" ]; then base=HEAD^; fi
-        status=0
-        PERFSUITE_RESULTS_DIR="$OUT" "$PYTHON" -m perfsuite compare "$base" HEAD \
-          --matrix "$MATRIX" --json "$OUT/comparison.json" "${more[@]}" || status=$?
-        if [ "$status" != 2 ]; then
-          "$PYTHON" -m perfsuite report "$OUT/comparison.json" --annotate \
-            --markdown "$OUT/summary.md" --html "$OUT/report.html"
-          cat "$OUT/summary.md" >>"$GITHUB_STEP_SUMMARY"
+        # On the base branch itself, the merge base is HEAD, so take what the push started from.
+        if [ "$base" = "$(git rev-parse HEAD)" ]; then
+          base=$(git rev-parse --verify --quiet "${BEFORE:-HEAD^}^{commit}" || echo HEAD^)
         fi
+        rm -rf "$OUT"
+        mkdir -p "$OUT"
+        status=0
+        PERFSUITE_RESULTS_DIR="$OUT" "$python" -m perfsuite compare "$base" HEAD --matrix "$MATRIX" \
+          --json "$OUT/comparison.json" "${more[@]}" 2>&1 | tee "$OUT/log.txt" || status=$?
+        if [ "$status" = 2 ] || ! "$python" -m perfsuite report "$OUT/comparison.json" --annotate \
+          --markdown "$OUT/summary.md" --html "$OUT/report.html"; then
+          printf '<!-- perfsuite -->\n\n### perfsuite: nothing was compared\n\n' >"$OUT/summary.md"
+          tail -n 30 "$OUT/log.txt" | sed 's/^/    /' >>"$OUT/summary.md"
+        fi
+        cat "$OUT/summary.md" >>"$GITHUB_STEP_SUMMARY"
         exit "$status"
     - name: Upload the report
       if: ${{ !cancelled() }}

@@ -136,6 +136,10 @@ class Job:
     def oracle(self) -> Leaves:
         return self._workload.oracle()
 
+    def diagnose(self, error: BaseException) -> tuple[str | None, str | None]:
+        """Of a call that has raised: the engine's words for it, and the workload's advice."""
+        return self._engine.words_for(error), self._workload.advice()
+
     def details(self) -> dict[str, Any]:
         files = self._workload.model_files()
         digest = {"model_sha256": digest_files(files)} if files else {}

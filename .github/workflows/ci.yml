@@ -32,4 +32,14 @@ jobs:
             ~/.cache/huggingface
             ~/.cache/perfsuite
           key: models-${{ hashFiles('constraints.txt', 'perfsuite.toml') }}
+      - uses: actions/setup-go@v6
+        with:
+          go-version: stable
+          cache: false
+      - run: go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.7
+      - name: Install torch's CPU build, where pip would take CUDA's
+        run: |
+          python -m venv .venv
+          .venv/bin/pip install uv
+          .venv/bin/uv pip install --torch-backend cpu --constraint constraints.txt torch
       - run: .ci/run

@@ -12,8 +12,9 @@ on:
 
 permissions: {}
 
+# Every push to the default branch has a group of its own, so that none goes ungated.
 concurrency:
-  group: gpu-${{ github.event_name }}-${{ github.ref }}
+  group: gpu-${{ github.event_name }}-${{ github.ref_name == github.event.repository.default_branch && github.sha || github.ref }}
   cancel-in-progress: ${{ github.event_name == 'push' }}
 
 env:
@@ -49,9 +50,12 @@ jobs:
         if: ${{ !cancelled() }}
         env:
           DEFAULT_BRANCH: ${{ github.event.repository.default_branch }}
+          BEFORE: ${{ github.event.before }}
         run: |
           base=$(git merge-base "origin/$DEFAULT_BRANCH" HEAD)
-          if [ "$base" = "$(git rev-parse HEAD)" ]; then base=HEAD^; fi
+          if [ "$base" = "$(git rev-parse HEAD)" ]; then
+            base=$(git rev-parse --verify --quiet "${BEFORE:-HEAD^}^{commit}" || echo HEAD^)
+          fi
           "$GPU_VENV/bin/asv" continuous --config gpu/asv.conf.json --bench detr "$base" HEAD
 
   comment:

@@ -14,13 +14,16 @@ from perfsuite.asv_plugin.tracks import BLIND_SAMPLE_COUNT, VERDICT, Track
 from perfsuite.base.log import listening
 from perfsuite.errors import CaseError
 from perfsuite.matrix.case import Matrix
+from perfsuite.report.changes import leading_metric
 from perfsuite.report.comparison import comparison_report
+from perfsuite.results.comparison import CaseComparison
 from perfsuite.results.names import EARLY_PEAK
 from perfsuite.results.records import CaseResult
 from perfsuite.verdict.exit_codes import case_exit_code
 from perfsuite.verdict.waivers import cost_of
 
 _NOT_APPLICABLE = math.nan  # asv shows n/a, and passes
+_FAILED_OTHERWISE = 999.0  # a wrong output or a broken budget, which has no size
 
 
 def _with_progress() -> AbstractContextManager[None]:
@@ -63,9 +66,8 @@ class History:
 class Gate:
     """For `asv continuous`: one paired comparison gives both commits' samples, and the verdict."""
 
-    def __init__(self, gate: CaseGate, head: str, factor: float) -> None:
+    def __init__(self, gate: CaseGate, head: str) -> None:
         self._head = head
-        self._step = max(2.0, 2 * factor)  # so that asv takes it for a change
         with _with_progress(), contextlib.closing(gate):
             self._comparison, self._outcomes, self._errors = gate.compare_all()
 
@@ -84,14 +86,22 @@ class Gate:
             # asv would fail an accepted cost by its own rule.
             hidden = cost_of(track.metric) in {cost_of(each.metric) for each in outcome.accepted}
             return _samples(None if hidden else outcome.head, track.metric)
-        if case_exit_code(outcome, strict=False):
-            return self._step
-        passes = {"improved": 1 / self._step, "unchanged": 1.0, "accepted": 1.0}
-        return passes.get(outcome.verdict, _NOT_APPLICABLE)
+        return _verdict_as_a_ratio(outcome)
 
     def close(self) -> None:
         width = shutil.get_terminal_size().columns
         print(f"\nperfsuite: {comparison_report(self._comparison, width=width)}")
+
+
+def _verdict_as_a_ratio(outcome: CaseComparison) -> float:
+    """So that asv's table shows 1.14 for a call that takes 14% longer."""
+    leading = leading_metric(outcome)
+    ratio = 1 + leading[1].worsening if leading else 1.0
+    if case_exit_code(outcome, strict=False):
+        is_slower = leading and leading[1].fails and ratio > 1 and outcome.verdict != "wrong"
+        return ratio if is_slower else _FAILED_OTHERWISE
+    passes = {"improved": min(ratio, 1.0), "unchanged": 1.0, "accepted": 1.0}
+    return passes.get(outcome.verdict, _NOT_APPLICABLE)
 
 
 def _samples(result: CaseResult | None, name: str) -> Any:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from asv import commands, util
+from asv.commands import compare
 from asv.environment import Environment
 from asv.machine import Machine, MachineCollection
 
@@ -44,7 +45,19 @@ def get_ready() -> None:
     Path(".asv").mkdir(exist_ok=True)
     Path(".asv/.gitignore").write_text("*\n")
     with _as_asv_error():
-        _compared_commits()
+        if _compared_commits():
+            _let_any_verdict_count()
+
+
+def _let_any_verdict_count() -> None:
+    """asv passes a change of under 10%, but a verdict of 1.03 has been judged already."""
+    asvs_rule = compare._is_result_better
+
+    def is_better(a: float, b: float, a_stats: Any, b_stats: Any, *more: Any, **named: Any) -> Any:
+        is_a_verdict = 1.0 in (a, b) and not any((*(a_stats or ()), *(b_stats or ())))
+        return a < b if is_a_verdict else asvs_rule(a, b, a_stats, b_stats, *more, **named)
+
+    compare._is_result_better = is_better
 
 
 class PerfsuiteEnvironment(Environment):
@@ -123,7 +136,7 @@ def _gate(matrix: Matrix, tracks: dict[str, Track], side: Side) -> Gate:
     base, head = (replace(side, ref=commit) for commit in _compared_commits())
     gate = CaseGate(matrix, base, head, tags=chosen_tags(), threshold=threshold)
     gate.chosen = list({case.id: case for case in chosen}.values())
-    return Gate(gate, str(head.ref), options.factor)
+    return Gate(gate, str(head.ref))
 
 
 @cache

@@ -24,7 +24,13 @@ def build_parser() -> Parser:
         sub.set_defaults(command=f"perfsuite.cli.{target}")
         return sub
 
-    command("init", "init:init", "write a matrix, the pytest and asv files and a workflow here")
+    add = command(
+        "init", "init:init", "write a matrix, the pytest and asv files and a workflow here"
+    ).add_argument
+    add("models", nargs="*", metavar="MODEL", help="ONNX files, transformers folders or Hub ids")
+    add = command("equip", "equip:equip", "install what the engines need and lack").add_argument
+    add("extras", nargs="*", metavar="EXTRA", help="default: those that the matrix needs")
+    add("--matrix", type=Path, metavar="FILE", help="default: the nearest perfsuite.toml")
     _add_selection(command("list", "listing:list_cases", "show the matrix's cases"))
     _add_measuring_commands(command)
     _add_reading_commands(command)

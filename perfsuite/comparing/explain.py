@@ -7,6 +7,7 @@ import shutil
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
@@ -14,48 +15,45 @@ from typing import Any
 
 from perfsuite.base.log import log
 from perfsuite.base.units import SECONDS
+from perfsuite.comparing.suspects import with_touched_lines
 from perfsuite.errors import CaseError
 from perfsuite.matrix.metrics import COMMON
 from perfsuite.measuring.launch import Launch, load_together
 from perfsuite.measuring.observations import Observations
-from perfsuite.results.comparison import CaseComparison, Cause, Explanation
-from perfsuite.verdict.causes import rank_causes
+from perfsuite.results.comparison import WITHIN_NOISE, CaseComparison, Cause, Explanation
+from perfsuite.verdict.causes import is_beyond_noise, rank_causes
+from perfsuite.verdict.node_changes import NodeChange, node_changes
 
 _WARM_UP = 2
-_FEWEST_PAIRS, _MOST_PAIRS, _SECONDS = 5, 40, 6.0
+_FEWEST_PAIRS, _MOST_PAIRS, _SECONDS = 5, 20, 2.0  # in each launch
+_MOST_LAUNCHES, _SECONDS_FOR_LAUNCHES = 3, 40.0
 _STAGE_PAIRS = 5
-_MOST_CAUSES = 10
-_SMALLEST_SHARE = 0.02
 
 
 def explain(
     outcome: CaseComparison, base: Observations, head: Observations, *, together: bool, traces: Path
 ) -> CaseComparison:
     """Adds `causes` and `explanation`. A failure here is a note, and changes no verdict."""
-    slowdown = _slowdown(outcome)
-    if slowdown is None:
+    found = _slowdown(outcome)
+    if found is None:
         return outcome
     log.info(f"profiling {outcome.id}")
-    sides = {"base": _Profiled(base), "head": _Profiled(head)}
     try:
         with head.subject.lock.exclusive():
-            pairs = None
-            for group in [list(sides)] if together else [["head"], ["base"]]:
-                pairs = _profile({name: sides[name] for name in group}, pairs, traces / outcome.id)
+            launches = list(_launches(base, head, together, traces / outcome.id))
     except (CaseError, OSError) as error:
         return outcome.model_copy(update={"notes": [*outcome.notes, f"not explained: {error}"]})
-    before, after = sides.values()
-    ranked = rank_causes(before.nodes, after.nodes)
-    grown = [cause for cause in ranked[:_MOST_CAUSES] if cause.delta / slowdown >= _SMALLEST_SHARE]
-    removed = [cause for cause in ranked[-_MOST_CAUSES:] if cause.change == "removed"]
-    causes = [each.model_copy(update={"share": each.delta / slowdown}) for each in grown + removed]
-    stages = [
-        Cause(name=name, delta=median(seconds) - median(before.stages.get(name, [0])))
-        for name, seconds in after.stages.items()
+    slowdown, worsening = found
+    changes = [node_changes(old.nodes, new.nodes) for old, new in launches]
+    causes = [
+        with_touched_lines(cause, base.subject.side, head.subject.side)
+        for cause in rank_causes(changes, slowdown=slowdown, worsening=worsening)
     ]
+    before, after = launches[0]
+    stages = [_stage(name, before, after, worsening) for name in after.stages]
     explanation = Explanation(
         slowdown=slowdown,
-        unexplained=max(0, slowdown - sum(cause.delta for cause in causes)),
+        unexplained=slowdown * max(0, 1 - sum(cause.share or 0 for cause in causes)),
         stages=sorted(stages, key=lambda stage: -stage.delta),
         traces=before.traces + after.traces,
     )
@@ -71,20 +69,46 @@ class _Profiled:
         self.traces: list[str] = []
 
 
-def _slowdown(outcome: CaseComparison) -> float | None:
-    """In seconds a call, by the timed runs. None if no time regressed."""
+def _launches(
+    base: Observations, head: Observations, together: bool, folder: Path
+) -> Iterator[tuple[_Profiled, _Profiled]]:
+    """Several, where they are quick, as each process has a speed of its own."""
+    start = time.monotonic()
+    for count in range(1, _MOST_LAUNCHES + 1):
+        sides, pairs = {"base": _Profiled(base), "head": _Profiled(head)}, None
+        for group in [list(sides)] if together else [["head"], ["base"]]:
+            pairs = _profile({k: sides[k] for k in group}, pairs, folder if count == 1 else None)
+        yield sides["base"], sides["head"]
+        if (time.monotonic() - start) * (count + 1) / count > _SECONDS_FOR_LAUNCHES:
+            return
+
+
+def _stage(name: str, before: _Profiled, after: _Profiled, worsening: float) -> Cause:
+    new = after.stages[name]
+    old = before.stages.get(name) or [0.0] * len(new)
+    cause = Cause(name=name, before=median(old), delta=median(new) - median(old))
+    change = NodeChange(name, cause, [b - a for a, b in zip(old, new, strict=False)])
+    is_clear = is_beyond_noise([change], worsening)
+    return cause if is_clear else cause.model_copy(update={"change": WITHIN_NOISE})
+
+
+def _slowdown(outcome: CaseComparison) -> tuple[float, float] | None:
+    """In seconds a call and as a fraction, by the timed runs. None if no time regressed."""
     own = (k for k, change in outcome.metrics.items() if change.unit == SECONDS and k not in COMMON)
     for name in ("latency", "throughput", *own):
         if name in outcome.metrics and outcome.metrics[name].verdict == "regressed":
             assert outcome.base is not None
-            ratio, is_rate = outcome.metrics[name].ratio, name == "throughput"
-            seconds = outcome.base.figure("latency" if is_rate else name) or 0
-            return seconds * ((1 / ratio if is_rate else ratio) - 1) or None
+            worsening = outcome.metrics[name].worsening
+            seconds = outcome.base.figure("latency" if name == "throughput" else name) or 0
+            return (seconds * worsening, worsening) if seconds * worsening > 0 else None
     return None
 
 
-def _profile(sides: dict[str, _Profiled], pairs: int | None, folder: Path) -> int:
-    """The sides take turns. Returns how many pairs were kept, which `pairs` may fix."""
+def _profile(sides: dict[str, _Profiled], pairs: int | None, folder: Path | None) -> int:
+    """The sides take turns. Returns how many pairs were kept, which `pairs` may fix.
+
+    With a `folder` for the traces, stages are timed too.
+    """
     with ExitStack() as stack:
         launches = {
             name: stack.enter_context(Launch(side.observed)) for name, side in sides.items()
@@ -94,13 +118,14 @@ def _profile(sides: dict[str, _Profiled], pairs: int | None, folder: Path) -> in
             if sys.platform == "linux" and launch.side.case.engine.options.get("threads") == 1:
                 os.sched_setaffinity(launch.worker.process.pid, {max(os.sched_getaffinity(0))})
         count = _take_turns(launches, pairs)
-        folder.mkdir(parents=True, exist_ok=True)
         for name, reply in _ask_each(launches, "end_profile").items():
             side = sides[name]
             side.nodes = [row | {"seconds": row["seconds"][_WARM_UP:]} for row in reply["nodes"]]
-            for file in map(Path, reply["files"]):
-                side.traces.append(str(shutil.move(file, folder / f"{name}-{file.name}")))
-        for _ in range(_STAGE_PAIRS):
+            if folder:
+                folder.mkdir(parents=True, exist_ok=True)
+                files = map(Path, reply["files"])
+                side.traces = [str(shutil.move(f, folder / f"{name}-{f.name}")) for f in files]
+        for _ in range(_STAGE_PAIRS if folder else 0):
             for name, reply in _ask_each(launches, "stages").items():
                 for stage, seconds in reply["seconds"].items():
                     sides[name].stages[stage].append(seconds)

@@ -8,11 +8,13 @@ from functools import cached_property
 
 from perfsuite.base.locations import results_dir
 from perfsuite.base.log import log
+from perfsuite.comparing.command import command_for
 from perfsuite.comparing.pacing import Company
 from perfsuite.comparing.request import Request
 from perfsuite.comparing.rounds import next_round, progress
 from perfsuite.comparing.sequential import SequentialComparison
 from perfsuite.comparing.sides import Match, Sides
+from perfsuite.comparing.suspects import with_suspects
 from perfsuite.comparing.unpaired import Unpaired
 from perfsuite.comparing.untouched.decision import Untouched
 from perfsuite.environments.checkouts import Checkouts
@@ -33,6 +35,8 @@ class Scheduler:
         self._request = request
         self._warnings = checkouts.warnings
         self._sides = Sides(request, checkouts, working)
+        commits = [label["commit"] for label in self._sides.labels]
+        self._command = command_for(request, commits, checkouts)
         self._unpaired = Unpaired(self._sides)
         self.matrix = self._sides.matrix
         self.cases = self._sides.selected
@@ -115,6 +119,7 @@ class Scheduler:
             false_alarm_rate=self._request.false_alarm_rate,
             tests=self._budget.tests,
             gate=list(self._request.also_gate),
+            command=self._command,
             model_files=self._sides.model_files,
             packages=list(self._packages.values()),
             warnings=list(dict.fromkeys(self._warnings)),
@@ -146,8 +151,17 @@ class Scheduler:
         if self._request.explain and outcome.verdict == "regressed":
             make_ignored_folder(self._traces.parents[1])
             outcome = comparison.explained(self._traces)
-        self._decided[outcome.id] = self._described(outcome)
-        return self._decided[outcome.id]
+        outcome = self._described(outcome)
+        if outcome.explanation and comparison.subjects:
+            old, new = (side.overrides.env for side in (self._request.base, self._request.head))
+            outcome = with_suspects(
+                outcome,
+                self._sides.package_changes(*comparison.subjects),
+                model_files=self._sides.model_files,
+                variables=[name for name in {**old, **new} if old.get(name) != new.get(name)],
+            )
+        self._decided[outcome.id] = outcome
+        return outcome
 
     def _outcomes(self) -> list[CaseComparison]:
         undecided = (each for each in self._comparisons if each.case.id not in self._decided)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from perfsuite.base.log import log
 from perfsuite.comparing.alone import Alone
+from perfsuite.comparing.command import command_for_files
 from perfsuite.comparing.request import Request, SideRequest
 from perfsuite.comparing.stored_cases import StoredCases
 from perfsuite.environments.checkouts import Checkouts
@@ -53,6 +54,7 @@ def compare_with_files(request: Request) -> Comparison:
         tests=pairs.tests,
         gate=list(request.also_gate),
         packages=_package_changes([(c.base, c.head) for c in judged if c.base and c.head]),
+        command=command_for_files(request),
         errors=errors,
         warnings=warnings + _caveats(base, head),
         cases=judged,

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import sys
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -12,7 +11,7 @@ from perfsuite.base.log import log
 from perfsuite.base.text import decode_text
 from perfsuite.base.variables import NO_TELEMETRY
 from perfsuite.environments import export, git
-from perfsuite.environments.environment import Overrides, Side, log_event
+from perfsuite.environments.environment import Overrides, Side, default_interpreter, log_event
 from perfsuite.environments.harness import Harness
 from perfsuite.environments.ignored import IgnoredFiles
 from perfsuite.errors import CaseError, MatrixError, UsageError
@@ -52,8 +51,8 @@ class Checkouts:
     """Temporary trees, which are removed however this process ends."""
 
     def __init__(self, matrix_path: Path, host: Host) -> None:
-        self._matrix_path = matrix_path.parent.resolve() / matrix_path.name
-        self.matrix_folder = self._matrix_path.parent
+        self.matrix_path = matrix_path.parent.resolve() / matrix_path.name
+        self.matrix_folder = self.matrix_path.parent
         self.host = host
         self.warnings: list[str] = []
         self._folders: list[Watchdog] = []
@@ -61,7 +60,7 @@ class Checkouts:
 
     @cached_property
     def repository(self) -> Path | None:
-        for start in (self._matrix_path.parent, Path.cwd()):
+        for start in (self.matrix_path.parent, Path.cwd()):
             if top := git.ask_git(start, "rev-parse", "--show-toplevel"):
                 return Path(top).resolve()
         return None
@@ -77,7 +76,7 @@ class Checkouts:
     def tree(self, ref: str) -> Tree:
         commit = self.resolve(ref)
         if commit is None:
-            return Tree(ref, None, self._working_tree, self._matrix_path)
+            return Tree(ref, None, self._working_tree, self.matrix_path)
         top = self._new_folder()
         with self.host.lock.shared():
             export.export_commit(self._working_tree, commit, top, self.warnings.append)
@@ -132,13 +131,13 @@ class Checkouts:
 
     @property
     def _working_tree(self) -> Path:
-        return self.repository or self._matrix_path.parent
+        return self.repository or self.matrix_path.parent
 
     def _moved_to(self, top: Path) -> Path:
         """The matrix file's place in another tree. One outside the repository serves all."""
-        if not self._matrix_path.is_relative_to(self._working_tree):
-            return self._matrix_path
-        return top / self._matrix_path.relative_to(self._working_tree)
+        if not self.matrix_path.is_relative_to(self._working_tree):
+            return self.matrix_path
+        return top / self.matrix_path.relative_to(self._working_tree)
 
     def _matrix_in(self, top: Path) -> Path:
         """Follows a matrix whose folder has moved since."""
@@ -173,7 +172,7 @@ class Checkouts:
 
 def _build(side: Side, command: str, ref: str, timeout: float) -> None:
     log.info("building %s", ref)
-    programs = str(Path(side.overrides.python or sys.executable).parent)
+    programs = str(Path(side.overrides.python or default_interpreter()).parent)
     env = {**NO_TELEMETRY, **git.outside_hooks(), **side.overrides.env}
     env["PATH"] = os.pathsep.join([programs, env.get("PATH", os.defpath)])
     doing = f"the build of {ref}"

@@ -16,7 +16,7 @@ from perfsuite.base.variables import NO_TELEMETRY
 from perfsuite.environments.git import outside_hooks
 from perfsuite.environments.overlay import install_overlay
 from perfsuite.environments.requirements import merge_requirements
-from perfsuite.errors import CaseError, EngineUnavailableError, SetupError
+from perfsuite.errors import CaseError, EngineUnavailableError, SetupError, UsageError
 from perfsuite.host.host import Host
 from perfsuite.matrix.case import Matrix, Part
 
@@ -99,7 +99,7 @@ def _build(side: Side, engine: Part, cache: Cache) -> Environment:
         raise CaseError(side.failure)
     options = engine.options
     written = side.overrides.python or options.get("python")
-    python = find_interpreter(written, side.users_root) if written else sys.executable
+    python = find_interpreter(written, side.users_root) if written else default_interpreter()
     variables = dict(NO_TELEMETRY | outside_hooks(), PYTHONUNBUFFERED="1")
     if python != sys.executable:
         for name in _INTERPRETER_VARIABLES:
@@ -144,6 +144,16 @@ def _worker_config(side: Side, overlay: Path | None, cache: Cache) -> dict[str, 
         "project_path": list(map(str, side.import_folders)),
         "own_code": own_code,
     }
+
+
+def default_interpreter() -> str:
+    """That of the engines which name none."""
+    if not (written := os.environ.get("PERFSUITE_PYTHON")):
+        return sys.executable
+    try:
+        return find_interpreter(written, Path.cwd())
+    except CaseError as error:  # or an optional engine would skip
+        raise UsageError(f"PERFSUITE_PYTHON: {error}") from None
 
 
 def find_interpreter(written: str, root: Path) -> str:

@@ -5,11 +5,13 @@ from pathlib import Path
 import pytest
 
 from perfsuite.base.locations import MATRIX_NAME, find_matrix
+from perfsuite.pytest_plugin.on_request import leave_out_unrequested
 
 _MARKERS = (
     "perf: measures the cases of the perfsuite matrix",
     "correctness: checks the outputs of the cases of the perfsuite matrix",
     "perf_cases(expression): limits perfsuite's fixtures to the cases that match, as -k does",
+    "perf_on_request: runs only with -m perf or correctness, a --perf- option, or its own path",
 )
 
 
@@ -29,9 +31,17 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     for marker in _MARKERS:
         config.addinivalue_line("markers", marker)
-    here = config.invocation_params.dir
-    path = config.getoption("perf_matrix") or find_matrix(here) or find_matrix(config.rootpath)
-    if path is not None:
+    if path := _matrix_path(config):
         from perfsuite.pytest_plugin.activate import activate
 
-        activate(config, here / path)
+        activate(config, path)
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    leave_out_unrequested(config, items, _matrix_path(config))
+
+
+def _matrix_path(config: pytest.Config) -> Path | None:
+    here = config.invocation_params.dir
+    path = config.getoption("perf_matrix") or find_matrix(here) or find_matrix(config.rootpath)
+    return here / path if path else None

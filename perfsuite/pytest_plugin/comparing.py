@@ -16,7 +16,8 @@ from perfsuite.pytest_plugin.recorder import Recorder
 from perfsuite.pytest_plugin.suite import Suite, case_of, junit_properties
 from perfsuite.report.accepting import paste_section
 from perfsuite.report.causes import cause_lines
-from perfsuite.report.comparison import comparison_report
+from perfsuite.report.comparison import comparison_report, repeat_command
+from perfsuite.report.repeating import REPEAT
 from perfsuite.results.comparison import Comparison
 from perfsuite.results.records import CaseResult
 from perfsuite.results.store import ComparisonWriter
@@ -61,9 +62,9 @@ class ComparingSuite(Suite):
         if case_exit_code(outcome, strict=strict):
             lines = [*outcome.broken_budgets, *cause_lines(outcome)]
             pasted = paste_section([outcome], [each.id for each in self.bench.matrix.cases])
-            pytest.fail(
-                printable("\n".join(filter(None, [summary, *lines, pasted]))), pytrace=False
-            )
+            again = repeat_command(self._parts[case.id])
+            lines += [pasted, again and f"{REPEAT} {again}"]
+            pytest.fail(printable("\n".join(filter(None, [summary, *lines]))), pytrace=False)
         if outcome.verdict == "inconclusive":
             warnings.warn(pytest.PytestWarning(summary), stacklevel=3)
         return outcome.head

@@ -1,10 +1,10 @@
 """The `[[accept]]` entries that would let a failed comparison pass."""
 
 import math
-import re
 from collections.abc import Iterator, Sequence
 
 from perfsuite.matrix.metrics import find_metric
+from perfsuite.report.repeating import expression_for, is_selectable
 from perfsuite.results.comparison import CaseComparison, Comparison
 from perfsuite.results.names import COMPARISON, OUTPUTS
 from perfsuite.verdict.cases import has_run
@@ -13,9 +13,7 @@ from perfsuite.verdict.whole import NOTHING_COMPARED, is_the_bases
 
 INVITATION = "If that is intended, add this to the matrix, with your reason:"
 
-_PLAIN_ID = re.compile(r"[\w.+-]+")
 _MOST_ENTRIES = 20
-_MOST_EXCLUSIONS = 8
 # Room for the next run's noise: a share of the change, and points on top. Then rounded up.
 _HEADROOM, _POINTS, _STEP = 1.25, 2, 5
 
@@ -53,14 +51,11 @@ def _entries(cases: Sequence[CaseComparison], ids: Sequence[str]) -> Iterator[st
 
 def _is_ours(case: CaseComparison) -> bool:
     """Another tool's results have no matrix to paste into."""
-    return bool(case.fingerprint and _PLAIN_ID.fullmatch(case.id))
+    return bool(case.fingerprint and is_selectable(case.id))
 
 
 def _entry(case_id: str, ids: Sequence[str], metric: str, limit: str = "") -> str:
-    """A word matches any id that holds it, so the longer ones are named too."""
-    longer = [each for each in ids if each != case_id and case_id.lower() in each.lower()]
-    plain = [each for each in longer if _PLAIN_ID.fullmatch(each)][:_MOST_EXCLUSIONS]
-    cases = " and not ".join([case_id, *plain])
+    cases = expression_for(case_id, ids)
     return (
         f'[[accept]]\ncases = "{cases}"\nmetric = "{metric}"\n{limit}reason = "why it is worth it"'
     )

@@ -1,5 +1,6 @@
 """GitHub's workflow commands, for what failed or was accepted."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from perfsuite.base.text import printable
@@ -11,24 +12,37 @@ _LEVELS = dict.fromkeys(["regressed", "wrong", "error", "failed"], "error") | {
     "inconclusive": "warning",
     "accepted": "notice",
 }
-_MOST = 20  # GitHub shows no more
+_MOST_OF_A_LEVEL = 10  # a step keeps no more
 
 
 def annotations(content: Content) -> Iterator[str]:
+    counts: Counter[str] = Counter()
+    for level, properties, text in _findings(content):
+        counts[level] += 1
+        if counts[level] <= _MOST_OF_A_LEVEL:
+            listed = ",".join(f"{key}={_property(value)}" for key, value in properties.items())
+            yield f"::{level} {listed}::{_data(text)}"
+
+
+def _findings(content: Content) -> Iterator[tuple[str, dict[str, str], str]]:
     compared = worst_first(content.comparison) if content.comparison else []
     for text in content.comparison.errors if content.comparison else ():
-        yield f"::error title=perfsuite::{_data(text)}"
-    outcomes = [("failed" if c.broken_budgets else c.verdict, c) for c in compared]
-    failing = {case.id for case in compared if case_exit_code(case, strict=False)}
-    for outcome, case in [
-        each
-        for each in [*outcomes, *((r.status, r) for r in content.results())]
-        if each[0] in _LEVELS
-    ][:_MOST]:
-        level = "error" if case.id in failing else _LEVELS[outcome]
-        title = _data(f"{case.id} {outcome}").replace(":", "%3A").replace(",", "%2C")
-        reasons = [case.reason, *getattr(case, "broken_budgets", [])]
-        yield f"::{level} title={title}::{_data('; '.join(filter(None, reasons)))}"
+        yield "error", {"title": "perfsuite"}, text
+    for case in compared:
+        outcome = "failed" if case.broken_budgets else case.verdict
+        if outcome in _LEVELS:
+            level = "error" if case_exit_code(case, strict=False) else _LEVELS[outcome]
+            properties = {"title": f"{case.id} {outcome}"}
+            for cause in case.causes[:1]:
+                properties |= {"file": cause.file, "line": str(cause.line)} if cause.file else {}
+            yield level, properties, "; ".join(filter(None, [case.reason, *case.broken_budgets]))
+    for result in content.results():
+        if result.status in _LEVELS:
+            yield "error", {"title": f"{result.id} {result.status}"}, result.reason or ""
+
+
+def _property(text: str) -> str:
+    return _data(text).replace(":", "%3A").replace(",", "%2C")
 
 
 def _data(text: str) -> str:

@@ -1,37 +1,69 @@
 """Where a regressed case's time went, in words."""
 
+import math
+from collections.abc import Iterator
+
 from perfsuite.base.units import SECONDS, format_quantity
-from perfsuite.results.comparison import CaseComparison, Cause
+from perfsuite.results.comparison import WITHIN_NOISE, CaseComparison, Cause
 
 _SMALLEST_STAGE_SHARE = 0.1
+_MOST_TOUCHED = 6
+_INDENT = " " * 6
 
 
 def cause_lines(case: CaseComparison, *, most: int = 5) -> list[str]:
-    """Stages first, then nodes, then what is left."""
+    """For a font of fixed width. The percentages add up to 100."""
     facts = case.explanation
-    slowdown, stages = (facts.slowdown, facts.stages) if facts else (None, [])
+    slowdown, stages = (facts.slowdown, facts.stages) if facts else (0, [])
     lines = [
-        f"{_amount(stage.delta, slowdown)} in the stage {stage.name}"
+        f"{_amount(stage.delta)} in the stage {stage.name}"
         for stage in stages
-        if slowdown and stage.delta > _SMALLEST_STAGE_SHARE * slowdown
+        if stage.delta > _SMALLEST_STAGE_SHARE * slowdown and stage.change != WITHIN_NOISE
     ]
-    lines += [
-        f"{_amount(cause.delta, slowdown)} {_node(cause, staged=bool(stages))}"
-        for cause in case.causes[:most]
-    ]
-    if facts and slowdown:
-        lines.append(f"{facts.unexplained / slowdown:.0%} is unexplained")
+    shown, others = case.causes[:most], [each for each in case.causes[most:] if each.delta > 0]
+    shares = [max(0, each.share or 0) for each in shown] + [sum(c.share or 0 for c in others)]
+    *percents, of_others, unexplained = _percents([*shares, max(0, 1 - sum(shares))])
+    for cause, percent in zip(shown, percents, strict=True):
+        share = f"{percent:3}%" if cause.share and cause.delta > 0 else "    "
+        lines += [f"{share}  {_amount(cause.delta)}  {_node(cause, staged=bool(stages))}"]
+        lines += [_INDENT + line for line in _code(cause)]
+    if others:
+        lines.append(f"{of_others:3}%  in {len(others)} smaller parts")
+    if facts:
+        lines.append(f"{unexplained:3}%  is unexplained")
+        lines += [f"Likely cause: {text}" for text in facts.suspects]
     return lines
 
 
-def _amount(seconds: float, slowdown: float | None) -> str:
-    share = f" ({seconds / slowdown:.0%})" if slowdown else ""
-    return f"{'+' if seconds >= 0 else '-'}{format_quantity(abs(seconds), SECONDS)}{share}"
+def _percents(shares: list[float]) -> list[int]:
+    """By largest remainder. An older file's shares may come to more than 1."""
+    exact = [100 * share / sum(shares) for share in shares]
+    whole = [math.floor(each) for each in exact]
+    for place in sorted(range(len(exact)), key=lambda n: whole[n] - exact[n])[: 100 - sum(whole)]:
+        whole[place] += 1
+    return whole
+
+
+def _amount(seconds: float) -> str:
+    return f"{'+' if seconds >= 0 else '-'}{format_quantity(abs(seconds), SECONDS)}"
 
 
 def _node(cause: Cause, *, staged: bool) -> str:
     where = f"{cause.stage}/" if staged and cause.stage else ""
-    facts = [cause.op, cause.shapes]
+    facts = [f"{cause.file}:{cause.line}"] if cause.file else [cause.op, cause.shapes]
     if cause.change != "changed":
         facts.append(cause.change + (f", was {cause.was}" if cause.was else ""))
-    return f"{where}{cause.name}: {'; '.join(filter(None, facts))}"
+    if cause.touched:
+        numbers = ", ".join(map(str, cause.touched[:_MOST_TOUCHED]))
+        elsewhere = f"line {numbers}{', ...' * (len(cause.touched) > _MOST_TOUCHED)}"
+        facts.append(
+            f"the diff touched {'this line' if cause.line in cause.touched else elsewhere}"
+        )
+    return f"{where}{cause.name}: {'; '.join(filter(None, facts))}".removesuffix(": ")
+
+
+def _code(cause: Cause) -> Iterator[str]:
+    if cause.source:
+        yield cause.source
+    if cause.file and cause.op != "Python":
+        yield f"-> {cause.op}"

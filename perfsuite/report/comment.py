@@ -1,18 +1,21 @@
 """Markdown that fits a pull request comment, however many cases there are."""
 
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
-from perfsuite.report import comparison, history, terminal
+from perfsuite.report import changes, comparison, history, terminal
 from perfsuite.report.accepting import paste_lines, with_invitation
 from perfsuite.report.causes import cause_lines
 from perfsuite.report.content import Content
-from perfsuite.report.markdown import escape, table
+from perfsuite.report.markdown import code, escape, table
+from perfsuite.report.repeating import REPEAT
 
 MARKER = "<!-- perfsuite -->"  # by which a workflow finds its own comment
 
-# GitHub takes 65,536 characters, and there are at most ten parts.
-_BYTES_PER_PART = 6000
+# GitHub takes 65,536 characters, and there are at most eleven long parts.
+_BYTES_PER_PART = 5500
 _LONGEST_TEXT = 400
+_LONGEST_CODE = 2500  # bytes
 
 
 def comment(content: Content) -> str:
@@ -20,16 +23,22 @@ def comment(content: Content) -> str:
     if found := content.comparison:
         cases = comparison.worst_first(found)
         tally = comparison.headline(found) or "nothing was measured"
-        explained = (f"{case.id}: {line}" for case in cases for line in cause_lines(case, most=3))
+        explained = [
+            f"Where the time of {escape(case.id)} went:\n\n{code(text, _LONGEST_CODE)}"
+            for case in cases
+            if (text := "\n".join(cause_lines(case, most=3)))
+        ]
+        command = comparison.repeat_command(found)
         parts += [
             f"### perfsuite: {tally}",
             escape(comparison.heading(found)[:_LONGEST_TEXT]),
             _bullets(f"error: {text}" for text in found.errors),
-            _table(comparison.HEADER, map(comparison.comparison_row, cases)),
-            _bullets(explained),
+            _table(changes.HEADER, comparison.table_rows(cases)),
+            "\n\n".join(_fitting(explained)),
             _bullets(comparison.comparison_remarks(cases)),
             _bullets([*comparison.warnings(found), *comparison.difference_lines(found)]),
             _pasted(paste_lines(found)),
+            command and f"{REPEAT}\n\n{code(command, _LONGEST_CODE)}",
         ]
     if content.runs:
         results = content.results()
@@ -61,7 +70,14 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _bullets(texts: Iterable[str]) -> str:
-    return "\n".join(_fitting([f"- {escape(text[:_LONGEST_TEXT])}" for text in texts]))
+    return "\n".join(_fitting(list(map(_bullet, texts))))
+
+
+def _bullet(text: str) -> str:
+    """The lines after the first, such as a traceback, stay lines."""
+    first, _, rest = text.partition("\n")
+    block = textwrap.indent(code(textwrap.dedent(rest), _LONGEST_CODE), "  ", lambda _: True)
+    return f"- {escape(first[:_LONGEST_TEXT])}" + (f"\n\n{block}" if rest.strip() else "")
 
 
 def _fitting(lines: list[str]) -> Iterator[str]:

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from perfsuite.base.text import printable
-from perfsuite.base.units import more_is_better
 from perfsuite.report.accepting import paste_lines, with_invitation
 from perfsuite.report.causes import cause_lines
+from perfsuite.report.changes import HEADER, case_rows, leading_metric
+from perfsuite.report.repeating import REPEAT, repeating_comparison
 from perfsuite.report.terminal import remarks, render_table, tally
-from perfsuite.results.comparison import CaseComparison, Change, Comparison, PackageChange
-from perfsuite.verdict.waivers import describe, difference_text
+from perfsuite.results.comparison import CaseComparison, Comparison, PackageChange
+from perfsuite.verdict.waivers import describe
 
 _WORST_FIRST = (
     "wrong",
@@ -31,11 +32,16 @@ _WORST_FIRST = (
 _MOST_NAMED = 20
 
 
-HEADER = ["case", "verdict", "metric", "change", "interval", "calls"]
-
-
 def worst_first(comparison: Comparison) -> list[CaseComparison]:
     return sorted(comparison.cases, key=_severity)
+
+
+def table_rows(cases: list[CaseComparison]) -> list[list[str]]:
+    return [row for case in cases for row in case_rows(case)]
+
+
+def repeat_command(comparison: Comparison) -> str:
+    return repeating_comparison(comparison, [case.id for case in worst_first(comparison)])
 
 
 def heading(comparison: Comparison) -> str:
@@ -81,12 +87,18 @@ def comparison_remarks(cases: list[CaseComparison]) -> list[str]:
     budgets = (f"{case.id}: {text}" for case in cases for text in case.broken_budgets)
     in_part = (case for case in cases if case.accepted and case.verdict != "accepted")
     accepted = (f"{case.id}: {describe(case.accepted)}" for case in in_part)
+    # The table says why a case has regressed, unless a waiver was too small.
+    cases = [c.model_copy(update={"reason": None}) if _is_in_table(c) else c for c in cases]
     return [*map(printable, budgets), *remarks(cases), *map(printable, accepted)]
+
+
+def _is_in_table(case: CaseComparison) -> bool:
+    return case.verdict == "regressed" and bool(case.metrics) and "accepted" not in str(case.reason)
 
 
 def comparison_report(comparison: Comparison, *, width: int) -> str:
     cases = worst_first(comparison)
-    table = render_table(HEADER, map(comparison_row, cases), width=width)
+    table = render_table(HEADER, table_rows(cases), width=width, text_columns=3, lead=2)
     differing = difference_lines(comparison)
     parts = [
         printable(heading(comparison)),
@@ -100,6 +112,7 @@ def comparison_report(comparison: Comparison, *, width: int) -> str:
         "\n".join(printable(f"error: {text}") for text in comparison.errors),
         with_invitation(paste_lines(comparison)),
         headline(comparison) or "Nothing was measured.",
+        printable(f"{REPEAT}\n  {command}") if (command := repeat_command(comparison)) else "",
     ]
     return "\n\n".join(filter(None, parts))
 
@@ -128,49 +141,7 @@ def _side(label: Mapping[str, Any]) -> str:
     return f"{name} with {', '.join(label['with'])}" if label.get("with") else name
 
 
-def leading_metric(case: CaseComparison) -> tuple[str, Change] | None:
-    """The first metric that accounts for the case's verdict. Latency comes before the others."""
-    metrics = sorted(case.metrics.items(), key=lambda item: item[0] != "latency")
-    accepted = {each.metric for each in case.accepted}
-    telling = (
-        *(item for item in metrics if item[1].fails and item[0] not in accepted),
-        *(item for item in metrics if case.verdict == "accepted" and item[0] in accepted),
-        *(item for item in metrics if item[1].verdict == case.verdict),
-    )
-    return next(iter([*telling, *metrics]), None)
-
-
 def _severity(case: CaseComparison) -> tuple[int, float]:
     leading = leading_metric(case)
     size = abs(math.log(leading[1].ratio)) if leading else 0
     return 0 if case.broken_budgets else _WORST_FIRST.index(case.verdict), -size
-
-
-def comparison_row(case: CaseComparison) -> list[str]:
-    leading = leading_metric(case)
-    if leading is None:
-        return [case.id, case.verdict, "-", "-", "-", "-"]
-    name, change = leading
-    interval = _interval(change) if change.difference is None else "-"
-    return [case.id, case.verdict, name, size_text(change), interval, str(case.calls or "-")]
-
-
-def size_text(change: Change) -> str:
-    return change_text(change.ratio) if change.difference is None else difference_text(change)
-
-
-def _interval(change: Change) -> str:
-    if change.low is None or change.high is None:
-        return "-"
-    if change.verdict in ("regressed", "improved") or change.bound is None:
-        ends = [change.low, change.high]
-        as_factors = not all(0.5 < end < 2 for end in ends)
-        return " to ".join(f"x{end:.3g}" if as_factors else change_text(end) for end in ends)
-    is_a_gain = more_is_better(change.unit, change.better)
-    return f"{'above' if is_a_gain else 'below'} {change_text(change.bound)}"
-
-
-def change_text(ratio: float) -> str:
-    if 0.5 < ratio < 2:
-        return f"{ratio - 1:+.1%}"
-    return f"x{ratio:.3g}"

@@ -1,7 +1,8 @@
 """Change points as text."""
 
 from perfsuite.base.text import printable
-from perfsuite.report.comparison import change_text, package_text
+from perfsuite.report.changes import change_text
+from perfsuite.report.comparison import package_text
 from perfsuite.report.terminal import render_table
 from perfsuite.results.history import History, HistoryChange
 

@@ -6,10 +6,12 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from perfsuite.report import comparison, history, terminal
+from perfsuite.report import changes, comparison, history, terminal
 from perfsuite.report.accepting import INVITATION, paste_lines
 from perfsuite.report.causes import cause_lines
+from perfsuite.report.changes import change_text
 from perfsuite.report.content import Content
+from perfsuite.report.repeating import REPEAT
 from perfsuite.results.comparison import CaseComparison
 from perfsuite.results.names import STAGE_PREFIX
 from perfsuite.results.records import CaseResult
@@ -45,8 +47,9 @@ def page(content: Content) -> str:
         differences=comparison.difference_lines(found) if found else (),
         invitation=INVITATION,
         pasted=paste_lines(found) if found else "",
+        repeat=(REPEAT, comparison.repeat_command(found) if found else ""),
         overview=_overview(compared),
-        compared=(comparison.HEADER, list(map(_compared_case, compared))),
+        compared=(changes.HEADER, list(map(_compared_case, compared))),
         results=(run_header, list(map(_result, results, run_rows))),
         engines=_engines(measured),
         history=(history.HEADER, _history(content)),
@@ -54,7 +57,7 @@ def page(content: Content) -> str:
 
 
 def _overview(cases: list[CaseComparison]) -> list[dict[str, Any]]:
-    leading = ((case, comparison.leading_metric(case)) for case in cases)
+    leading = ((case, changes.leading_metric(case)) for case in cases)
     return [
         {"label": f"{case.id} ({metric[0]})", **metric[1].model_dump()}
         for case, metric in leading
@@ -64,16 +67,15 @@ def _overview(cases: list[CaseComparison]) -> list[dict[str, Any]]:
 
 def _compared_case(case: CaseComparison) -> dict[str, Any]:
     sides = {name: side for name, side in (("base", case.base), ("head", case.head)) if side}
-    metrics = [
-        f"{name}: {change.verdict}, {comparison.size_text(change)}"
-        for name, change in case.metrics.items()
-    ]
+    rows = changes.case_rows(case)
+    others = [name for name in case.metrics if all(name != row[2] for row in rows)]
     # A regression's reason only repeats its metrics.
     reasons = [case.reason] if case.reason and case.verdict != "regressed" else []
     return {
-        "cells": comparison.comparison_row(case),
+        "rows": rows,
+        "more_rows": [["", "", *changes.metric_cells(case, name), ""] for name in others],
         "outcome": case.verdict,
-        "lines": [*reasons, *case.broken_budgets, *case.notes, *metrics],
+        "lines": [*reasons, *case.broken_budgets, *case.notes],
         "causes": cause_lines(case, most=10),
         "chart": _distributions(sides),
     }
@@ -81,7 +83,7 @@ def _compared_case(case: CaseComparison) -> dict[str, Any]:
 
 def _result(result: CaseResult, cells: list[str]) -> dict[str, Any]:
     return {
-        "cells": cells,
+        "rows": [cells],
         "outcome": result.status,
         "lines": [*filter(None, [result.reason]), *result.notes, *terminal.breakdown(result)],
         "chart": _distributions({result.engine: result}),
@@ -114,18 +116,18 @@ def _engines(results: list[CaseResult]) -> list[dict[str, Any]]:
 def _history(content: Content) -> list[dict[str, Any]]:
     if content.history is None:
         return []
-    changes = defaultdict(list)
+    steps = defaultdict(list)
     for change in content.history.changes:
-        changes[change.id, change.metric, change.machine].append(change)
+        steps[change.id, change.metric, change.machine].append(change)
     curves = {(each.id, each.metric, each.machine): each for each in content.history.curves}
     rows = []
-    for key in {**changes, **curves}:
-        found = changes.get(key, [])
-        marks = [[each.index, comparison.change_text(each.ratio)] for each in found]
+    for key in {**steps, **curves}:
+        found = steps.get(key, [])
+        marks = [[each.index, change_text(each.ratio)] for each in found]
         part = content.history.model_copy(update={"changes": found, "curves": []})
         rows.append(
             {
-                "cells": history.history_row(found[0]) if found else [*key[:2], "none", "", ""],
+                "rows": [history.history_row(found[0]) if found else [*key[:2], "none", "", ""]],
                 "outcome": found[0].verdict if found else "unchanged",
                 "lines": [*filter(None, key[2:]), *history.history_remarks(part)],
                 "chart": {"curve": curves[key].model_dump(), "marks": marks}

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from perfsuite.base.text import printable
 from perfsuite.base.units import BYTES
 from perfsuite.report import markdown
 from perfsuite.report.terminal import figure_text, own_metrics, remarks, render_table
@@ -12,30 +11,16 @@ from perfsuite.results.gating import stored_gate
 from perfsuite.results.records import CaseResult
 
 Table = tuple[list[str], list[list[str]]]
-_UNLIMITED_WIDTH = 10_000
 
 
 def ranking_text(cases: Sequence[CaseComparison], *, width: int) -> str:
-    tables = [_fitted(*table, width=width) for table in _tables(cases)]
+    tables = [render_table(*table, width=width) for table in _tables(cases)]
     return "\n\n".join(filter(None, [*tables, "\n".join(remarks(_unranked(cases)))]))
 
 
 def ranking_markdown(cases: Sequence[CaseComparison]) -> str:
     notes = "\n".join(f"- {markdown.escape(line)}" for line in remarks(_unranked(cases)))
     return "\n\n".join(filter(None, [*(markdown.table(*t) for t in _tables(cases)), notes])) + "\n"
-
-
-def _fitted(header: list[str], rows: list[list[str]], *, width: int) -> str:
-    """Where a row is too wide, jobs go above their figures: folding would cut a shape's numbers."""
-    whole = render_table(header, rows, width=_UNLIMITED_WIDTH)
-    if max(map(len, whole.splitlines())) <= width:
-        return whole
-    lines = render_table(
-        ["", *header[1:]], (["", *row[1:]] for row in rows), width=_UNLIMITED_WIDTH
-    ).splitlines()
-    titles, figures = lines[: -len(rows)], lines[-len(rows) :]
-    jobs = (f"{printable(row[0])}\n{line}" for row, line in zip(rows, figures, strict=True))
-    return "\n".join([*titles, *jobs])
 
 
 def _unranked(cases: Sequence[CaseComparison]) -> list[CaseComparison]:

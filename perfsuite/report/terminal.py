@@ -1,6 +1,5 @@
 """Plain-text tables, readable at 80 columns and without colour."""
 
-import io
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -30,23 +29,34 @@ _ALWAYS_SHOWN = 4
 _COLUMN_WIDTH = 10
 
 
-def render_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, width: int) -> str:
-    """The first two columns are text, and the first folds to fit. The rest are figures."""
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+def render_table(
+    header: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    *,
+    width: int,
+    text_columns: int = 2,
+    lead: int = 1,
+) -> str:
+    """No cell is ever split. Where a row does not fit, its `lead` cells get a line of their own."""
+    from rich.cells import cell_len
 
-    table = Table(box=None, pad_edge=False)
-    for index, title in enumerate(header):
-        table.add_column(
-            title, justify="left" if index < 2 else "right", overflow="fold", no_wrap=index > 0
-        )
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    buffer = io.StringIO()
-    Console(file=buffer, width=width, color_system=None, force_terminal=False).print(table)
-    # Again, as folding starts new lines.
-    return printable("\n".join(line.rstrip() for line in buffer.getvalue().splitlines()))
+    table = [[" ".join(printable(cell).splitlines()) for cell in row] for row in (header, *rows)]
+    sizes = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+
+    def aligned(row: Sequence[str], first: int) -> str:
+        gaps = [" " * (size - cell_len(cell)) for cell, size in zip(row, sizes, strict=True)]
+        cells = [
+            row[n] + gaps[n] if n < text_columns else gaps[n] + row[n] for n in range(len(row))
+        ]
+        return "  ".join(cells[first:]).rstrip()
+
+    if sum(sizes) + 2 * (len(sizes) - 1) <= width:
+        return printable("\n".join(aligned(row, 0) for row in table))
+    lines = [f"  {aligned(table[0], lead)}"]
+    for row in table[1:]:
+        name = "  ".join(row[:lead]).rstrip()
+        lines += [name] * bool(name) + [f"  {aligned(row, lead)}"]
+    return printable("\n".join(lines))
 
 
 def remarks(records: Iterable[CaseRecord]) -> list[str]:

@@ -20,6 +20,8 @@ Verdict = Literal[
     MetricVerdict, "wrong", "accepted", "untouched", "added", "removed", "skipped", "error"
 ]
 
+WITHIN_NOISE = "within noise"  # a stage's `change`
+
 
 class Change(SparseRecord):
     """One metric. Every ratio is head over base."""
@@ -63,6 +65,13 @@ class Cause(Record):
     shapes: str | None = None
     change: str = "changed"
     was: str | None = None
+    before: FiniteFloat | None = None  # its seconds on the base
+    # Of one of the user's functions, on HEAD:
+    file: str | None = None
+    span: Annotated[list[int], Field(min_length=2, max_length=2)] | None = None  # of its lines
+    line: int | None = None  # that grew most
+    source: str | None = None  # of that line
+    touched: list[int] = []  # its lines that differ from the base's
 
     @model_serializer(mode="wrap")
     def _as_given(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -74,6 +83,7 @@ class Explanation(Record):
     unexplained: FiniteFloat
     stages: list[Cause] = []
     traces: list[str] = []
+    suspects: list[str] = []  # the keys, models and packages that may have caused it
 
 
 class Acceptance(Record):
@@ -130,6 +140,7 @@ class Comparison(Record):
     false_alarm_rate: float | None = None
     tests: int | None = None  # the gated metrics of all cases, among which that rate is shared
     gate: list[str] = []  # the metrics that `--gate` named
+    command: list[str] = []  # the arguments that repeat it
     packages: list[PackageChange] = []
     model_files: list[str] = []  # that git shows as changed
     errors: list[str] = []  # which fail the comparison as a whole

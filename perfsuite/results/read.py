@@ -13,6 +13,7 @@ from perfsuite.base.text import read_text
 from perfsuite.errors import ResultsError
 from perfsuite.results.comparison import Comparison
 from perfsuite.results.history import History
+from perfsuite.results.other_tools import why_not_ours
 from perfsuite.results.records import FORMAT, CaseResult, Record, Run
 
 MAX_BYTES = 2**30
@@ -66,7 +67,7 @@ def _read_document(path: Path) -> dict[str, Any]:
         raise ResultsError(f"{path} is truncated or not JSON: {error}") from None
     version = document.get("format") if isinstance(document, dict) else None
     if not isinstance(version, int | float) or version < 1:
-        raise ResultsError(f'{path} is not a results file: it has no "format" number')
+        raise ResultsError(f"{path} {why_not_ours(document)}")
     if version > FORMAT:
         raise ResultsError(
             f"{path} has format {version}, newer than this release reads. Upgrade perfsuite."

@@ -1,56 +1,83 @@
-"""The files of a new project, by path."""
+"""The files of a new project, by path. None of them changes what its own checks do."""
 
 import json
 import os
-import re
-from importlib import metadata, resources
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib import resources
 from pathlib import Path
 from string import Template
 
 from perfsuite.base.locations import MATRIX_NAME
 from perfsuite.base.log import log
+from perfsuite.base.onnx_files import with_external_data
 from perfsuite.environments.git import ask_git
-from perfsuite.scaffold.models import example_matrix, onnx_matrix
+from perfsuite.scaffold.absent_in_ci import warn_of_absent
+from perfsuite.scaffold.matrix_text import example_matrix, models_matrix, slug
+from perfsuite.scaffold.models import choose_models
+from perfsuite.scaffold.workflow import workflow_files
+
+Files = dict[Path, Callable[[], str | bytes]]  # each is made only if it is not there
+
+# Hidden, so that pytest, asv and setuptools pass it by.
+ASV_APART = ".perfsuite-asv"
+
+_TESTS = "tests/perf"
+_BENCHMARKS = "benchmarks/perfsuite_matrix.py"
 
 
-def project_files(root: Path) -> dict[Path, str]:
-    top = Path(ask_git(root, "rev-parse", "--show-toplevel") or root)
-    files = {root / MATRIX_NAME: ""}
-    if not os.path.lexists(root / MATRIX_NAME):
-        matrix = onnx_matrix(root)
-        files[root / MATRIX_NAME] = matrix or example_matrix()
-        if matrix is None:
-            files[root / "perfsuite_example.py"] = _template("example.py.txt")
-    workflow = top / ".github/workflows/perfsuite.yml"
-    source = _public_source()
-    if source is None and not workflow.exists():
-        log.warning(
-            "for the workflow, set the repository variable PERFSUITE_SOURCE to where pip can get "
-            "perfsuite, as in git+https://HOST/OWNER/perfsuite@COMMIT"
-        )
-    return files | {
-        root / "tests/perf/test_perfsuite.py": _template("test_perf.py.txt"),
-        root / "asv.conf.json": _template(
-            "asv.conf.json", project=root.name, repo=os.path.relpath(top, root.resolve())
-        ),
-        root / "benchmarks/__init__.py": "",
-        root / "benchmarks/perfsuite_matrix.py": _template("perfsuite_matrix.py.txt"),
-        workflow: _template(
-            "workflow.yml",
-            folder=os.path.relpath(root.resolve(), top),
-            source=source or "${{ vars.PERFSUITE_SOURCE }}",
-        ),
+def project_files(root: Path, models: Sequence[str] = ()) -> Files:
+    root = root.resolve()
+    top = Path(ask_git(root, "rev-parse", "--show-toplevel") or root).resolve()
+    workflow = workflow_files(root, top)
+    files = _matrix_files(root, top, models) | _pytest_file(root, top) | _asv_files(root, top)
+    warn_of_absent(workflow, top)
+    return files | workflow
+
+
+def _matrix_files(root: Path, top: Path, named: Sequence[str]) -> Files:
+    matrix = root / MATRIX_NAME
+    if os.path.lexists(matrix):
+        if named:
+            log.warning(f"the models were not added, as {MATRIX_NAME} is there already")
+        return {matrix: str}
+    files, transformers = choose_models(root, named)
+    if files or transformers:
+        needed = [path for model in files for path in with_external_data(root / model.path)]
+        others = [*transformers, *(library for model in files for library in model.libraries)]
+        warn_of_absent([*needed, *filter(Path.exists, map(root.joinpath, others))], top)
+        return {matrix: partial(models_matrix, files, transformers)}
+    # setuptools refuses to guess between two modules at the top.
+    is_built = any((root / name).exists() for name in ("pyproject.toml", "setup.py"))
+    folder = _TESTS if is_built else "."
+    example = root / folder / "perfsuite_example.py"
+    return {matrix: partial(example_matrix, folder), example: partial(_template, "example.py.txt")}
+
+
+def _pytest_file(root: Path, top: Path) -> Files:
+    """pytest refuses two test files of one name, outside packages."""
+    path = root / _TESTS / "test_perfsuite.py"
+    if root != top and not path.exists():
+        path = path.with_stem(f"test_perfsuite_{slug(str(root.relative_to(top)))}")
+    return {path: partial(_template, "test_perf.py.txt")}
+
+
+def _asv_files(root: Path, top: Path) -> Files:
+    """asv takes one configuration in a folder, and imports all that is in `benchmarks`."""
+    names = ("asv.conf.json", "asv.conf.jsonc", "benchmarks")
+    is_taken = any(os.path.lexists(root / name) for name in names)
+    folder = root / ASV_APART if is_taken and not (root / _BENCHMARKS).exists() else root
+    values = {"project": root.name, "repo": os.path.relpath(top, folder)}
+    files: Files = {
+        folder / "asv.conf.json": partial(_template, "asv.conf.json", **values),
+        folder / "benchmarks/__init__.py": str,
+        folder / _BENCHMARKS: partial(_template, "perfsuite_matrix.py.txt"),
     }
+    if (folder / "asv.conf.jsonc").exists():
+        del files[folder / "asv.conf.json"]
+    return files
 
 
 def _template(name: str, **values: str) -> str:
     text = (resources.files(__package__) / "templates" / name).read_text(encoding="utf-8")
     return Template(text).substitute({key: json.dumps(value) for key, value in values.items()})
-
-
-def _public_source() -> str | None:
-    """Where this copy was installed from, if a CI runner can reach it too."""
-    origin = json.loads(metadata.distribution("perfsuite").read_text("direct_url.json") or "{}")
-    if "vcs_info" not in origin or not re.fullmatch(r"https://[^@]+", origin["url"]):
-        return None
-    return f"git+{origin['url']}@{origin['vcs_info']['commit_id']}"

@@ -1,121 +1,113 @@
-"""Finds a repository's ONNX files, and writes a matrix that runs them."""
+"""Finds a repository's models, and what inputs each ONNX file takes."""
 
 import json
 import os
 import re
 import subprocess
 import sys
-import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from perfsuite.base.files import is_lfs_pointer
+from perfsuite.base.locations import MATRIX_NAME
 from perfsuite.base.log import log
 from perfsuite.base.variables import NO_TELEMETRY
+from perfsuite.errors import UsageError
 
 MOST_MODELS = 20
 
-Shape = list[int | str | None]
-
 _NOT_THE_PROJECTS = ("node_modules", "site-packages", "__pycache__")
-_READ_INPUTS = """
-import json, sys, onnxruntime
-options = onnxruntime.SessionOptions()
-options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-session = onnxruntime.InferenceSession(sys.argv[1], options, ["CPUExecutionProvider"])
-print(json.dumps({node.name: node.shape for node in session.get_inputs()}))
-"""
-_DEFAULTS = '[defaults]\nthreshold = "2%"\nthreads = 1\n'
-_EXAMPLE = """
-[engines.plain]
-kind = "python"
-
-[workloads.example]
-kind = "python"
-factory = "perfsuite_example:make"
-
-[[matrix]]
-workload = "example"
-engine = "plain"
-params = { size = [256, 512] }
-"""
+_NOT_ITS_FOLDER = ("pyvenv.cfg", "conda-meta", MATRIX_NAME)
+_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+_SECONDS_FOR_A_MODEL = 600
+_EXTENSIONS = "onnxruntime_extensions"
 
 
-def find_models(root: Path) -> Iterator[Path]:
+@dataclass(frozen=True)
+class OnnxModel:
+    path: Path  # from the matrix's folder
+    params: dict[str, tuple[int, str]] = field(default_factory=dict)  # each size, with its reason
+    inputs: dict[str, dict[str, Any]] = field(default_factory=dict)  # `keys` and `why`
+    libraries: list[str] = field(default_factory=list)  # of custom operators
+    draws_noise: bool = False
+    failure: str | None = None  # with every guess
+
+
+def choose_models(root: Path, named: Sequence[str]) -> tuple[list[OnnxModel], list[str]]:
+    """The usable ONNX files, and the transformers models. By default, the files under `root`."""
+    files, others = ([], []) if named else (list(_files(root, ".onnx")), [])
+    for name in dict.fromkeys(named):
+        if (root / name).is_file():
+            files.append(root / name)
+        elif (root / name / "config.json").is_file():
+            others.append(Path(os.path.relpath(root / name, root)).as_posix())
+        elif _HUB_ID.fullmatch(name) and not (name.endswith(".onnx") or (root / name).exists()):
+            others.append(name)
+        else:
+            raise UsageError(f"{name} is not an ONNX file, a transformers folder or a Hub id")
+    if len(files) > MOST_MODELS and not named:
+        log.warning(f"the matrix takes the first {MOST_MODELS} of {len(files)} ONNX files")
+        del files[MOST_MODELS:]
+    models = list(filter(None, (_try_model(path, root) for path in files)))
+    if named and not (models or others):
+        raise UsageError("none of the models that were named can be loaded")
+    return models, others
+
+
+def _files(root: Path, *suffixes: str) -> Iterator[Path]:
     for folder, subfolders, files in os.walk(root):
         subfolders[:] = sorted(
             name
             for name in subfolders
             if not (name.startswith(".") or name in _NOT_THE_PROJECTS)
-            and not any(Path(folder, name, mark).exists() for mark in ("pyvenv.cfg", "conda-meta"))
+            and not any(Path(folder, name, mark).exists() for mark in _NOT_ITS_FOLDER)
         )
         for name in sorted(files):
-            if name.lower().endswith(".onnx") and not name.startswith("."):
+            if name.lower().endswith(suffixes) and not name.startswith("."):
                 yield Path(folder, name)
 
 
-def example_matrix() -> str:
-    return _DEFAULTS + _EXAMPLE
-
-
-def onnx_matrix(root: Path) -> str | None:
-    """None if there is no usable ONNX file."""
-    found = list(find_models(root))
-    if len(found) > MOST_MODELS:
-        log.warning(f"the matrix takes the first {MOST_MODELS} of {len(found)} ONNX files")
-    tables: dict[str, str] = {}
-    for path in found[:MOST_MODELS]:
-        relative = path.relative_to(root)
-        if (inputs := _read_inputs(path, relative)) is not None:
-            name = _free_name(relative, tables)
-            tables[name] = _workload_table(name, relative, inputs)
-    if not tables:
+def _try_model(path: Path, root: Path) -> OnnxModel | None:
+    shown = Path(os.path.relpath(path, root))
+    if is_lfs_pointer(path):
+        log.warning(f"{shown} is left out, because it is a Git LFS pointer. Run `git lfs pull`.")
         return None
-    engine = '[engines.ort-cpu]\nkind = "onnxruntime"\nprovider = "cpu"\n'
-    block = f'[[matrix]]\nworkload = {json.dumps(list(tables))}\nengine = "ort-cpu"\n'
-    return "\n".join([_DEFAULTS, engine, *tables.values(), block])
-
-
-def _read_inputs(path: Path, shown: Path) -> dict[str, Shape] | None:
-    command = [sys.executable, "-P", "-c", _READ_INPUTS, str(path)]
-    env = {**NO_TELEMETRY, **os.environ}
-    done = subprocess.run(command, env=env, capture_output=True, errors="replace")
-    if done.returncode == 0:
-        inputs: dict[str, Shape] = json.loads(done.stdout.splitlines()[-1])
-        return inputs
-    cause = done.stderr.strip().rpartition("\n")[2]
-    if cause.startswith("ModuleNotFoundError"):
-        log.warning(f"install onnxruntime to run {shown}; its dynamic axes, if any, need sizes")
-        return {}
-    log.warning(f"{shown} is left out, because onnxruntime cannot load it: {cause[-200:]}")
+    log.info("trying %s", shown)
+    found = _guess(path, root, [])
+    if found.get("lacks_an_operator"):
+        found = _guess(path, root, [*_operator_libraries(root), _EXTENSIONS])
+    if "unloadable" not in found:
+        if found["failure"]:
+            log.warning(
+                f"{shown} ran on none of the inputs that were guessed: {found['failure']}\n"
+                f"  Correct its `inputs` in {MATRIX_NAME}, or give real ones with inputs.NAME.file."
+            )
+        return OnnxModel(shown, **found)
+    if found["unloadable"].startswith("No module named"):
+        log.warning(f"install perfsuite's onnxruntime extra to have the inputs of {shown} guessed")
+        return OnnxModel(shown)
+    hint = ". Name its library in an engine's `custom_operators`." * found["lacks_an_operator"]
+    log.warning(f"{shown} is left out, as onnxruntime cannot load it: {found['unloadable']}{hint}")
     return None
 
 
-def _free_name(path: Path, taken: dict[str, str]) -> str:
-    def plain(text: str) -> str:
-        letters = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
-        return re.sub(r"\W+", "_", letters).strip("_") or "model"
-
-    names = [plain(path.stem), plain(f"{path.parent.name}_{path.stem}")]
-    names += [f"{names[0]}_{number}" for number in range(2, MOST_MODELS + 1)]
-    return next(name for name in names if name not in taken)
-
-
-def _workload_table(name: str, path: Path, inputs: dict[str, Shape]) -> str:
-    lines = [f"[workloads.{name}]", 'kind = "onnx"', f"path = {_quoted(path.as_posix())}"]
-    for tensor, shape in inputs.items():
-        if not all(isinstance(axis, int) for axis in shape):
-            sizes = [a if isinstance(a, int) else _guess(i, shape) for i, a in enumerate(shape)]
-            lines.append(f"inputs.{_quoted(tensor)}.shape = {sizes}  # guessed, for {shape}")
-    return "\n".join(lines) + "\n"
+def _guess(path: Path, root: Path, libraries: list[str]) -> dict[str, Any]:
+    """In a process of its own, as a model may crash on what is tried."""
+    command = [sys.executable, "-P", "-m", "perfsuite.guessing", str(path), str(root), *libraries]
+    env = {**NO_TELEMETRY, **os.environ}
+    try:
+        done = subprocess.run(command, env=env, capture_output=True, timeout=_SECONDS_FOR_A_MODEL)
+        printed, ending = done.stdout, done.stderr.decode(errors="replace").strip() or "it crashed"
+    except subprocess.TimeoutExpired as error:
+        printed, ending = error.stdout or b"", f"it took over {_SECONDS_FOR_A_MODEL} s"
+    if lines := re.findall(rb'(?m)^\{".*\}$', printed):
+        return dict(json.loads(lines[-1]))
+    return {"unloadable": ending.rpartition("\n")[2], "lacks_an_operator": False}
 
 
-def _guess(index: int, shape: Shape) -> int:
-    if index == 0 or "batch" in str(shape[index]).lower():
-        return 1
-    if len(shape) == 4:
-        return 3 if index == 1 and shape[3] not in (1, 3) else 224
-    return 64
-
-
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
+def _operator_libraries(root: Path) -> Iterator[str]:
+    for path in _files(root, ".so", ".dylib"):
+        if path.is_file() and b"RegisterCustomOps" in path.read_bytes():
+            yield path.relative_to(root).as_posix()

@@ -90,6 +90,10 @@ class Engine(ABC, Generic[EngineOptionsT]):
         """Once in each launch, after the timing. `loaded` has what `load` gave, by component."""
         return {}
 
+    def words_for(self, error: BaseException) -> str | None:
+        """What an error of its library's says, where a traceback would add nothing."""
+        return None
+
     def watcher(self, loaded: Mapping[str, Any]) -> Watcher:
         return Watcher()
 

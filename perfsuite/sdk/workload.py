@@ -93,6 +93,10 @@ class Workload(ABC, Generic[WorkloadOptionsT]):
         """Seconds in each stage of one more call, which may leave files for the user."""
         return {}
 
+    def advice(self) -> str | None:
+        """What to try when a call on its own inputs has raised."""
+        return None
+
     def items_per_call(self) -> int:
         """What throughput counts."""
         return 1

@@ -1,84 +1,62 @@
-"""Which nodes grew, from two sides' profiles."""
+"""Which changes of a profile are more than noise, and each one's share of a slowdown."""
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from statistics import median
-from typing import Any
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
 
 from perfsuite.results.comparison import Cause
+from perfsuite.verdict.node_changes import NodeChange
 
-# A node: its stage, name, op and shapes, and its seconds in each call.
-Row = Mapping[str, Any]
-
-# From the surest likeness to the loosest. The last finds nodes that were renamed.
-_KEYS: tuple[Callable[[Row], Hashable], ...] = (
-    lambda row: (row["stage"], row["name"], row["op"], row["shapes"]),
-    lambda row: (row["stage"], row["name"], row["op"]),
-    lambda row: (row["stage"], row["op"], row["shapes"]),
-)
+_MOST_CAUSES = 10
+_SMALLEST_SHARE = 0.02
+_CHANCE = 0.01
+# A process has a speed of its own, which no number of calls averages out. Each launch must show
+# this much growth, over the number of launches.
+_BETWEEN_PROCESSES = 0.1
 
 
-def rank_causes(base: Sequence[Row], head: Sequence[Row]) -> list[Cause]:
-    """Every node's change in seconds, largest growth first. The sides' calls were made in pairs."""
-    partners = _match(base, head)
-    causes = [_changed(base[old], head[new]) for new, old in partners.items()]
-    gone = _between_matches(base, {old: old for old in partners.values()})
-    for place, added in _between_matches(head, partners).items():
-        causes += _replaced(gone.pop(place, []), added)
-    causes += [cause for removed in gone.values() for cause in _replaced(removed, [])]
-    return sorted(causes, key=lambda cause: -cause.delta)
+def rank_causes(
+    launches: Sequence[Sequence[NodeChange]], *, slowdown: float, worsening: float
+) -> list[Cause]:
+    """Largest first, then what was removed. `slowdown` is in seconds, and `worsening` a fraction.
+
+    The shares never add up to more than 1. A profile that shows more than the timed runs did is
+    scaled down.
+    """
+    by_key: dict[Hashable, list[NodeChange]] = defaultdict(list)
+    for changes in launches:
+        seen: Counter[Hashable] = Counter()
+        for change in changes:
+            by_key[change.key, seen[change.key]].append(change)
+            seen[change.key] += 1
+    always = [changes for changes in by_key.values() if len(changes) == len(launches)]
+    grown = [_typical(changes) for changes in always if is_beyond_noise(changes, worsening)]
+    whole = max(slowdown, sum(cause.delta for cause in grown))
+    causes = [
+        cause.model_copy(update={"share": cause.delta / whole})
+        for cause in sorted(grown, key=lambda cause: -cause.delta)[:_MOST_CAUSES]
+        if cause.delta / whole >= _SMALLEST_SHARE
+    ]
+    removed = [
+        cause.model_copy(update={"share": 0.0})
+        for cause in sorted(map(_typical, always), key=lambda cause: cause.delta)
+        if cause.change == "removed" and -cause.delta / whole >= _SMALLEST_SHARE
+    ]
+    return causes + removed[:_MOST_CAUSES]
 
 
-def _match(base: Sequence[Row], head: Sequence[Row]) -> dict[int, int]:
-    """Positions in the base, by those in HEAD."""
-    partners: dict[int, int] = {}
-    for key in _KEYS:
-        taken, waiting = set(partners.values()), defaultdict[Hashable, deque[int]](deque)
-        for index, row in enumerate(base):
-            if index not in taken:
-                waiting[key(row)].append(index)
-        for index, row in enumerate(head):
-            if index not in partners and waiting[key(row)]:
-                partners[index] = waiting[key(row)].popleft()
-    return partners
+def is_beyond_noise(launches: Sequence[NodeChange], worsening: float) -> bool:
+    """It grew in every launch, and in more of the pairs than chance would have it."""
+    # A node that is nearly the whole call can grow by no more than the call did.
+    least = min(_BETWEEN_PROCESSES / len(launches), worsening / 2)
+    if any(each.cause.delta <= least * (each.cause.before or 0) for each in launches):
+        return False
+    differences = [value for each in launches for value in each.differences]
+    count, fell = len(differences), sum(value <= 0 for value in differences)
+    return not fell or sum(math.comb(count, n) for n in range(fell + 1)) <= _CHANCE * 2**count
 
 
-def _between_matches(rows: Sequence[Row], matched: Mapping[int, int]) -> dict[int, list[Row]]:
-    """The nodes without a partner, by the base's position of the matched node before them."""
-    groups, place = defaultdict(list), -1
-    for index, row in enumerate(rows):
-        if index in matched:
-            place = matched[index]
-        else:
-            groups[place].append(row)
-    return groups
-
-
-def _changed(old: Row, new: Row) -> Cause:
-    delta = median(b - a for a, b in zip(old["seconds"], new["seconds"], strict=True))
-    was = next((old[key] for key in ("name", "shapes") if old[key] != new[key]), None)
-    change = "renamed" if old["name"] != new["name"] else "reshaped" if was else "changed"
-    return _cause(new, delta, change, was)
-
-
-def _replaced(removed: list[Row], added: list[Row]) -> Iterator[Cause]:
-    if len(removed) == 1 and added:
-        (old,) = removed
-        largest = max(added, key=_seconds)
-        joined = {**largest, "op": " + ".join(row["op"] for row in added)}
-        change = "no longer fused" if len(added) > 1 else "replaced"
-        yield _cause(joined, sum(map(_seconds, added)) - _seconds(old), change, old["op"])
-        return
-    yield from (_cause(row, _seconds(row), "added") for row in added)
-    yield from (_cause(row, -_seconds(row), "removed") for row in removed)
-
-
-def _seconds(row: Row) -> float:
-    return float(median(row["seconds"]))
-
-
-def _cause(row: Row, delta: float, change: str, was: str | None = None) -> Cause:
-    named = {key: row[key] for key in ("name", "op", "stage", "shapes")}
-    if was:
-        named["was"] = was
-    return Cause(**named, delta=delta, change=change)
+def _typical(launches: Sequence[NodeChange]) -> Cause:
+    return sorted((each.cause for each in launches), key=lambda c: c.delta)[
+        (len(launches) - 1) // 2
+    ]

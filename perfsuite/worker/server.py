@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +10,7 @@ from perfsuite.worker import forking, imports, protocol
 from perfsuite.worker.channel import Channel
 from perfsuite.worker.drivers import Driver
 from perfsuite.worker.drivers.sequential import Sequential
+from perfsuite.worker.failure import describe_failure
 from perfsuite.worker.import_log import ImportLog, Places, take_step
 from perfsuite.worker.own_code import OwnCode
 from perfsuite.worker.pages import ResidentPages
@@ -201,25 +200,11 @@ def serve(config: dict[str, Any]) -> None:
     channel = Channel(config["requests"], config["replies"])
     server = Server(config, channel)
     for request in channel.requests():
+        op = request.pop("op")
         try:
-            answer = {"reply": getattr(server, request.pop("op"))(**request)}
+            answer = {"reply": getattr(server, op)(**request)}
         except BaseException as error:  # a workload may even raise SystemExit
-            answer = _describe_failure(error)
+            calls_on_own_inputs = op in ("sample", "trace")
+            job = getattr(server, "_job", None) if calls_on_own_inputs else None
+            answer = describe_failure(error, job, config["project_path"])
         channel.send(answer)
-
-
-def _describe_failure(error: BaseException) -> Message:
-    if category := getattr(error, "perfsuite_category", None):
-        return {"error": str(error), "category": category}
-    import traceback
-
-    # Only the last lines of output are kept, so the way into the job is left out.
-    frames, here = error.__traceback__, str(Path(__file__).parent)
-    while frames and frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(here):
-        frames = frames.tb_next
-    with contextlib.suppress(OSError, ValueError):
-        traceback.print_exception(type(error), error, frames, file=sys.stderr)
-    summary = f"{type(error).__name__}: {error}".removesuffix(": ")
-    if isinstance(error, MemoryError):
-        summary = f"the worker ran out of memory ({summary})"
-    return {"error": summary, "category": "exception"}

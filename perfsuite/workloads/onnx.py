@@ -16,7 +16,8 @@ from perfsuite.sdk.components import Component, OnnxComponent, Tensors, TensorTy
 from perfsuite.sdk.context import Prepared
 from perfsuite.sdk.options import JOB, UNDER_TEST, Count, Doc, PathText, WorkloadOptions
 from perfsuite.sdk.workload import Workload
-from perfsuite.workloads.inputs import InputSpec, draw_inputs
+from perfsuite.workloads.axes import names_in
+from perfsuite.workloads.inputs import InputSpec, advice_on_drawn, draw_inputs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +45,9 @@ class OnnxWorkload(Workload[OnnxOptions]):
     def items_per_call(self) -> int:
         return self.options.items or leading_size(self.inputs())
 
+    def advice(self) -> str | None:
+        return advice_on_drawn(self.inputs(), self.options.inputs)
+
     def model_files(self) -> list[Path]:
         return with_external_data(self._model_path())
 
@@ -58,10 +62,12 @@ class OnnxWorkload(Workload[OnnxOptions]):
     def _draw_inputs(self, signature: Mapping[str, TensorType]) -> Tensors:
         options = self.options
         named_axes = {
-            axis
+            param
             for name, declared in signature.items()
-            for axis in options.inputs.get(name, InputSpec()).shape or declared.shape
+            for spec in [options.inputs.get(name, InputSpec())]
+            for axis in (*(spec.shape or declared.shape), *spec.texts())
             if isinstance(axis, str)
+            for param in (axis, *names_in(axis))
         }
         for param in options.params:
             # Otherwise cases with different ids would measure the same thing.

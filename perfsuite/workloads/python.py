@@ -17,7 +17,7 @@ from perfsuite.sdk.components import Call, Component, PythonComponent, TensorTyp
 from perfsuite.sdk.context import Prepared
 from perfsuite.sdk.options import JOB, UNDER_TEST, Count, Doc, JsonValue, Parse, WorkloadOptions
 from perfsuite.sdk.workload import Workload
-from perfsuite.workloads.inputs import InputSpec, draw_inputs
+from perfsuite.workloads.inputs import InputSpec, advice_on_drawn, draw_inputs
 from perfsuite.workloads.seeding import seed_libraries
 from perfsuite.workloads.torch_call import describe_call
 
@@ -56,6 +56,9 @@ class PythonWorkload(Workload[PythonOptions]):
 
     def items_per_call(self) -> int:
         return self.options.items or leading_size(self.inputs())
+
+    def advice(self) -> str | None:
+        return advice_on_drawn(self.inputs(), self.options.inputs) if self.options.inputs else None
 
     def _import_factory(self) -> Callable[..., Any]:
         module_name, _, name = self.options.factory.partition(":")

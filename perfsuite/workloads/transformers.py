@@ -155,6 +155,8 @@ class TransformersWorkload(Workload[TransformersOptions]):
         elif main == "input_values":
             length = options.sequence_length or _DEFAULT_AUDIO_SAMPLES
             specs[main] = InputSpec(shape=[batch, length], dist="normal")
+        elif main == "input_features" and (shape := self._feature_shape(config)):
+            specs[main] = InputSpec(shape=shape, dist="normal")
         elif main not in options.inputs:
             raise CaseError(f"{type(module).__name__} takes {main!r}. Set inputs.{main}.shape.")
         if _takes(module, "decoder_input_ids"):
@@ -169,6 +171,17 @@ class TransformersWorkload(Workload[TransformersOptions]):
         for key in ["sequence_length"] if main == "pixel_values" else ["height", "width"]:
             if getattr(self.options, key):
                 raise CaseError(f"{self.options.model} takes {main}, so `{key}` has no effect")
+
+    def _feature_shape(self, config: Any) -> list[int | str]:
+        """Of a spectrogram. Empty where the config does not tell, or the matrix does."""
+        batch, frames = self.options.batch_size, self.options.sequence_length
+        if "input_features" in self.options.inputs and self.options.inputs["input_features"].shape:
+            return []
+        if bins := getattr(config, "num_mel_bins", None):  # as Whisper, which halves the frames
+            return [batch, bins, frames or 2 * getattr(config, "max_source_positions", 1500)]
+        keys = ("input_feat_per_channel", "feature_projection_input_dim")
+        bins = next(filter(None, (getattr(config, key, None) for key in keys)), None)
+        return [batch, frames or _DEFAULT_TOKENS, bins] if bins else []
 
     def _image_size(self, config: Any) -> tuple[int, int]:
         size = getattr(config, "image_size", None)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import tempfile
 from collections import Counter
 from collections.abc import Mapping
@@ -13,7 +12,8 @@ from typing import Any, ClassVar
 from perfsuite.base.libraries import import_library
 from perfsuite.base.tensors import coarsest
 from perfsuite.engines import nvtx_marks, onnx_export
-from perfsuite.engines.onnxruntime import assignment, cuda_libraries
+from perfsuite.engines.onnxruntime import assignment, cuda_libraries, custom_operators
+from perfsuite.engines.onnxruntime.messages import lacks_an_operator, plain_words
 from perfsuite.engines.onnxruntime.options import (
     GRAPH_SWITCHES,
     OPTIMIZATION_LEVELS,
@@ -79,7 +79,7 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
                     _PROBE_MODEL, settings, self._session_options(profiled=False)
                 )
             except Exception as cause:  # onnxruntime's errors share no narrower base
-                raise error(f"{self._provider} {what}: {_last_words(cause)}") from cause
+                raise error(f"{self._provider} {what}: {plain_words(cause)}") from cause
             self._require_provider(session)
 
     def review(self, components: Mapping[str, Component]) -> None:
@@ -129,6 +129,11 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
     def profiler(self, loaded: Mapping[str, Any]) -> Profiler:
         return SessionProfiler({name: part.session for name, part in loaded.items()})
 
+    def words_for(self, error: BaseException) -> str | None:
+        if isinstance(error, Exception) and type(error).__module__.startswith("onnxruntime"):
+            return f"onnxruntime cannot run the model: {plain_words(error)}"
+        return None
+
     def _count_nodes(self, session: Any, name: str) -> None:
         taken = assignment.assignment(session)
         assignment.judge(taken, name, self.options, self.context)
@@ -144,7 +149,12 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
             session = self._session(str(path), settings, session_options)
         except Exception as error:
             self.probe()  # or it is the model
-            raise CaseError(f"onnxruntime cannot load {path}: {error}") from error
+            hint = ". Name its library in the engine's `custom_operators`." * lacks_an_operator(
+                error
+            )
+            raise CaseError(
+                f"onnxruntime cannot load {path}: {plain_words(error)}{hint}"
+            ) from error
         self._require_provider(session)
         return session
 
@@ -193,14 +203,10 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
             options.enable_profiling = True
             # Files are named by the second, so each session needs a prefix of its own.
             options.profile_file_prefix = f"{tempfile.gettempdir()}/perfsuite-{os.urandom(6).hex()}"
+        custom_operators.register(options, self.options.custom_operators, self.context.root)
         options.enable_mem_pattern = wanted.memory_pattern
         for key, value in (
             {"session.record_ep_graph_assignment_info": "1"} | wanted.config
         ).items():
             options.add_session_config_entry(key, value)
         return options
-
-
-def _last_words(error: Exception) -> str:
-    """Its messages begin with a C++ function's whole signature."""
-    return re.sub(r"^.*&\) ", "", " ".join(str(error).split()))[-300:]

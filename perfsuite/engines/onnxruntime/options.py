@@ -84,6 +84,9 @@ class SessionEngineOptions(EngineOptions):
     tunable_op: Annotated[
         bool, UNDER_TEST, Doc("For cuda and rocm: tunes kernels in the first call.")
     ] = False
+    custom_operators: Annotated[
+        Names, UNDER_TEST, Doc("Libraries of operators: files, or onnxruntime_extensions.")
+    ] = field(default_factory=list)
     cpu_operators: Annotated[
         Names, UNDER_TEST, Doc("Operators that a GPU provider may leave on the CPU.")
     ] = field(default_factory=list)

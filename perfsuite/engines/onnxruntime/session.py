@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 from perfsuite.base.tensors import coarsest, to_numpy
 from perfsuite.engines import nvtx_marks
+from perfsuite.engines.onnxruntime import narrow_types
 from perfsuite.engines.tracing import OUTPUT_PREFIX
 from perfsuite.errors import CaseError
 from perfsuite.sdk import Call, LoadedComponent, Tensors, TensorType
@@ -28,32 +30,50 @@ class LoadedSession(LoadedComponent):
     ) -> None:
         self.session = session
         self._run = nvtx_marks.marked(session.run, nvtx_label)
+        self._run_values = nvtx_marks.marked(self._run_on_values, nvtx_label)
         self._run_bound = nvtx_marks.marked(self._run_and_wait, nvtx_label)
         self._bound_to = bound_to
         self._replays_graph = replays_graph
         self._output_names = [output.name for output in session.get_outputs()]
         self._plain_names = [name.removeprefix(OUTPUT_PREFIX) for name in self._output_names]
-        self._signature = {node.name: _tensor_type(node) for node in session.get_inputs()}
+        self.signature = {node.name: _tensor_type(node) for node in session.get_inputs()}
+        self._sequences = {node.name for node in session.get_inputs() if "seq(" in node.type}
+        ends = [_element(node) for node in (*session.get_inputs(), *session.get_outputs())]
+        self._has_narrow_ends = any(map(narrow_types.is_narrow, ends))
         self._binding: Any = None
         self._buffers: dict[str, Any] = {}
-        self.inputs = draw_inputs(self._signature)
-        self.precision = coarsest(tensor.dtype for tensor in self._signature.values())
+        self.inputs = draw_inputs(self.signature)
+        self.precision = coarsest(
+            [*(each.dtype for each in self.signature.values()), *{"bfloat16"} & {*ends}]
+        )
         if bound_to and bound_to[0] != "cpu":
             self.device = "{}:{}".format(*bound_to)
 
     def bind(self, inputs: Tensors) -> Call:
         import numpy as np
 
-        feed = {
-            name: np.asarray(to_numpy(self._ranked(inputs, name)), dtype=tensor.dtype, order="C")
-            for name, tensor in self._signature.items()
+        arrays = {name: to_numpy(self._ranked(inputs, name)) for name in self.signature}
+        if self._has_narrow_ends:
+            if self._replays_graph:
+                raise CaseError("cuda_graph needs inputs and outputs of types that numpy has")
+            values = {
+                k: narrow_types.to_value(arrays[k], t.dtype) for k, t in self.signature.items()
+            }
+            return partial(self._run_values, values)
+        feed: dict[str, Any] = {
+            name: np.asarray(arrays[name], dtype=tensor.dtype, order="C")
+            for name, tensor in self.signature.items()
         }
+        feed |= {name: list(map(np.asarray, np.atleast_1d(feed[name]))) for name in self._sequences}
         if self._bound_to is None:
             return partial(self._run, self._output_names, feed)
         return self._bind_on_device(feed, *self._bound_to)
 
     def named(self, result: Any) -> Any:
-        arrays = result if self._bound_to is None else result.copy_outputs_to_cpu()
+        if self._has_narrow_ends:
+            arrays = list(map(narrow_types.to_array, result))
+        else:
+            arrays = result if self._bound_to is None else result.copy_outputs_to_cpu()
         return dict(zip(self._plain_names, arrays, strict=True))
 
     def invoke(self, inputs: Tensors) -> Any:
@@ -64,7 +84,7 @@ class LoadedSession(LoadedComponent):
 
         tensors = {
             name: self._ranked(inputs, name).to(self.device, getattr(torch, t.dtype)).contiguous()
-            for name, t in self._signature.items()
+            for name, t in self.signature.items()
         }
         if self._replays_graph and self._binding:  # a graph reads the addresses that it captured
             for name, tensor in tensors.items():
@@ -84,14 +104,14 @@ class LoadedSession(LoadedComponent):
         """Some exports take a scalar, such as a timestep, as a list of one."""
         value = inputs[name]
         is_scalar = getattr(value, "ndim", None) == 0
-        return value[None] if is_scalar and len(self._signature[name].shape) == 1 else value
+        return value[None] if is_scalar and len(self.signature[name].shape) == 1 else value
 
     def _bind_pointers(self, tensors: Tensors, device: str, index: int) -> Any:
         import numpy as np
 
         binding = self._new_binding(device, index)
         for name, tensor in tensors.items():
-            dtype = self._signature[name].dtype
+            dtype = self.signature[name].dtype
             element = _ONNX_BFLOAT16 if dtype == "bfloat16" else np.dtype(dtype).type
             binding.bind_input(name, device, index, element, tuple(tensor.shape), tensor.data_ptr())
         return binding
@@ -110,6 +130,9 @@ class LoadedSession(LoadedComponent):
         self._binding, self._buffers = binding, held
         return partial(self._run_bound, binding, held)
 
+    def _run_on_values(self, values: Tensors) -> Any:
+        return self.session.run_with_ort_values(self._output_names, values)
+
     def _run_and_wait(self, binding: Any, _keep_alive: object) -> Any:
         self.session.run_with_iobinding(binding)
         binding.synchronize_outputs()
@@ -123,7 +146,12 @@ class LoadedSession(LoadedComponent):
 
 
 def _tensor_type(node: Any) -> TensorType:
-    if not node.type.startswith("tensor("):
+    """A sequence is drawn as one tensor, with an axis more."""
+    if "map(" in node.type or not _element(node):
         raise CaseError(f"input {node.name!r} is a {node.type}; only tensors can be generated")
-    element = node.type.removeprefix("tensor(").removesuffix(")")
-    return TensorType(_NUMPY_NAMES.get(element, element), tuple(node.shape))
+    return TensorType(_element(node), tuple(node.shape))
+
+
+def _element(node: Any) -> str:
+    found = re.search(r"\btensor\((\w+)\)", node.type)
+    return _NUMPY_NAMES.get(found[1], found[1].lower()) if found else ""

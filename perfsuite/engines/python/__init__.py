@@ -79,5 +79,5 @@ class PythonEngine(Engine[EngineOptions]):
     def profiler(self, loaded: Mapping[str, Any]) -> Profiler:
         modules = {k: v.model.module for k, v in loaded.items() if isinstance(v, LoadedModule)}
         if not modules:
-            return PythonProfiler()
+            return PythonProfiler(self.context.root)
         return TorchProfiler(modules, on_gpu=self.synchronize is not None, compiled=False)

@@ -1,0 +1,51 @@
+"""The arguments with which someone else, at the repository's top, repeats a comparison."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from perfsuite.base.locations import MATRIX_NAME
+from perfsuite.comparing.request import Request, SideRequest
+from perfsuite.environments.checkouts import WORKING_TREE, Checkouts
+
+_SHORT = 12
+
+
+def command_for(request: Request, commits: Sequence[object], checkouts: Checkouts) -> list[str]:
+    """A pull request's HEAD is a merge that only CI has, so the working tree stands for it."""
+    base, head = (str(commit or WORKING_TREE)[:_SHORT] for commit in commits)
+    words = ["compare", base, *[head] * (request.head.ref not in ("HEAD", WORKING_TREE))]
+    matrix = checkouts.matrix_path
+    if matrix != (checkouts.repository or matrix.parent) / MATRIX_NAME:
+        words += ["--matrix", os.path.relpath(matrix, checkouts.repository or Path.cwd())]
+    return words + _options(request)
+
+
+def command_for_files(request: Request) -> list[str]:
+    return ["compare", request.base.ref, request.head.ref, *_options(request)]
+
+
+def _options(request: Request) -> list[str]:
+    options = {
+        "--threshold": [f"{100 * request.threshold:g}%"] if request.threshold else [],
+        "--gate": request.also_gate,
+        "--alternate": filter(None, [request.alternate]),
+        "--tag": request.tags,
+        "-k": filter(None, [request.expression]),
+    }
+    words = [word for flag, values in options.items() for each in values for word in (flag, each)]
+    words += [*_side("base", request.base), *_side("head", request.head)]
+    return words + ["--all"] * request.everything + ["--explain"] * request.explain
+
+
+def _side(name: str, side: SideRequest) -> Iterator[str]:
+    """Variables go by name alone, as their values may be secret."""
+    options = {
+        "with": side.overrides.requires,
+        "python": [side.overrides.python],
+        "env": [f"{variable}=..." for variable in side.overrides.env],
+        "build": [side.build],
+    }
+    for key, values in options.items():
+        for value in filter(None, values):
+            yield from (f"--{name}-{key}", value)

@@ -1,0 +1,92 @@
+"""Times each line of the user's code, and the library call under it.
+
+A sampler would be lighter, but Python handles its signal only after a native operator such as `@`
+has ended, by when the next function may be running.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from time import perf_counter
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+from perfsuite.sdk import Call
+
+
+class Spot(NamedTuple):
+    code: CodeType | None  # None outside the user's code
+    line: int
+    library_call: str | None
+
+
+class LineTimer:
+    def __init__(self, owner_of: Callable[[CodeType], str]) -> None:
+        """`owner_of` says "user", "perfsuite" or "library"."""
+        self.seconds: dict[Spot, float] = defaultdict(float)
+        self.events: dict[Spot, int] = defaultdict(int)  # each of which has slowed the spot
+        self._owner_of = owner_of
+        self._spot = Spot(None, 0, None)
+        self._callers: list[Spot] = []
+        self._since = 0.0
+
+    def run(self, call: Call) -> None:
+        earlier = sys.gettrace(), sys.getprofile()
+        self._since = perf_counter()
+        sys.settrace(self._on_call)
+        try:
+            call()
+        finally:
+            sys.settrace(earlier[0])
+            sys.setprofile(earlier[1])
+
+    def _on_call(self, frame: FrameType, event: str, _: Any) -> Any:
+        now, owner, spot = perf_counter(), self._owner_of(frame.f_code), self._spot
+        if owner == "user":
+            entered = Spot(frame.f_code, frame.f_lineno, None)
+        elif owner == "library" and spot.library_call is None:
+            entered = Spot(spot.code, spot.line, _python_name(frame))
+            frame.f_trace_lines = False
+        else:
+            self.events[spot] += 1
+            return None
+        self._callers.append(spot)
+        sys.setprofile(self._on_native if owner == "user" else None)
+        self._move(now, entered)
+        return self._within
+
+    def _within(self, frame: FrameType, event: str, _: Any) -> Any:
+        now = perf_counter()
+        if event == "line":
+            self._move(now, Spot(frame.f_code, frame.f_lineno, None))
+        elif event == "return":
+            caller = self._callers.pop()
+            is_users = frame.f_back is not None and frame.f_back.f_code is caller.code
+            sys.setprofile(self._on_native if is_users else None)
+            self._move(now, caller)
+        return self._within
+
+    def _on_native(self, frame: FrameType, event: str, function: Any) -> None:
+        now = perf_counter()
+        if event.startswith("c_") and frame.f_code is self._spot.code:
+            name = _native_name(function) if event == "c_call" else None
+            self._move(now, Spot(frame.f_code, frame.f_lineno, name))
+
+    def _move(self, now: float, spot: Spot) -> None:
+        self.seconds[self._spot] += now - self._since
+        self.events[self._spot] += 1
+        self._spot = spot
+        self._since = perf_counter()
+
+
+def _python_name(frame: FrameType) -> str:
+    """By its package, as the modules within one are seldom what the user wrote."""
+    package = str(frame.f_globals.get("__name__", "")).partition(".")[0]
+    return f"{package}.{getattr(frame.f_code, 'co_qualname', frame.f_code.co_name)}"
+
+
+def _native_name(function: Any) -> str:
+    package = (getattr(function, "__module__", None) or "builtins").partition(".")[0]
+    return f"{package}.{function.__qualname__}".removeprefix("builtins.")

@@ -1,0 +1,70 @@
+"""A compared case's rows: before, after, the change and its interval, in percent."""
+
+from perfsuite.base.units import format_quantity, more_is_better
+from perfsuite.results.comparison import CaseComparison, Change
+from perfsuite.verdict.waivers import difference_text
+
+HEADER = ["case", "verdict", "metric", "before", "after", "change", "interval", "calls"]
+
+
+def case_rows(case: CaseComparison) -> list[list[str]]:
+    """Latency, and whatever else moved. Only the first row names the case."""
+    leading, accepted = leading_metric(case), {each.metric for each in case.accepted}
+    rows = [
+        ["", "", *metric_cells(case, name), ""]
+        for name, change in _latency_first(case)
+        if name in ("latency", leading and leading[0], *accepted)
+        or change.fails
+        or change.verdict == "improved"
+    ] or [["", "", *"-----", ""]]
+    rows[0] = [case.id, case.verdict, *rows[0][2:-1], str(case.calls or "-")]
+    return rows
+
+
+def metric_cells(case: CaseComparison, name: str) -> list[str]:
+    change = case.metrics[name]
+    interval = _interval(change) if change.difference is None else "-"
+    return [name, *_before_and_after(case, name), size_text(change), interval]
+
+
+def leading_metric(case: CaseComparison) -> tuple[str, Change] | None:
+    """The first metric that accounts for the case's verdict."""
+    metrics, accepted = _latency_first(case), {each.metric for each in case.accepted}
+    telling = (
+        *(item for item in metrics if item[1].fails and item[0] not in accepted),
+        *(item for item in metrics if case.verdict == "accepted" and item[0] in accepted),
+        *(item for item in metrics if item[1].verdict == case.verdict),
+    )
+    return next(iter([*telling, *metrics]), None)
+
+
+def size_text(change: Change) -> str:
+    return change_text(change.ratio) if change.difference is None else difference_text(change)
+
+
+def change_text(ratio: float) -> str:
+    return (
+        f"{ratio - 1:+.1%}" if ratio < 2 else f"{ratio - 1:+,.0%}" if ratio < 1e6 else "over +1e8%"
+    )
+
+
+def _latency_first(case: CaseComparison) -> list[tuple[str, Change]]:
+    return sorted(case.metrics.items(), key=lambda item: item[0] != "latency")
+
+
+def _before_and_after(case: CaseComparison, name: str) -> list[str]:
+    """HEAD's own median has the machine's drift in it, and so could contradict the change."""
+    before, change = case.base.figure(name) if case.base else None, case.metrics[name]
+    if before is None or case.base is None:
+        return ["-", "-"]
+    after = before * change.ratio if change.difference is None else before + change.difference
+    return [format_quantity(max(0, each), case.base.metrics[name].unit) for each in (before, after)]
+
+
+def _interval(change: Change) -> str:
+    if change.low is None or change.high is None:
+        return "-"
+    if change.verdict in ("regressed", "improved") or change.bound is None:
+        return f"{change_text(change.low)} to {change_text(change.high)}"
+    is_a_gain = more_is_better(change.unit, change.better)
+    return f"{'above' if is_a_gain else 'below'} {change_text(change.bound)}"

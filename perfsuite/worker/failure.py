@@ -1,0 +1,74 @@
+"""Turns an exception into the reply that tells of it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from perfsuite.worker.protocol import Message
+
+_PACKAGE = str(Path(__file__).parents[1]) + os.sep
+_LAST_FRAMES = 2  # which are shown even if they are a library's
+_MOST_FRAMES = 12
+_MOST_CAUSES = 3
+_LONGEST_MESSAGE = 2000
+
+
+def describe_failure(error: BaseException, job: Any, project: Sequence[str]) -> Message:
+    """`job` is given if one of its calls raised. `project` has the folders of the user's code."""
+    if category := getattr(error, "perfsuite_category", None):
+        return {"error": str(error), "category": category}
+    words = advice = None
+    with contextlib.suppress(Exception):  # an older commit's job cannot tell
+        words, advice = job.diagnose(error)
+    if words:
+        return {"error": "\n  ".join(filter(None, [words, advice])), "category": "error"}
+    summary = _summary(error)
+    if isinstance(error, MemoryError):
+        summary = f"the worker ran out of memory ({summary})"
+    lines = [summary, *filter(None, [advice]), *_traceback(error, project)]
+    return {"error": "\n  ".join(lines), "category": "exception"}
+
+
+def _summary(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")[:_LONGEST_MESSAGE]
+
+
+def _traceback(error: BaseException, project: Sequence[str]) -> Iterator[str]:
+    yield "Traceback (most recent call last):"
+    yield from _frames(error, project)
+    for _ in range(_MOST_CAUSES):
+        cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+        if cause is None:
+            return
+        error = cause
+        yield f"It came from {_summary(error)}"
+        yield from _frames(error, project)
+
+
+def _frames(error: BaseException, project: Sequence[str]) -> Iterator[str]:
+    """The user's own and the last few, however deep a library went in between."""
+    import traceback
+
+    frames = traceback.extract_tb(error.__traceback__)
+    folders = sorted((f"{folder}{os.sep}" for folder in project), key=len)
+    homes = [next(filter(frame.filename.startswith, folders), "") for frame in frames]
+    is_own = [
+        bool(h) and "-packages" not in f.filename[len(h) :]
+        for f, h in zip(frames, homes, strict=True)
+    ]
+    shown = [n for n in range(len(frames)) if is_own[n] or n >= len(frames) - _LAST_FRAMES]
+    if any(is_own):
+        shown = [n for n in shown if is_own[n] or not frames[n].filename.startswith(_PACKAGE)]
+    if len(shown) > _MOST_FRAMES:
+        shown[_MOST_FRAMES // 2 : -_MOST_FRAMES // 2] = []
+    for before, n in zip([None, *shown], shown, strict=False):
+        if before is not None and n > before + 1:
+            yield f"  ... {n - before - 1} more frames"
+        file = frames[n].filename.removeprefix(homes[n]).rpartition(f"-packages{os.sep}")[2]
+        yield f'  File "{file}", line {frames[n].lineno}, in {frames[n].name}'
+        if line := frames[n].line:
+            yield f"    {line[:200]}"
