@@ -36,7 +36,7 @@ jobs:
         with:
           go-version: stable
           cache: false
-      - run: go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.7
+      - run: go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
       - name: Install torch's CPU build, where pip would take CUDA's
         run: |
           python -m venv .venv

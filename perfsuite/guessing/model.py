@@ -12,6 +12,7 @@ from perfsuite.base.tensors import portable_leaves
 from perfsuite.engines.onnxruntime import custom_operators
 from perfsuite.engines.onnxruntime.messages import lacks_an_operator, plain_words
 from perfsuite.engines.onnxruntime.session import LoadedSession
+from perfsuite.guessing.refining import shortened, steadied
 from perfsuite.guessing.search import Guesses, Table, first_that_works
 from perfsuite.guessing.uses import read_graph
 from perfsuite.sdk import Context
@@ -38,11 +39,14 @@ def findings(path: Path, root: Path, libraries: Sequence[str]) -> Iterator[dict[
         leaves = portable_leaves(part.named(part.bind(drawn)()))
         return {name: leaf.get("array", leaf.get("value")) for name, leaf in leaves.items()}
 
+    def output_sizes(table: Table) -> list[int]:
+        return [getattr(each, "size", 1) for each in call(table).values()]
+
     guesses = Guesses(part.signature, read_graph(path), _config_beside(path))
     yield {**next(guesses.tables()), "libraries": needed, "failure": "it crashed or hung"}
-    table, failure = first_that_works(
-        guesses.tables(), lambda table: [getattr(each, "size", 1) for each in call(table).values()]
-    )
+    table, failure = first_that_works(guesses.tables(), output_sizes)
+    if not failure:
+        table = steadied(shortened(table, output_sizes), part.signature, output_sizes)
     found = {**table, "libraries": needed, "failure": failure and plain_words(failure)}
     yield found | {"draws_noise": not failure and _differ(call(table), call(table))}
 

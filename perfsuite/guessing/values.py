@@ -63,7 +63,7 @@ def _by_name(name: str, tensor: TensorType, length: int | str, past: str | None)
         yield Guess({"dist": "ones"}, "nothing is masked")
     elif name == "use_cache_branch":
         yield Guess({"value": True}, "the step that reads the cache")
-    elif is_short and re.search(r"(^|_)(speed|scales?|temperature)$", name) and is_float:
+    elif is_short and re.search(r"(^|_)(speed|scales?|scale_w|temperature)$", name) and is_float:
         yield Guess({"dist": "ones"}, "a factor that changes nothing")
     elif is_short and re.search(r"^sr$|sampl\w*_rate", name):
         yield Guess({"value": 16_000}, "a sampling rate")

@@ -1,8 +1,16 @@
+import subprocess
+import sys
+import tomllib
+
+import pytest
 from support.models import save_matmul
+from support.project import Outcome
 
 
-def init(project):
-    return project.finish(project.start("perfsuite", "init"))
+def init(project, *models, folder="."):
+    command = [sys.executable, "-P", "-m", "perfsuite", "init", *models]
+    done = subprocess.run(command, cwd=project.root / folder, capture_output=True, text=True)
+    return Outcome(done.returncode, done.stdout + done.stderr)
 
 
 def quicken(project):
@@ -34,6 +42,72 @@ def test_it_overwrites_nothing(project):
     names = ["perfsuite.toml", "asv.conf.json", "benchmarks/__init__.py"]
     for name in names:
         project.write(name, "# mine")
-    assert "asv.conf.json needs" in init(project).output
+    init(project)
     assert [(project.root / name).read_text() for name in names] == ["# mine"] * 3
     assert (project.root / ".github/workflows/perfsuite.yml").exists()
+    assert "created" not in init(project).output
+
+
+def test_named_models_are_files_folders_or_hub_ids(project):
+    save_matmul(project.root / "a.onnx")
+    save_matmul(project.root / "other.onnx")
+    project.write("saved/config.json", "{}")
+    assert (init(project, "typo.onnx").code, len(list(project.root.iterdir()))) == (2, 3)
+    assert init(project, "a.onnx", "saved/", "org/tiny-model").code == 0
+    blocks = tomllib.loads((project.root / "perfsuite.toml").read_text())["matrix"]
+    assert [block["workload"] for block in blocks] == [["a"], ["saved", "tiny_model"]]
+    assert "5 of 5 cases" in project.finish(project.start("perfsuite", "list")).output
+
+
+def test_plain_pytest_runs_only_the_projects_tests_with_two_folders_too(project):
+    project.write("tests/test_mine.py", "def test_it():\n    assert True\n")
+    project.write("api/README", "")
+    project.commit()
+    init(project, folder="api")
+    init(project)
+    workflows = {path.name: path.read_text() for path in project.root.glob(".github/workflows/*")}
+    assert 'working-directory: "api"' in workflows.pop("perfsuite-api.yml")
+    assert list(workflows) == ["perfsuite.yml"]
+    for plugin in ([], ["-p", "no:perfsuite"]):
+        run = project.finish(project.start("pytest", "--strict-markers", "-m", "not skip", *plugin))
+        assert (run.code, "1 passed" in run.output) == (0, True), run.output
+    asked = project.finish(project.start("pytest", "-m", "perf", "--collect-only", "-q")).output
+    assert (asked.count("test_perfsuite.py::"), "api/" in asked) == (2, False)
+
+
+@pytest.mark.parametrize("theirs", ["asv.conf.json", "asv.conf.jsonc", "benchmarks/script.py"])
+def test_the_projects_own_benchmarks_are_left_as_they_are(project, theirs):
+    project.write(theirs, "{}")
+    project.write("pyproject.toml", "")
+    project.commit()
+    assert "--config .perfsuite-asv/asv.conf.json" in init(project).output
+    added = {line[3:] for line in project.git("status", "--porcelain").splitlines()}
+    assert added == {".github/", ".perfsuite-asv/", "perfsuite.toml", "tests/"}
+
+
+@pytest.mark.slow
+def test_asv_runs_the_configuration_that_stands_apart(project, tmp_path):
+    project.write("asv.conf.jsonc", "{}")
+    project.write("pyproject.toml", "")
+    project.commit()
+    init(project)
+    quicken(project)
+    project.commit()
+    words = ["run", "--config", ".perfsuite-asv/asv.conf.json", "-b", "256.track_latency", "HEAD^!"]
+    outcome = project.finish(project.start("asv", *words, env={"HOME": str(tmp_path)}))
+    assert (outcome.code, "failed" in outcome.output) == (0, False), outcome.output
+    assert list(project.root.glob(".perfsuite-asv/.asv/results/*/*-perfsuite-*.json"))
+    assert project.git("status", "--porcelain") == ""
+
+
+def test_it_warns_of_models_that_ci_will_not_have(project, tmp_path):
+    for name in ("kept", "out/ignored", "../far", "cloned/nested"):
+        save_matmul(project.root / f"{name}.onnx")
+    save_matmul(project.root / "split.onnx", save_as_external_data=True, location="split.data")
+    (project.root / "linked.onnx").symlink_to(tmp_path / "far.onnx")
+    project.write(".gitignore", "out\n*.data\n")
+    project.git("init", "-q", "cloned")
+    project.git("init", "-q")
+    lines = [line for line in init(project).output.splitlines() if "CI will not have" in line]
+    named = {line.partition("have ")[2].partition(",")[0] for line in lines}
+    assert named == {"out/ignored.onnx", "split.data", "linked.onnx", "cloned/nested.onnx"}

@@ -50,6 +50,7 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
             # The wheels cannot time kernels, so a node's time is its kernels' only if it waits.
             os.environ |= {"CUDA_LAUNCH_BLOCKING": "1", "HIP_LAUNCH_BLOCKING": "1"}
         ort = import_library("onnxruntime", extra="onnxruntime")
+        ort.set_seed(0)  # so that both sides' calls draw the same noise, and do the same work
         self._provider = PROVIDERS[self.options.provider]
         if self._provider not in ort.get_available_providers():
             raise EngineUnavailableError(

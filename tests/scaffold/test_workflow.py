@@ -1,0 +1,204 @@
+"""The workflow that `init` writes, and the action: their own shell steps, in a fresh clone."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from onnx import helper
+from support.actions import Runner
+from support.models import save_graph
+from support.project import GATE, Project, naps
+
+from perfsuite.scaffold.workflow import workflow_files
+
+ROOT = Path(__file__).parents[2]
+PYTHONS = {
+    f"steps.{who}-python.outputs.python-path": sys.executable for who in ("projects", "perfsuites")
+}
+OF_A_PULL_REQUEST = PYTHONS | {"github.event.merge_group.base_sha || 'HEAD^'": "HEAD^"}
+PYPROJECT = '[project]\nname = "mine"\nversion = "1"\ndependencies = ["iniconfig"]\n'
+BUILT = '[build-system]\nrequires = ["setuptools"]\nbuild-backend = "setuptools.build_meta"\n'
+POETRY = '[tool.poetry]\npackage-mode = false\n[tool.poetry.dependencies]\npython = "~3.12"\n'
+SLEEPS = (
+    "import time, iniconfig\n\ndef work():\n    time.sleep({})\n\ndef make():\n    return work\n"
+)
+# Stands in for GitHub: it finds a comment or none, and prints any other call with its body.
+GH = """#!/bin/bash
+case "$*" in *--jq*) echo FOUND;; *) echo "$*"; body=${!#}; cat "${body#body=@}";; esac
+"""
+
+
+def written(project, folder="."):
+    root = project.root / folder
+    (path, make), *_ = workflow_files(root, project.root).items()
+    project.write(path, "").write_text(make())
+    return path
+
+
+def gate(project, tmp_path):
+    """On the merge of the branch `work`, as GitHub checks it out."""
+    project.git("checkout", "-q", "--detach", "main")
+    project.git("merge", "-q", "--no-ff", "--no-edit", "work")
+    runner = Runner(tmp_path / "runner", OF_A_PULL_REQUEST)
+    clone = ["git", "clone", "-q", project.root.as_uri(), runner.workspace]
+    subprocess.run(clone, check=True, env=runner.env | {"GIT_LFS_SKIP_SMUDGE": "1"})
+    (path,) = runner.workspace.glob(".github/workflows/*.yml")
+    workflow = yaml.safe_load(path.read_text())
+    job = workflow["jobs"]["gate"]
+    folder = job["defaults"]["run"]["working-directory"]
+    return runner, runner.run(job["steps"], folder=folder, env=workflow["env"])
+
+
+def init(project):
+    project.git("init", "-q")
+    assert project.finish(project.start("perfsuite", "init")).code == 0
+
+
+@pytest.mark.slow
+def test_a_pip_project_with_its_model_in_lfs_and_a_submodule(project, tmp_path, monkeypatch):
+    def save(layers):
+        nodes = [helper.make_node("MatMul", [f"h{n}", "w"], [f"h{n + 1}"]) for n in range(layers)]
+        nodes[-1].output[0] = "y"
+        save_graph(
+            project.root / "net.onnx", nodes, {"h0": ("n", 512)}, {"w": np.eye(512, dtype="f")}
+        )
+
+    project.write("../gitconfig", '[protocol "file"]\nallow = always\n')
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
+    library = Project(tmp_path / "library")
+    save_graph(library.root / "act.onnx", [helper.make_node("Relu", ["x"], ["y"])], {"x": (9,)})
+    library.commit()
+    save(2)
+    project.write("requirements.txt", "iniconfig\n")
+    project.git("init", "-q")
+    project.git("submodule", "add", "-q", library.root.as_uri(), "library")
+    project.git("lfs", "install", "--local")
+    project.git("lfs", "track", "net.onnx")
+    init(project)
+    project.edit("perfsuite.toml", '[defaults]\nthreshold = "2%"\nthreads = 1\n', GATE)
+    project.commit()
+    project.git("checkout", "-qb", "work")
+    save(16)
+    project.commit()
+    runner, outcome = gate(project, tmp_path)
+    assert outcome.code == 1, outcome.output
+    cases = json.loads((runner.temp / "report/comparison.json").read_text())["cases"]
+    verdicts = {case["id"]: case["verdict"] for case in cases}
+    assert verdicts == {"net-ort-cpu": "regressed", "act-ort-cpu": "unchanged"}
+    assert "Likely cause: the model net.onnx" in runner.summary.read_text()
+    assert "::error title=net-ort-cpu regressed" in outcome.output
+    assert (runner.temp / "report/report.html").is_file()
+    assert not list(runner.temp.glob("project/lib/*/site-packages/perfsuite"))
+    assert "extraheader" not in (runner.workspace / ".git/config").read_text()
+
+
+@pytest.mark.slow
+def test_a_uv_project(project, tmp_path):
+    project.write("pyproject.toml", f"{PYPROJECT}{BUILT}[tool.uv]\n")
+    project.factories("from mine import make", "make", defaults=GATE)
+    project.write("src/mine/__init__.py", SLEEPS.format(0.01))
+    init(project)
+    project.commit()
+    project.git("checkout", "-qb", "work")
+    project.write("src/mine/__init__.py", SLEEPS.format(0.04))
+    project.commit()
+    runner, outcome = gate(project, tmp_path)
+    assert outcome.code == 1, outcome.output
+    assert "mine.work: src/mine/__init__.py:4; the diff touched" in runner.summary.read_text()
+    assert "uv = " in (runner.temp / "project/pyvenv.cfg").read_text()
+
+
+@pytest.mark.slow
+def test_the_action_gates_a_whole_push_for_an_interpreter_without_pip(project, tmp_path):
+    naps(project, a="return nap(0.01)")
+    before = project.commit()
+    naps(project, a="return nap(0.04)")
+    project.commit()
+    project.commit()
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
+    inputs = {"python": str(tmp_path / "bare/bin/python"), "extras": "onnxruntime", "base": "main"}
+    inputs |= {"matrix": "perfsuite.toml", "arguments": "--explain\n--threshold 60%\n"}
+    values = {f"inputs.{key}": value for key, value in inputs.items()}
+    runner = Runner(tmp_path / "runner", PYTHONS | values | {"github.event.before": before})
+    runner.workspace = project.root
+    steps = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"]
+    outcome = runner.run(steps, env={"GITHUB_ACTION_PATH": str(ROOT)})
+    assert outcome.code == 1, outcome.output
+    assert "--threshold 60% --explain" in runner.summary.read_text()
+    assert list(tmp_path.glob("bare/lib/*/site-packages/onnxruntime"))
+
+    runner.values["inputs.arguments"] = "--no-such-flag"
+    assert runner.run([step for step in steps if step.get("name") == "Compare"]).code == 2
+    assert "--no-such-flag" in (runner.temp / "perfsuite/summary.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("files", "python", "command"),
+    [
+        (
+            {"requirements.txt": "", ".python-version": "3.12.4\n"},
+            "3.12",
+            "install -r requirements.txt",
+        ),
+        (
+            {"pyproject.toml": f'{PYPROJECT}requires-python = "==3.13.*"\n{BUILT}'},
+            "3.13",
+            "--editable .",
+        ),
+        (
+            {"pyproject.toml": PYPROJECT, ".venv/pyvenv.cfg": "version = 3.10.2"},
+            "3.10",
+            "dependencies.txt",
+        ),
+        (
+            {"pyproject.toml": PYPROJECT, "uv.lock": "", ".python-version": "3.14"},
+            "3.14",
+            'uv" sync',
+        ),
+        ({"pyproject.toml": POETRY}, "3.12", 'poetry" install'),
+    ],
+    ids=["requirements", "package", "dependencies", "uv", "poetry"],
+)
+def test_it_installs_the_project_its_way_and_passes_the_linters(project, files, python, command):
+    for name, text in files.items():
+        project.write(name, text)
+    path = written(project, "services/my api")
+    steps = yaml.safe_load(path.read_text())["jobs"]["gate"]["steps"]
+    by_name = {step.get("name") or step.get("id"): step for step in steps}
+    assert by_name["projects-python"]["with"]["python-version"] == python
+    assert command in by_name["Install the project"]["run"]
+    subprocess.run([Path(sys.executable).with_name("zizmor"), "--offline", "-q", path], check=True)
+    if shutil.which("actionlint"):
+        subprocess.run(["actionlint", path], check=True)
+
+
+def test_the_job_that_can_write_runs_none_of_the_projects_code(project):
+    text = written(project).read_text()
+    jobs = yaml.safe_load(text)["jobs"]
+    assert jobs["gate"]["permissions"] == {"contents": "read"}
+    used = [step["uses"].partition("@")[0] for step in jobs["comment"]["steps"] if "uses" in step]
+    assert used == ["actions/download-artifact"]
+    assert "vars." not in text, "a fork's pull request gets no variables"
+
+
+@pytest.mark.parametrize(
+    ("found", "call"), [("", "issues/7/comments"), ("42", "issues/comments/42")]
+)
+def test_it_writes_one_comment_or_renews_its_own(project, tmp_path, found, call):
+    workflow = yaml.safe_load(written(project).read_text())
+    runner = Runner(
+        tmp_path / "runner", OF_A_PULL_REQUEST | {"github.event.pull_request.number": "7"}
+    )
+    runner.workspace = project.root
+    project.write("summary.md", "### perfsuite: 1 regressed\n")
+    project.write("bin/gh", GH.replace("FOUND", found)).chmod(0o755)
+    runner.env["PATH"] = f"{project.root / 'bin'}:{runner.env['PATH']}"
+    env = workflow["env"] | {"GITHUB_REPOSITORY": "a/b", "GITHUB_RUN_ID": "1"}
+    outcome = runner.run(workflow["jobs"]["comment"]["steps"], env=env)
+    assert (outcome.code, f"repos/a/b/{call} " in outcome.output) == (0, True), outcome.output
+    assert "<!-- workflow perfsuite -->\n### perfsuite: 1 regressed" in outcome.output
