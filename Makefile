@@ -80,5 +80,7 @@ targets: install
 	$(BIN)/perfsuite run --matrix benchmarks/targets/sd15-full.toml
 	$(BIN)/python benchmarks/targets/ggml_paths.py
 	$(BIN)/python benchmarks/targets/explain.py
+	$(BIN)/python benchmarks/targets/explain_python.py
+	$(BIN)/python benchmarks/targets/onnx_samples.py
 	$(BIN)/python benchmarks/targets/scale.py
 	$(BIN)/python benchmarks/targets/kills.py

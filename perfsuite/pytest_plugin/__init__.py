@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 from perfsuite.base.locations import MATRIX_NAME, find_matrix
-from perfsuite.pytest_plugin.on_request import leave_out_unrequested
 
 _MARKERS = (
     "perf: measures the cases of the perfsuite matrix",
@@ -38,7 +37,12 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    leave_out_unrequested(config, items, _matrix_path(config))
+    if marked := [item for item in items if item.get_closest_marker("perf_on_request")]:
+        from perfsuite.pytest_plugin.on_request import unrequested
+
+        left_out = set(unrequested(config, marked, _matrix_path(config)))
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
 
 
 def _matrix_path(config: pytest.Config) -> Path | None:

@@ -8,15 +8,12 @@ import pytest
 from perfsuite.base.locations import find_matrix
 
 
-def leave_out_unrequested(
-    config: pytest.Config, items: list[pytest.Item], matrix: Path | None
-) -> None:
+def unrequested(
+    config: pytest.Config, marked: list[pytest.Item], matrix: Path | None
+) -> list[pytest.Item]:
     """`matrix` is the one in use. The tests of another folder's are left out too."""
-    marked = [item for item in items if item.get_closest_marker("perf_on_request")]
     wanted = {path for path in {i.path for i in marked} if _is_requested(config, path, matrix)}
-    if left_out := {item for item in marked if item.path not in wanted}:
-        config.hook.pytest_deselected(items=list(left_out))
-        items[:] = [item for item in items if item not in left_out]
+    return [item for item in marked if item.path not in wanted]
 
 
 def _is_requested(config: pytest.Config, path: Path, matrix: Path | None) -> bool:

@@ -77,7 +77,7 @@ def test_text_stays_text_in_the_terminal_markdown_and_workflow_commands(project)
     markdown = (project.root / "c.md").read_text()
     assert not re.search(r"(?<!\\)<img|(?<!\\)\[a|@team", markdown)
     rows = [line for line in markdown.splitlines() if line.startswith("|")]
-    assert {len(re.findall(r"(?<!\\)\|", row)) for row in rows} == {7}
+    assert {len(re.findall(r"(?<!\\)\|", row)) for row in rows} == {9}
 
 
 def test_markdown_fits_a_comment_with_the_worst_first(project):
