@@ -51,9 +51,15 @@ def is_beyond_noise(launches: Sequence[NodeChange], worsening: float) -> bool:
     least = min(_BETWEEN_PROCESSES / len(launches), worsening / 2)
     if any(each.cause.delta <= least * (each.cause.before or 0) for each in launches):
         return False
+    if not all(each.cause.delta > each.blur or _has_doubled(each.cause) for each in launches):
+        return False
     differences = [value for each in launches for value in each.differences]
     count, fell = len(differences), sum(value <= 0 for value in differences)
     return not fell or sum(math.comb(count, n) for n in range(fell + 1)) <= _CHANCE * 2**count
+
+
+def _has_doubled(cause: Cause) -> bool:
+    return cause.delta > (cause.before or 0)
 
 
 def _typical(launches: Sequence[NodeChange]) -> Cause:

@@ -17,6 +17,8 @@ _KEYS: tuple[Callable[[Row], Hashable], ...] = (
     lambda row: (row["stage"], row["name"], "code" in row or row["op"]),
     lambda row: (row["stage"], row["op"], row["shapes"]),
 )
+# Where one side's Python is traced for longer, its other functions find the CPU's caches colder.
+_SPILLED = 0.1
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class NodeChange:
     key: Hashable  # the same in every launch
     cause: Cause
     differences: list[float]  # of each pair of calls
+    blur: float = 0  # the seconds that profiling itself may have added
 
 
 def node_changes(base: Sequence[Row], head: Sequence[Row]) -> list[NodeChange]:
@@ -93,7 +96,9 @@ def _change(
     if "file" in row.get("code", ()) and new:
         named |= _line_that_grew(row["code"], old[0].get("code", {}) if old else {})
     cause = Cause(**named, before=median(before), delta=median(differences), change=change)
-    return NodeChange((key, row["shapes"]), cause, differences)
+    overheads = [each.get("code", {}).get("overhead", 0) for each in (*old[:1], *new[:1])]
+    blur = _SPILLED * (overheads[-1] - overheads[0])
+    return NodeChange((key, row["shapes"]), cause, differences, blur)
 
 
 def _line_that_grew(new: Row, old: Row) -> dict[str, Any]:

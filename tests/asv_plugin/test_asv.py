@@ -37,9 +37,22 @@ def test_continuous_follows_our_verdict_and_accepts_a_new_case(project, asv):
     failed = asv("continuous", "main", "HEAD")
     assert (failed.code, "PERFORMANCE DECREASED" in failed.output) == (1, True), failed.output
     results = stored(project, head)
-    assert results["slower_plain.track_verdict"]["result"] > [1]
+    (ratio,) = results["slower_plain.track_verdict"]["result"]
+    assert f"+{ratio - 1:.0%}" in failed.output or f"+{ratio - 1:.1%}" in failed.output
     assert min(results["slower_plain.track_latency"]["samples"][0]) >= 0.06
     assert project.git("status", "--porcelain") == ""
+
+
+def test_continuous_fails_on_a_verdict_that_asvs_own_factor_would_pass():
+    from asv.commands import compare
+
+    from perfsuite.asv_plugin.environment import _let_any_verdict_count
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(compare, "_is_result_better", compare._is_result_better)
+        _let_any_verdict_count()
+        assert compare._is_result_better(1.0, 1.03, (None, None), (None, None), 1.1)
+        assert not compare._is_result_better(2.0, 2.06, (None, None), (None, None), 1.1)
 
 
 def test_continuous_fails_on_a_wrong_output_and_on_a_case_that_stops_running(project, asv):

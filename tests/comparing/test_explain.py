@@ -51,6 +51,8 @@ def test_a_python_function_is_named(project):
     outcome = project.perfsuite("compare", "main", "--explain")
     first = outcome.only["causes"][0]
     assert (first["name"], first["op"], first["share"] > 0.5) == ("bench.parse", "time.sleep", True)
+    assert (first["file"], first["line"], first["touched"]) == ("bench.py", 3, [3])
+    assert [cause["name"] for cause in outcome.only["causes"]] == ["bench.parse"]
     assert "is unexplained" in outcome.output
     assert_traces_open(outcome.only)
     assert project.git("status", "--porcelain") == "M bench.py"
@@ -101,6 +103,7 @@ def test_selu_is_named_between_two_onnxruntime_releases(warm_project):
     outcome = warm_project.perfsuite("compare", ".", *sides, "--explain", "--threshold", "10%")
     print(outcome.output)
     assert outcome.only["causes"][0]["op"] == "Selu"
+    assert "Likely cause: the package onnxruntime, 1.20.0 -> 1.21.0" in outcome.output
 
 
 def commit_each(project, bodies):

@@ -23,13 +23,14 @@ class Spot(NamedTuple):
 
 
 class LineTimer:
-    def __init__(self, owner_of: Callable[[CodeType], str]) -> None:
-        """`owner_of` says "user", "perfsuite" or "library"."""
+    def __init__(self, owner_of: Callable[[str], str]) -> None:
+        """Of a file, `owner_of` says "user", "perfsuite" or "library"."""
         self.seconds: dict[Spot, float] = defaultdict(float)
         self.events: dict[Spot, int] = defaultdict(int)  # each of which has slowed the spot
         self._owner_of = owner_of
         self._spot = Spot(None, 0, None)
         self._callers: list[Spot] = []
+        self._calls_within = 0
         self._since = 0.0
 
     def run(self, call: Call) -> None:
@@ -43,14 +44,14 @@ class LineTimer:
             sys.setprofile(earlier[1])
 
     def _on_call(self, frame: FrameType, event: str, _: Any) -> Any:
-        now, owner, spot = perf_counter(), self._owner_of(frame.f_code), self._spot
+        now, owner, spot = perf_counter(), self._owner_of(frame.f_code.co_filename), self._spot
         if owner == "user":
             entered = Spot(frame.f_code, frame.f_lineno, None)
         elif owner == "library" and spot.library_call is None:
             entered = Spot(spot.code, spot.line, _python_name(frame))
             frame.f_trace_lines = False
         else:
-            self.events[spot] += 1
+            self._calls_within += 1
             return None
         self._callers.append(spot)
         sys.setprofile(self._on_native if owner == "user" else None)
@@ -76,8 +77,8 @@ class LineTimer:
 
     def _move(self, now: float, spot: Spot) -> None:
         self.seconds[self._spot] += now - self._since
-        self.events[self._spot] += 1
-        self._spot = spot
+        self.events[self._spot] += 1 + self._calls_within
+        self._spot, self._calls_within = spot, 0
         self._since = perf_counter()
 
 

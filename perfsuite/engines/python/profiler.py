@@ -19,7 +19,7 @@ from perfsuite.sdk import Call
 from perfsuite.sdk.profiler import Node, Profiler
 
 _PLAIN = "Python"  # in place of a library call
-_MOST_SECONDS_AN_EVENT = 1e-6
+_MOST_SECONDS_AN_EVENT = 1e-5
 _LEAST_KEPT = 0.05  # of a spot's time, once the tracing's own is taken off
 _MOST_LINES = 20
 _INNER = re.compile(r"\.<locals>|\.<(listcomp|setcomp|dictcomp|genexpr)>")
@@ -40,9 +40,7 @@ class PythonProfiler(Profiler):
         timer = LineTimer(self._owner_of)
         timer.run(call)
         self._timers.append(timer)
-        self._overheads.append(
-            (sum(timer.seconds.values()) - plain) / max(1, sum(timer.events.values()))
-        )
+        self._overheads.append(sum(timer.seconds.values()) - plain)
 
     def finish(self, folder: Path) -> list[dict[str, Any]]:
         functions: dict[str, dict[Spot, list[float]]] = defaultdict(dict)
@@ -55,12 +53,21 @@ class PythonProfiler(Profiler):
             node = Node("", name, hottest[0].library_call or _PLAIN)
             for call, parts in enumerate(zip(*spots.values(), strict=True)):
                 self.add(node, sum(parts), call=call)
-            code[name] = self._describe(hottest, spots)
+            code[name] = self._describe(hottest, spots) | {"overhead": self._overhead}
         return [row | {"code": code[row["name"]]} for row in super().finish(folder)]
+
+    @property
+    def _events(self) -> float:
+        return max(1, median(sum(timer.events.values()) for timer in self._timers))
+
+    @property
+    def _overhead(self) -> float:
+        """The seconds that tracing adds to a call."""
+        return min(max(median(self._overheads), 0), _MOST_SECONDS_AN_EVENT * self._events)
 
     def _spots(self) -> dict[Spot, list[float]]:
         """Seconds in each call. Tracing slows plain Python more than native code, by its events."""
-        cost = min(max(median(self._overheads), 0), _MOST_SECONDS_AN_EVENT)
+        cost = self._overhead / self._events
         spots = dict.fromkeys(spot for timer in self._timers for spot in timer.seconds)
         return {
             spot: [
@@ -90,8 +97,8 @@ class PythonProfiler(Profiler):
         file = Path(codes[0].co_filename).relative_to(self._top).as_posix()
         return {"file": file, "span": [min(numbers), max(numbers)], "lines": lines}
 
-    def _find_owner(self, code: CodeType) -> str:
-        file = Path(code.co_filename)
+    def _find_owner(self, name: str) -> str:
+        file = Path(name)
         if file.is_relative_to(Path(perfsuite.__file__).parent):
             return "perfsuite"
         if not file.is_relative_to(self._top):
