@@ -11,7 +11,7 @@ from perfsuite.engines.python.profiler import PythonProfiler
 CODE = """import heapq, time
 
 class Slow:
-    'Its operator is native, as an array's is.'
+    # Its operator is native, as an array's is.
 
     __matmul__ = staticmethod(time.sleep)
 
