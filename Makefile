@@ -23,13 +23,13 @@ perf: install
 	$(BIN)/pytest -m perf -v $(ARGS)
 
 correctness: install
-	$(BIN)/pytest -m correctness -n auto --maxprocesses 2 $(ARGS)
+	$(BIN)/pytest -m correctness -n auto --dist worksteal --maxprocesses 2 $(ARGS)
 
 test: install
-	$(BIN)/pytest -m 'not perf and not correctness and not slow and not gpu' -n auto --maxprocesses 4 $(ARGS)
+	$(BIN)/pytest -m 'not perf and not correctness and not slow and not gpu' -n auto --dist worksteal --maxprocesses 4 $(ARGS)
 
 test-slow: install
-	$(BIN)/pytest -m slow -n auto --maxprocesses 2 $(ARGS)
+	$(BIN)/pytest -m slow -n auto --dist worksteal --maxprocesses 2 $(ARGS)
 
 lint: install
 	$(BIN)/ruff check

@@ -96,7 +96,7 @@ class Gate:
 def _verdict_as_a_ratio(outcome: CaseComparison) -> float:
     """So that asv's table shows 1.14 for a call that takes 14% longer."""
     leading = leading_metric(outcome)
-    ratio = 1 + leading[1].worsening if leading else 1.0
+    ratio = round(1 + leading[1].worsening, 4) if leading else 1.0
     if case_exit_code(outcome, strict=False):
         is_slower = leading and leading[1].fails and ratio > 1 and outcome.verdict != "wrong"
         return ratio if is_slower else _FAILED_OTHERWISE

@@ -1,6 +1,7 @@
 """Stock asv, with the files that `perfsuite init` writes."""
 
 import json
+import re
 
 import pytest
 from support.project import GATE, QUICK, naps, pasted
@@ -38,7 +39,8 @@ def test_continuous_follows_our_verdict_and_accepts_a_new_case(project, asv):
     assert (failed.code, "PERFORMANCE DECREASED" in failed.output) == (1, True), failed.output
     results = stored(project, head)
     (ratio,) = results["slower_plain.track_verdict"]["result"]
-    assert f"+{ratio - 1:.0%}" in failed.output or f"+{ratio - 1:.1%}" in failed.output
+    shown = re.search(r"latency .* \+([\d.]+)% +\+", failed.output)[1]
+    assert ratio == pytest.approx(1 + float(shown) / 100, abs=0.01)
     assert min(results["slower_plain.track_latency"]["samples"][0]) >= 0.06
     assert project.git("status", "--porcelain") == ""
 

@@ -99,14 +99,9 @@ def test_another_package_can_add_a_kind_by_entry_point(project):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_installed_outside_the_checkout_it_measures_an_onnx_file(project, tmp_path, source):
-    if source == "wheel":
-        build = [sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", tmp_path, REPOSITORY]
-        subprocess.run(build, check=True)
-        url = next(tmp_path.glob("perfsuite-*.whl")).as_uri()
-    else:
-        url = f"git+{REPOSITORY.as_uri().replace('://', '://localhost')}"  # older pips need a host
+def test_installed_from_git_it_measures_an_onnx_file(project, tmp_path):
+    """The tutorial's test installs it from a folder, and the workflow's from a wheel."""
+    url = f"git+{REPOSITORY.as_uri().replace('://', '://localhost')}"  # older pips need a host
     venv.create(tmp_path / "env", symlinks=True)
     programs = tmp_path / "env" / "bin"
     install = [sys.executable, "-m", "pip", "--python", programs / "python", "install"]
