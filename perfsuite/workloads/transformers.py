@@ -163,6 +163,8 @@ class TransformersWorkload(Workload[TransformersOptions]):
             specs["decoder_input_ids"] = InputSpec(shape=[batch, 1], dtype="int64", dist="zeros")
         for name, given in options.inputs.items():
             changes = {k: v for k, v in vars(given).items() if v != getattr(InputSpec(), k)}
+            if given.value is not None:  # in place of the usual distribution
+                changes["dist"] = given.dist
             specs[name] = dataclasses.replace(specs.get(name, given), **changes)
         return specs
 

@@ -1,4 +1,5 @@
 import pytest
+from support import jobs
 
 ENGINES = """
 [engines.torch]
@@ -126,6 +127,21 @@ def test_a_transformers_folder_gives_the_same_outputs_on_both_engines(project):
     (eager, ort), _ = outputs(project, "torch", "ort")
     assert eager["logits"].shape == (2, 32, 50)
     assert ort["logits"] == pytest.approx(eager["logits"], abs=1e-5)
+
+
+def test_a_speech_models_config_sizes_its_features_and_a_value_replaces_a_default(project):
+    from transformers import WhisperConfig, WhisperModel
+
+    sizes = dict.fromkeys(["encoder_layers", "decoder_layers"], 1) | {"d_model": 12}
+    config = WhisperConfig(num_mel_bins=5, max_source_positions=7, **sizes)
+    WhisperModel(config).save_pretrained(project.root / "speech")
+    given = {"decoder_input_ids": {"value": 3}}
+    workload = {"kind": "transformers", "model": "speech", "inputs": given}
+    job = jobs.load(workload, {"kind": "torch"}, project.root)
+    inputs = {name: leaf["array"] for name, leaf in job.inputs().items()}
+    assert inputs["input_features"].shape == (1, 5, 14)
+    assert inputs["decoder_input_ids"].tolist() == [[3]]
+    assert jobs.outputs(job)["last_hidden_state"].shape == (1, 1, 12)
 
 
 def test_offline_a_hub_model_says_why_it_cannot_run(project):
