@@ -1,7 +1,6 @@
 """Joins a slowdown's causes to what the change did: lines, keys, models and packages."""
 
 import difflib
-import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -9,7 +8,13 @@ from packaging.utils import canonicalize_name
 
 from perfsuite.base.text import decode_text
 from perfsuite.environments.environment import Side
-from perfsuite.results.comparison import CaseComparison, Cause, PackageChange
+from perfsuite.results.comparison import (
+    CaseComparison,
+    Cause,
+    PackageChange,
+    values_text,
+    versions_text,
+)
 
 _MOST_OF_A_KIND = 3
 
@@ -53,8 +58,7 @@ def with_suspects(
 def _keys(outcome: CaseComparison) -> Iterator[str]:
     for each in outcome.differences:
         if each.key != "model_sha256":
-            old, new = ("unset" if v is None else json.dumps(v) for v in (each.base, each.head))
-            yield f"the key {each.key}, {old} -> {new}"
+            yield f"the key {each.key}, {values_text(each)}"
 
 
 def _models(outcome: CaseComparison, changed: Sequence[str]) -> Iterator[str]:
@@ -78,7 +82,7 @@ def _packages(
             changes = chosen
             break
     for each in changes:
-        yield f"the package {each.name}, {each.base or 'absent'} -> {each.head or 'absent'}"
+        yield f"the package {each.name}, {versions_text(each)}"
 
 
 def _lines(path: Path) -> list[str]:

@@ -1,22 +1,9 @@
-"""Reads an ONNX file's graph, with the onnx package."""
+"""Walks an ONNX model's graphs."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
-
-from perfsuite.errors import CaseError
-from perfsuite.sdk import import_library
-
-
-def without_weights(path: Path) -> Any:
-    """The model, less the weights that lie in other files."""
-    onnx = import_library("onnx", error=CaseError)
-    try:
-        return onnx.load(path, load_external_data=False)
-    except Exception as error:  # protobuf's
-        raise CaseError(f"{path} is not an ONNX model: {error}") from error
 
 
 def graphs(outer: Any) -> Iterator[Any]:

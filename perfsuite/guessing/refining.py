@@ -38,8 +38,13 @@ def shortened(
 
 def steadied(table: Table, signature: Mapping[str, TensorType], output_sizes: OutputSizes) -> Table:
     """Where noise decides how much is computed, as in a voice, an input may turn it off."""
+    candidates = list(_with_a_factor_at_0(table, signature))
+    if not candidates:
+        return table
     usual = [output_sizes(table) for _ in range(_CALLS)]
-    for changed in _with_a_factor_at_0(table, signature) if usual.count(usual[0]) < _CALLS else ():
+    if usual.count(usual[0]) == _CALLS:
+        return table
+    for changed in candidates:
         with suppress(Exception):
             sizes = [output_sizes(changed) for _ in range(_CALLS)]
             if sizes.count(sizes[0]) == _CALLS and 2 * sum(sizes[0]) >= min(map(sum, usual)):

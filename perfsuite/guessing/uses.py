@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from perfsuite.base import onnx_files
 from perfsuite.engines import onnx_graph
 from perfsuite.errors import CaseError
 
@@ -39,7 +40,7 @@ class Graph:
 def read_graph(path: Path) -> Graph:
     """Empty without the onnx package, and then only names and trials guide the guesses."""
     try:
-        model = onnx_graph.without_weights(path)
+        model = onnx_files.without_weights(path)
     except CaseError:
         return Graph()
     import onnx

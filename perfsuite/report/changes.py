@@ -11,7 +11,7 @@ def case_rows(case: CaseComparison) -> list[list[str]]:
     """Latency, and whatever else moved. Only the first row names the case."""
     leading, accepted = leading_metric(case), {each.metric for each in case.accepted}
     rows = [
-        ["", "", *metric_cells(case, name), ""]
+        metric_row(case, name)
         for name, change in _latency_first(case)
         if name in ("latency", leading and leading[0], *accepted)
         or change.fails
@@ -21,10 +21,10 @@ def case_rows(case: CaseComparison) -> list[list[str]]:
     return rows
 
 
-def metric_cells(case: CaseComparison, name: str) -> list[str]:
+def metric_row(case: CaseComparison, name: str) -> list[str]:
     change = case.metrics[name]
     interval = _interval(change) if change.difference is None else "-"
-    return [name, *_before_and_after(case, name), size_text(change), interval]
+    return ["", "", name, *_before_and_after(case, name), size_text(change), interval, ""]
 
 
 def leading_metric(case: CaseComparison) -> tuple[str, Change] | None:

@@ -76,8 +76,11 @@ def _bullets(texts: Iterable[str]) -> str:
 def _bullet(text: str) -> str:
     """The lines after the first, such as a traceback, stay lines."""
     first, _, rest = text.partition("\n")
+    bullet = f"- {escape(first[:_LONGEST_TEXT])}"
+    if not rest.strip():
+        return bullet
     block = textwrap.indent(code(textwrap.dedent(rest), _LONGEST_CODE), "  ", lambda _: True)
-    return f"- {escape(first[:_LONGEST_TEXT])}" + (f"\n\n{block}" if rest.strip() else "")
+    return f"{bullet}\n\n{block}"
 
 
 def _fitting(lines: list[str]) -> Iterator[str]:

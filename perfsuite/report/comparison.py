@@ -1,6 +1,5 @@
 """A comparison as plain text, worst first."""
 
-import json
 import math
 from collections import defaultdict
 from collections.abc import Mapping
@@ -13,7 +12,13 @@ from perfsuite.report.causes import cause_lines
 from perfsuite.report.changes import HEADER, case_rows, leading_metric
 from perfsuite.report.repeating import REPEAT, repeating_comparison
 from perfsuite.report.terminal import remarks, render_table, tally
-from perfsuite.results.comparison import CaseComparison, Comparison, PackageChange
+from perfsuite.results.comparison import (
+    CaseComparison,
+    Comparison,
+    PackageChange,
+    values_text,
+    versions_text,
+)
 from perfsuite.verdict.waivers import describe
 
 _WORST_FIRST = (
@@ -49,7 +54,7 @@ def heading(comparison: Comparison) -> str:
 
 
 def package_text(change: PackageChange) -> str:
-    return f"{change.name} {change.base or 'absent'} -> {change.head or 'absent'}"
+    return f"{change.name} {versions_text(change)}"
 
 
 def difference_lines(comparison: Comparison) -> list[str]:
@@ -57,7 +62,7 @@ def difference_lines(comparison: Comparison) -> list[str]:
     cases: dict[str, list[str]] = defaultdict(list)
     for case in comparison.cases:
         for each in case.differences:
-            cases[f"{each.key} {_value(each.base)} -> {_value(each.head)}"].append(case.id)
+            cases[f"{each.key} {values_text(each)}"].append(case.id)
     lines = [
         f"{ids[0]}{f' and {len(ids) - 1} more' if ids[1:] else ''}: {text}"
         for text, ids in cases.items()
@@ -72,10 +77,6 @@ def difference_lines(comparison: Comparison) -> list[str]:
 def headline(comparison: Comparison) -> str:
     counts = tally(case.verdict for case in worst_first(comparison))
     return f"not compared in full: {counts}" if counts and comparison.errors else counts
-
-
-def _value(value: object) -> str:
-    return "unset" if value is None else json.dumps(value, ensure_ascii=False)
 
 
 def _some(names: list[str]) -> str:

@@ -73,7 +73,7 @@ def _compared_case(case: CaseComparison) -> dict[str, Any]:
     reasons = [case.reason] if case.reason and case.verdict != "regressed" else []
     return {
         "rows": rows,
-        "more_rows": [["", "", *changes.metric_cells(case, name), ""] for name in others],
+        "more_rows": [changes.metric_row(case, name) for name in others],
         "outcome": case.verdict,
         "lines": [*reasons, *case.broken_budgets, *case.notes],
         "causes": cause_lines(case, most=10),

@@ -1,5 +1,6 @@
 """The outcome of comparing two sides. docs/compare.md describes its JSON."""
 
+import json
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, FiniteFloat, SerializerFunctionWrapHandler, model_serializer
@@ -146,3 +147,12 @@ class Comparison(Record):
     errors: list[str] = []  # which fail the comparison as a whole
     warnings: list[str] = []
     cases: list[CaseComparison]
+
+
+def values_text(difference: Difference) -> str:
+    values = (difference.base, difference.head)
+    return " -> ".join("unset" if v is None else json.dumps(v, ensure_ascii=False) for v in values)
+
+
+def versions_text(change: PackageChange) -> str:
+    return f"{change.base or 'absent'} -> {change.head or 'absent'}"

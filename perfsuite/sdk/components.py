@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from perfsuite.base.libraries import import_library
+from perfsuite.base.onnx_files import without_weights
 from perfsuite.errors import CaseError
 from perfsuite.sdk.geometry import Geometry
 
@@ -67,10 +68,7 @@ class OnnxComponent:
     def signature(self) -> dict[str, TensorType]:
         """Its inputs, for a library that cannot tell them. Needs the onnx package."""
         onnx = import_library("onnx", error=CaseError)
-        try:
-            graph = onnx.load(self.path, load_external_data=False).graph
-        except Exception as error:  # protobuf's
-            raise CaseError(f"{self.path} is not an ONNX model: {error}") from error
+        graph = without_weights(self.path).graph
         weights = {tensor.name for tensor in graph.initializer}
         tensors = {
             each.name: each.type.tensor_type for each in graph.input if each.name not in weights

@@ -111,7 +111,7 @@ def _precision_options(
     """The provider's networks are not strongly typed: a 16-bit model needs its type switched on."""
     import onnx
 
-    graph = onnx_graph.without_weights(model.path)
+    graph = onnx_files.without_weights(model.path)
     types = {tensor.data_type for tensor in onnx_graph.constants(graph)}
     switches = {_FP16: onnx.TensorProto.FLOAT16, "trt_bf16_enable": onnx.TensorProto.BFLOAT16}
     own = {key: "True" for key, kind in switches.items() if kind in types and key not in chosen}

@@ -47,13 +47,13 @@ class PythonProfiler(Profiler):
         for spot, seconds in self._spots().items():
             if name := _function_name(spot.code) if spot.code else spot.library_call:
                 functions[name][spot] = seconds
-        code = {}
+        code, overhead = {}, self._overhead
         for name, spots in functions.items():
             hottest = sorted(spots, key=lambda spot: -median(spots[spot]))
             node = Node("", name, hottest[0].library_call or _PLAIN)
             for call, parts in enumerate(zip(*spots.values(), strict=True)):
                 self.add(node, sum(parts), call=call)
-            code[name] = self._describe(hottest, spots) | {"overhead": self._overhead}
+            code[name] = self._describe(hottest, spots) | {"overhead": overhead}
         return [row | {"code": code[row["name"]]} for row in super().finish(folder)]
 
     @property

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 from perfsuite.base import onnx_files
-from perfsuite.engines import onnx_export, onnx_graph
+from perfsuite.engines import onnx_export
 from perfsuite.engines.profiles import Profile, Shape, shape_profile
 from perfsuite.engines.tensorrt import float16, operators
 from perfsuite.errors import CaseError
@@ -93,7 +93,7 @@ def review_nodes(
     """A plugin or a newer parser may take what the table refuses, so then it is only a note."""
     if not isinstance(component, OnnxComponent):
         return
-    if refused := "; ".join(operators.refusals(onnx_graph.without_weights(component.path))):
+    if refused := "; ".join(operators.refusals(onnx_files.without_weights(component.path))):
         if options.plugins or version > operators.NEWEST_TABLE:
             context.emit("note", f"TensorRT may refuse nodes of the {component.name}: {refused}")
         else:

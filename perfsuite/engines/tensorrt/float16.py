@@ -24,7 +24,7 @@ def converted(path: Path, context: Context) -> Path:
         )
         context.emit("progress", "converting to float16")
         # Inference takes the model as one message, of 2 GB at most, so the weights come after it.
-        model = onnx.shape_inference.infer_shapes(onnx_graph.without_weights(path))
+        model = onnx.shape_inference.infer_shapes(onnx_files.without_weights(path))
         _read_weights(model, path.parent)
         model = tools.convert_float_to_float16(model, keep_io_types=True, disable_shape_infer=True)
         graph_tools.OnnxModel(model).topological_sort()  # the new casts come last

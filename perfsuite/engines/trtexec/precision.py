@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from perfsuite.base.libraries import import_library
+from perfsuite.base.onnx_files import without_weights
 from perfsuite.base.tensors import TF32, coarsest
 from perfsuite.engines.trtexec.arguments import flag_of
 from perfsuite.engines.trtexec.options import TrtexecOptions
@@ -33,6 +34,6 @@ def precision(options: TrtexecOptions, dtypes: Iterable[str | None]) -> str:
 def weight_types(model: Path) -> list[str]:
     """A model may compute in a narrower type than it takes and gives."""
     onnx = import_library("onnx", error=CaseError)
-    weights = onnx.load(model, load_external_data=False).graph.initializer
+    weights = without_weights(model).graph.initializer
     types = {each.data_type for each in weights}
     return sorted(onnx.helper.tensor_dtype_to_np_dtype(each).name for each in types)

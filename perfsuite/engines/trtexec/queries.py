@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from perfsuite.engines.trtexec import program
-from perfsuite.engines.trtexec.arguments import anchored, entries, listing, without
+from perfsuite.engines.trtexec.arguments import anchored, entries, flag_of, listing, without
 from perfsuite.engines.trtexec.bindings import (
     Binding,
     read_bindings,
@@ -43,7 +43,7 @@ class Queries:
 
     def timed(self, feed: Feed, more: list[str], *, report: Path | None = None) -> str:
         with self._fed(feed) as (_, command):
-            command = [*without(command, [each.partition("=")[0] for each in more]), *more]
+            command = [*without(command, list(map(flag_of, more))), *more]
             with self.keeper.log("timing") as listen:
                 return program.run(
                     under_nsys(command, report) if report else command, self.root, listen

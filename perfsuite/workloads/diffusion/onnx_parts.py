@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from perfsuite.base.onnx_files import without_weights
 from perfsuite.errors import CaseError
-from perfsuite.sdk import OnnxComponent, import_library
+from perfsuite.sdk import OnnxComponent
 
 
 def external_data(model: Path) -> list[str]:
@@ -33,8 +34,4 @@ def require_fit(model: Path, call: Mapping[str, Any], *, names_outputs: bool) ->
 
 
 def _graph(model: Path) -> Any:
-    onnx = import_library("onnx", extra="diffusion", error=CaseError)
-    try:
-        return onnx.load(model, load_external_data=False).graph
-    except Exception as error:  # protobuf's
-        raise CaseError(f"{model} is not an ONNX model: {error}") from error
+    return without_weights(model, extra="diffusion").graph
