@@ -1,11 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-EXTRAS := asv,diffusion,ggml,iree,onnxruntime,dev
+EXTRAS := asv,diffusion,ggml,iree,onnxruntime,onnxruntime-genai,server,dev
 GPU_VENV ?= .venv-gpu
 # 12 where that is the newest that the driver runs. CUDA=12 also serves a newer driver.
 CUDA ?= $(if $(shell nvidia-smi 2>/dev/null | grep -E 'CUDA[A-Z ]* Version: +12'),12,13)
-GPU_EXTRAS = asv,diffusion,iree,cuda$(CUDA),dev
+GPU_EXTRAS = asv,diffusion,iree,server,cuda$(CUDA),dev
 NEEDS_PYTHON := import sys; sys.version_info >= (3, 11) or sys.exit("perfsuite needs Python 3.11 or newer. Name one: make PYTHON=python3.11")
 
 .PHONY: doctor-gpu install-gpu perf-gpu test-gpu install perf test test-slow correctness lint format targets

@@ -41,6 +41,12 @@ class NotMeasuredError(CaseError):
     perfsuite_category = "skipped"
 
 
+class ProgramError(CaseError):
+    """A program that the worker started has failed. Its last output is shown with the message."""
+
+    perfsuite_category = "exception"
+
+
 class SetupError(CaseError):
     """A side is not what it was asked to be, so a comparison with it would mislead."""
 

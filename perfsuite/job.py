@@ -15,7 +15,8 @@ from typing import Any
 
 from perfsuite.base.cache import Cache, Emit
 from perfsuite.base.files import digest_files
-from perfsuite.base.tensors import Leaves, coarsest, portable, portable_leaves
+from perfsuite.base.streaming import LISTENER
+from perfsuite.base.tensors import Leaves, coarsest, portable
 from perfsuite.errors import CaseError
 from perfsuite.sdk import Call, Context, Engine, LoadedComponent, Prepared, Probe, Tensors, Workload
 from perfsuite.sdk.call_watch import CallWatch
@@ -29,6 +30,8 @@ _DEVICE_SECONDS = 0.5
 
 
 class Job:
+    listener = LISTENER
+
     def __init__(self, spec: Mapping[str, Any], emit: Emit) -> None:
         context = self._context = Context(
             Path(spec["root"]),
@@ -41,11 +44,25 @@ class Job:
         self._workload.form = next(f for f in self._workload.provides if f in self._engine.accepts)
         self._loaded: dict[str, LoadedComponent] = {}
         self._probes: list[str] = spec.get("probes", [])
+        self._calls_made = 0
         self._engine.start()
 
     @property
     def synchronize(self) -> Callable[[], None] | None:
         return self._engine.synchronize
+
+    @property
+    def may_stream(self) -> bool:
+        return self._workload.streams or self._engine.options.traits().may_stream
+
+    @property
+    def varies(self) -> bool:
+        return self._workload.varies
+
+    def next_call(self) -> Call:
+        """Both sides of a comparison make as many, so a pair of calls has the same inputs."""
+        self._calls_made += 1
+        return self._workload.nth_call(self._calls_made)
 
     def probe(self) -> None:
         self._engine.probe()
@@ -116,7 +133,7 @@ class Job:
         return self._engine.profiler(self._loaded)
 
     def profile(self) -> None:
-        self._profiler.record(self._workload.call)
+        self._profiler.record(self.next_call())
         self._wait()
 
     def end_profile(self, folder: Path) -> list[dict[str, Any]]:
@@ -127,11 +144,14 @@ class Job:
 
     def outputs(self, inputs: Tensors) -> Leaves:
         """Make one call, with `inputs` in place of the seeded ones of the same name."""
-        return self._with_precision(portable_leaves(self._workload.outputs(inputs)))
+        return self._with_precision(self._workload.leaves(inputs))
 
     def trace(self) -> Leaves:
         """What a check compares, in the order in which it is computed."""
         return self._with_precision(self._workload.trace())
+
+    def follow(self, tokens: list[list[int]]) -> list[list[bool]]:
+        return self._workload.follow(tokens)
 
     def oracle(self) -> Leaves:
         return self._workload.oracle()
@@ -154,7 +174,7 @@ class Job:
     def _with_precision(self, leaves: Leaves) -> Leaves:
         own = getattr(self._workload.options, "dtype", None)
         precision = coarsest([own, *(part.precision for part in self._loaded.values())])
-        return {name: leaf | {"precision": precision} for name, leaf in leaves.items()}
+        return {name: {"precision": precision} | leaf for name, leaf in leaves.items()}
 
     def _read_probe(self, target: str) -> dict[str, list[float]]:
         try:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import io
 import warnings
-from collections.abc import AsyncIterator, Awaitable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import cache
-from itertools import islice
 from typing import Any
 
+from perfsuite.base.streaming import tokens_arrived
 from perfsuite.errors import CaseError
 
 MOST_ITEMS = 1_000_000
@@ -27,22 +27,22 @@ def holds_lazy(value: Any) -> bool:
     return any(map(is_lazy, set(map(type, value.values() if type(value) is dict else value))))
 
 
-def finish(value: Any) -> Any:
+def finish(value: Any, arrived: Callable[[], None] = tokens_arrived) -> Any:
     """What a caller would end up with: the awaited value, or the list of all that is yielded."""
     while is_lazy(type(value)):
         if isinstance(value, Awaitable):
             value = event_loop().run_until_complete(value)
         elif isinstance(value, AsyncIterator):
-            value = _bounded(event_loop().run_until_complete(_collect(value)))
+            value, arrived = event_loop().run_until_complete(_gather(value, arrived)), _uncounted
         elif isinstance(value, Iterator):
-            value = _bounded(list(islice(value, MOST_ITEMS + 1)))
+            value, arrived = _collect(value, arrived), _uncounted
         else:
             value = value.result()
     if not holds_lazy(value):
         return value
     if type(value) is dict:
-        return {key: finish(item) for key, item in value.items()}
-    return type(value)(map(finish, value))
+        return {key: finish(item, arrived) for key, item in value.items()}
+    return type(value)(finish(item, arrived) for item in value)
 
 
 @cache
@@ -61,16 +61,26 @@ def event_loop() -> Any:
     return loop
 
 
-async def _collect(stream: AsyncIterator[Any]) -> list[Any]:
-    items = []
-    async for item in stream:
-        items.append(item)
-        if len(items) > MOST_ITEMS:
-            break
+def _collect(stream: Iterator[Any], arrived: Callable[[], None]) -> list[Any]:
+    items: list[Any] = []
+    for item in stream:
+        _take(item, items, arrived)
     return items
 
 
-def _bounded(items: list[Any]) -> list[Any]:
+async def _gather(stream: AsyncIterator[Any], arrived: Callable[[], None]) -> list[Any]:
+    items: list[Any] = []
+    async for item in stream:
+        _take(item, items, arrived)
+    return items
+
+
+def _take(item: Any, items: list[Any], arrived: Callable[[], None]) -> None:
+    arrived()
+    items.append(item)
     if len(items) > MOST_ITEMS:
         raise CaseError(f"one call yields over {MOST_ITEMS:,} items. Does it ever end?")
-    return items
+
+
+def _uncounted() -> None:
+    """What a stream's items yield in their turn is part of those items."""

@@ -7,7 +7,7 @@ import shutil
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
@@ -21,8 +21,9 @@ from perfsuite.matrix.metrics import COMMON
 from perfsuite.measuring.launch import Launch, load_together
 from perfsuite.measuring.observations import Observations
 from perfsuite.results.comparison import WITHIN_NOISE, CaseComparison, Cause, Explanation
-from perfsuite.verdict.causes import is_beyond_noise, rank_causes
-from perfsuite.verdict.node_changes import NodeChange, node_changes
+from perfsuite.results.names import STREAM_PARTS
+from perfsuite.verdict.causes import is_beyond_noise, more_telling, rank_causes, stream_stages
+from perfsuite.verdict.node_changes import NodeChange, Row, node_changes, without_layer_numbers
 
 _WARM_UP = 2
 _FEWEST_PAIRS, _MOST_PAIRS, _SECONDS = 5, 20, 2.0  # in each launch
@@ -44,13 +45,18 @@ def explain(
     except (CaseError, OSError) as error:
         return outcome.model_copy(update={"notes": [*outcome.notes, f"not explained: {error}"]})
     slowdown, worsening = found
-    changes = [node_changes(old.nodes, new.nodes) for old, new in launches]
-    causes = [
-        with_touched_lines(cause, base.subject.side, head.subject.side)
-        for cause in rank_causes(changes, slowdown=slowdown, worsening=worsening)
-    ]
+
+    def ranked(view: Callable[[Sequence[Row]], Sequence[Row]]) -> list[Cause]:
+        changes = [node_changes(view(old.nodes), view(new.nodes)) for old, new in launches]
+        return rank_causes(changes, slowdown=slowdown, worsening=worsening)
+
+    causes = ranked(list)
+    if head.case.workload.streams:
+        causes = more_telling(causes, ranked(without_layer_numbers))
+    causes = [with_touched_lines(each, base.subject.side, head.subject.side) for each in causes]
     before, after = launches[0]
     stages = [_stage(name, before, after, worsening) for name in after.stages]
+    stages += stream_stages(outcome)
     explanation = Explanation(
         slowdown=slowdown,
         unexplained=slowdown * max(0, 1 - sum(cause.share or 0 for cause in causes)),
@@ -94,6 +100,11 @@ def _stage(name: str, before: _Profiled, after: _Profiled, worsening: float) -> 
 
 def _slowdown(outcome: CaseComparison) -> tuple[float, float] | None:
     """In seconds a call and as a fraction, by the timed runs. None if no time regressed."""
+    parts = [change for name, change in outcome.metrics.items() if name in STREAM_PARTS]
+    if worsenings := [change.worsening for change in parts if change.verdict == "regressed"]:
+        grown = (each.delta for each in stream_stages(outcome) if each.change != WITHIN_NOISE)
+        if seconds := sum(grown):
+            return seconds, min(worsenings)
     own = (k for k, change in outcome.metrics.items() if change.unit == SECONDS and k not in COMMON)
     for name in ("latency", "throughput", *own):
         if name in outcome.metrics and outcome.metrics[name].verdict == "regressed":

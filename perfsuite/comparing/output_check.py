@@ -10,6 +10,7 @@ from perfsuite.measuring.observations import Observations
 from perfsuite.results.comparison import Acceptance
 from perfsuite.results.names import OUTPUTS
 from perfsuite.verdict.outputs import Limits, Outputs, first_difference, non_finite_in, unchecked
+from perfsuite.verdict.tokens import Agrees, generated_text, judge_text
 from perfsuite.verdict.waivers import excuse, waive
 
 _IF_RANDOM = "If it is random by design, set repeatable = false on the workload"
@@ -23,13 +24,18 @@ class OutputCheck:
         )
         self.notes: list[str] = []
         self._kept: dict[Observations, list[Outputs]] = defaultdict(list)
+        self._agrees: dict[int, Agrees | None] = {}  # of HEAD, by the place of its outputs
         self._difference: str | None = None
         self._by_old_limits: str | None = None
         self._spoiled_on_base: set[tuple[str, str]] = set()
 
     def keep(self, launch: Launch) -> None:
+        kept, bases = self._kept[launch.side], self._kept[self._base]
         try:
-            self._kept[launch.side].append(launch.outputs({}))
+            kept.append(launch.outputs({}))
+            if launch.side is self._head and len(bases) >= len(kept):
+                place = len(kept) - 1
+                self._agrees[place] = launch.follow(generated_text(bases[place]), kept[place])
         except NotMeasuredError as error:
             if launch.side.case.engine.traits.is_called:
                 raise
@@ -82,8 +88,19 @@ class OutputCheck:
         return None
 
     def _first_difference(self, by: Case) -> str | None:
+        pairs = zip(self._kept[self._base], self._kept[self._head], strict=True)
+        found = (self._compare(*pair, self._agrees.get(n), by) for n, pair in enumerate(pairs))
+        return next(filter(None, found), None)
+
+    def _compare(
+        self, expected: Outputs, actual: Outputs, agrees: Agrees | None, by: Case
+    ) -> str | None:
         tolerance = by.settings.tolerance
+        if (want := generated_text(expected)) and (got := generated_text(actual)):
+            found = judge_text(want, got, agrees, tolerance.top1)
+            if found.note and found.note not in self.notes:
+                self.notes.append(found.note)
+            return found.problem if by.repeatable else None
         other_kind = self._base.case.engine.kind != self._head.case.engine.kind
         limits = Limits(tolerance.rtol, tolerance.atol, by.repeatable, across_engines=other_kind)
-        pairs = zip(self._kept[self._base], self._kept[self._head], strict=True)
-        return next(filter(None, (first_difference(*pair, limits) for pair in pairs)), None)
+        return first_difference(expected, actual, limits)

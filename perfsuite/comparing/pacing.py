@@ -3,26 +3,27 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from statistics import fmean, median
 
 from perfsuite.base.units import more_is_better
 from perfsuite.matrix.case import Case
 from perfsuite.measuring.launch_group import Sampled, Wanted
 from perfsuite.results.comparison import Change
-from perfsuite.results.names import GROWTH
+from perfsuite.results.names import GROWTH, STREAM_PARTS
 from perfsuite.verdict import coverage
 from perfsuite.verdict.coverage import LongLaunch
 from perfsuite.verdict.intervals import FEWEST_LAUNCHES
 from perfsuite.verdict.judge import ErrorBudget
-from perfsuite.verdict.pairs import LaunchRatio
+from perfsuite.verdict.pairs import LaunchRatio, of_part
 from perfsuite.verdict.planning import Costs, Plan, Seen, plan
 from perfsuite.verdict.stopping import AtLeast, UntilPrecise
 
 _SHORTEST_LAUNCH = 0.15  # seconds of samples, of both sides
 _LAUNCHES_IN_ITS_TIME = 30  # the fewest that `compare_time` must have room for
 _FIRST_PRECISION = 1 / 2  # of the threshold
-_TIMED = ("latency", "throughput")
+_TIMED = ("latency", "throughput", *STREAM_PARTS)
 _PATIENCE = 2  # times the planned samples, for a launch that is noisier than the others
 
 
@@ -46,7 +47,7 @@ class _Launch:
 
 class Pacing:
     def __init__(self, case: Case, budget: ErrorBudget) -> None:
-        self._case, self._settings, self._budget = case, case.settings, budget
+        self._case, self._settings, self.budget = case, case.settings, budget
         self._limit = math.log1p(case.settings.threshold)
         self._fewest_pairs = math.ceil(case.settings.min_samples / 2)
         self._launches: list[_Launch] = []
@@ -57,6 +58,7 @@ class Pacing:
         self._by_wall_alone = False
         self.company = Company()
         self.calls = 0
+        self.floors = {k: each.floor for k, each in case.metrics.items() if k in STREAM_PARTS}
 
     def add(self, sampled: Sampled, ratio: LaunchRatio | None, trial: int) -> None:
         """Of both sides, or without `ratio` of HEAD alone, whose launches are all long."""
@@ -94,6 +96,8 @@ class Pacing:
             pairs = min(_PATIENCE * ahead.pairs, self._costs.most_pairs)
             of_total = name == "throughput"
             rule = UntilPrecise(fewest, ahead.standard_error, pairs * self._costs.pair, of_total)
+            if name in self.floors:
+                rule = replace(rule, part=partial(of_part, name=name, floor=self.floors[name]))
         elif self._launches:
             rule = UntilPrecise(fewest, math.inf, 0)
         return Wanted(rule, self._long_launch(changes))
@@ -122,7 +126,7 @@ class Pacing:
         worse = -1 if more_is_better(change.unit, change.better) else 1
         trials = [[Seen(worse * each, 0, 1)] for each in change.log_ratios or [0]]
         limit = math.log1p(change.threshold or 0)
-        return plan(trials, limit=limit, budget=self._budget, costs=self._costs).seconds
+        return plan(trials, limit=limit, budget=self.budget, costs=self._costs).seconds
 
     @property
     def _launches_to_pass(self) -> int:
@@ -138,7 +142,7 @@ class Pacing:
         if (
             latency
             and _is_past_threshold(latency)
-            and len(self._launches) < self._budget.trials_to_confirm
+            and len(self._launches) < self.budget.trials_to_confirm
         ):
             return None  # it will probably fail anyway
         if not (self._lacks_long or stalls or leaks):
@@ -153,18 +157,21 @@ class Pacing:
         timed = [name for name in _TIMED if name in changes]
         undecided = [name for name in timed if changes[name].verdict == "inconclusive"]
         worse = [name for name in timed if _is_past_threshold(changes[name])]
+        # A stream's parts say where it is slower, so their verdict is worth more than the whole's.
+        worse = [name for name in worse if name in STREAM_PARTS] or worse
         plans = [(name, self._plan_for(name)) for name in worse or undecided]
         return (min if worse else max)(plans, key=lambda each: each[1].seconds, default=None)
 
     def _plan_for(self, name: str) -> Plan:
         trials = defaultdict(list)
         for each in self._launches:
+            ratio = each.ratio.parts.get(name, each.ratio)
             trials[each.trial].append(
-                Seen(each.ratio.typical, each.ratio.typical_error, each.pairs)
-                if name == "latency"
-                else Seen(each.ratio.total, each.ratio.total_error, each.pairs)
+                Seen(ratio.total, ratio.total_error, each.pairs)
+                if name == "throughput"
+                else Seen(ratio.typical, ratio.typical_error, each.pairs)
             )
-        return plan([*trials.values()], limit=self._limit, budget=self._budget, costs=self._costs)
+        return plan([*trials.values()], limit=self._limit, budget=self.budget, costs=self._costs)
 
     @property
     def _overhead(self) -> float:
@@ -186,7 +193,7 @@ class Pacing:
         pair = median(each.pair_seconds for each in self._launches)
         longest = max(self._settings.compare_time / _LAUNCHES_IN_ITS_TIME, 2 * overhead)
         fewest = max(self._fewest_pairs, math.ceil(self._shortest / pair))
-        free = self._budget.trials_to_confirm if self.company.has_suspects else 0
+        free = self.budget.trials_to_confirm if self.company.has_suspects else 0
         return Costs(
             overhead,
             pair,

@@ -8,11 +8,13 @@ from perfsuite.errors import CaseError
 from perfsuite.matrix.case import Case
 from perfsuite.measuring.observations import Observations
 from perfsuite.results.comparison import Change
-from perfsuite.results.names import GROWTH
+from perfsuite.results.names import GROWTH, STREAM_PARTS
 from perfsuite.sdk.metric import Metric
 from perfsuite.verdict.intervals import paired
 from perfsuite.verdict.judge import ErrorBudget, effective_threshold, judge, with_floor
 from perfsuite.verdict.pairs import LaunchRatio
+
+_NO_STREAM = ", as its call no longer yields piece by piece. If that is meant, set `gate`."
 
 
 class Ratios:
@@ -26,13 +28,21 @@ class Ratios:
         # Growth is unknown where the calls were too few, which is no fault of HEAD's.
         lost = (name for name in self._head.case.gated if name in before and name not in after)
         if names := [name for name in lost if name != GROWTH]:
-            raise CaseError(f"HEAD did not measure {', '.join(names)}")
+            why = _NO_STREAM if {*names} <= {*STREAM_PARTS} else ""
+            raise CaseError(f"HEAD did not measure {', '.join(names)}{why}")
         if by_turns:
             old, new = (side.details["items_per_call"] for side in (self._base, self._head))
             after["latency"] = before["latency"] * math.exp(by_turns.typical)
             after["throughput"] = before["throughput"] * new / old / math.exp(by_turns.total)
+            for name in by_turns.parts.keys() & before.keys():
+                before[name] = max(before[name], self._base.case.metrics[name].floor)
+                after[name] = before[name] * math.exp(by_turns.parts[name].typical)
         for name in before.keys() & after.keys():
             self._figures[name].append((trial, before[name], after[name]))
+
+    def count(self, by: Case) -> int:
+        """Of the gated metrics, those that it has or may yet get."""
+        return sum(name in self._figures or name not in STREAM_PARTS for name in by.gated)
 
     def judged(self, by: Case, budget: ErrorBudget) -> dict[str, Change]:
         """By the limits of that definition."""

@@ -130,7 +130,7 @@ class Scheduler:
     @cached_property
     def _budget(self) -> ErrorBudget:
         """Once, as pytest runs the cases one by one."""
-        tests = sum(len(self._request.adjust(case).gated) for case in self.cases)
+        tests = sum(self._request.adjust(case).tests for case in self.cases)
         return ErrorBudget(max(1, tests), self._request.false_alarm_rate)
 
     def _enter(self, case: Case) -> SequentialComparison:

@@ -28,10 +28,9 @@ class SequentialComparison:
         terms: Terms | None = None,
     ) -> None:
         """`base` is None for a case that only HEAD has. It may be another engine's."""
-        self.case = case = head.case
+        self.case = head.case
         self.subjects = (base, head) if base else None
-        self._budget = budget
-        self._rule = UntilDecided(budget, case.settings.compare_time)
+        self._planned = budget
         self._terms = terms or Terms()
         self.trials = Trials(base, head, budget, self._terms)
         self._base, self._head = self.trials.base, self.trials.head
@@ -101,6 +100,7 @@ class SequentialComparison:
             launches=self.trials.launches,
             trials=self.trials.sizes,
             calls=self.trials.pacing.calls or None,
+            tests=None if self._budget == self._planned else self._budget.tests,
             duration=self.trials.seconds or None,
             open=not self.finished,
             notes=self._notes(base, head, verdict, compared=bool(changes)),
@@ -176,6 +176,14 @@ class SequentialComparison:
         return explain(
             outcome, self._base, self._head, together=not self.trials.why_apart, traces=traces
         )
+
+    @property
+    def _budget(self) -> ErrorBudget:
+        return self.trials.budget
+
+    @property
+    def _rule(self) -> UntilDecided:
+        return UntilDecided(self._budget, self.case.settings.compare_time)
 
     @property
     def _shortfall(self) -> str | None:

@@ -16,14 +16,15 @@ from perfsuite.measuring.launch_group import LaunchGroup
 from perfsuite.measuring.observations import Observations, failure_status
 from perfsuite.results.comparison import Change
 from perfsuite.verdict.judge import ErrorBudget
-from perfsuite.verdict.pairs import cpu_times, launch_ratio
+from perfsuite.verdict.pairs import cpu_times, with_parts
 
 
 class Trials:
     def __init__(
         self, base: CaseOnSide | None, head: CaseOnSide, budget: ErrorBudget, terms: Terms
     ) -> None:
-        self._case, self._budget = head.case, budget
+        self._case, self._planned = head.case, budget
+        self.budget = budget
         self.base = Observations(base) if base else None
         self.head = Observations(head)
         self.sizes: list[int] = []  # the launches of each
@@ -68,7 +69,7 @@ class Trials:
 
     def changes(self, by: Case) -> dict[str, Change]:
         """By the limits of that definition."""
-        return self._ratios.judged(by, self._budget)
+        return self._ratios.judged(by, self.budget)
 
     def _add_paired(self, base: Observations) -> None:
         base.family = self.head.family = None
@@ -83,7 +84,9 @@ class Trials:
         inspect = self.check.keep if self.check.applies and not self.launches else None
         sides, ratio = [base, self.head], None
         if self.why_apart:
-            order = random.SystemRandom().sample(sides, 2)
+            # HEAD may have to follow the base's tokens.
+            follows = inspect and self._case.workload.streams
+            order = sides if follows else random.SystemRandom().sample(sides, 2)
             sampled = {side: LaunchGroup([side]).run(inspect=inspect) for side in order}[self.head]
         else:
             wanted = self.pacing.wanted(self.changes(self._case))
@@ -92,13 +95,16 @@ class Trials:
             except DoesNotFitError:
                 self.why_apart = "as two copies do not fit in memory"
                 return
-            ratio = launch_ratio(sampled.rounds)
+            ratio = with_parts(sampled.rounds, self.pacing.floors)
             by_cpu = zip(*cpu_times(sampled.rounds), strict=True) if ratio.by_cpu else (None, None)
             for side, seconds in zip(sides, by_cpu, strict=True):
                 side.details.setdefault("cpu_samples", []).append(seconds and list(seconds))
         check_withheld(base, self.head)
         check_withheld(self.head, base)
         self._ratios.add_launch(ratio, trial)
+        self.budget = self.pacing.budget = self._planned.stretched(
+            max(1, self._case.tests), self._ratios.count(self._case)
+        )
         self.pacing.add(sampled, ratio, trial)
         self.sizes[trial:] = [sum(self.sizes[trial:]) + 1]
         if inspect and self.check.applies:

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from perfsuite.base.files import digest_value
-from perfsuite.matrix.metrics import OF_A_CALL, OF_A_GPU, probe_metrics
+from perfsuite.matrix.metrics import OF_A_CALL, OF_A_GPU, OF_A_STREAM, probe_metrics
 from perfsuite.matrix.tables import Defaults, KnownFault, Settings, Waiver
-from perfsuite.results.names import GROWTH
+from perfsuite.results.names import GROWTH, STREAM_PARTS
 from perfsuite.sdk.metric import Metric
 from perfsuite.sdk.options import Group, Traits
 
@@ -32,6 +32,7 @@ class Part:
     traits: Traits
     groups: Mapping[str, Group | None] = field(default_factory=dict, repr=False)
     metrics: tuple[Metric, ...] = field(default=(), repr=False)  # its own
+    streams: bool = False
     was: str | None = None
     job_files: tuple[str, ...] = ()
 
@@ -80,10 +81,13 @@ class Case:
     def metrics(self) -> dict[str, Metric]:
         """Those that it may give."""
         traits = self.engine.traits
-        of_calls = (
-            (*OF_A_CALL, *self.workload.metrics, *probe_metrics()) if traits.is_called else ()
+        streamed = OF_A_STREAM if self.workload.streams or traits.may_stream else ()
+        of_calls = (*OF_A_CALL, *streamed, *self.workload.metrics, *probe_metrics())
+        found = (
+            *(each for each in of_calls if traits.is_called and each.name not in traits.lacks),
+            *self.engine.metrics,
+            *(OF_A_GPU if traits.gpu else ()),
         )
-        found = (*of_calls, *self.engine.metrics, *(OF_A_GPU if traits.gpu else ()))
         metrics = {metric.name: metric for metric in found}
         if GROWTH in metrics:
             metrics[GROWTH] = replace(metrics[GROWTH], floor=self.settings.growth_floor)
@@ -96,6 +100,12 @@ class Case:
         if self.settings.gate is None:
             return [name for name, metric in metrics.items() if metric.gate == "default"]
         return [name for name in self.settings.gate if name in metrics]
+
+    @property
+    def tests(self) -> int:
+        """How many of the gated metrics it is known to have before it runs."""
+        unknown = () if self.workload.streams else STREAM_PARTS
+        return len([name for name in self.gated if name not in unknown] or self.gated)
 
     def judges(self, *metrics: str) -> bool:
         """Whether any of them is gated or has a budget."""

@@ -39,6 +39,7 @@ class Definition:
             *(self.name, self.kind, self.target, plain, table.NOT_IN_FINGERPRINT, traits),
             groups=declared_groups(table),
             metrics=tuple(m for m in self.implementation.metrics if m.name not in traits.lacks),
+            streams=getattr(self.implementation, "streams", False),
             was=was,
             job_files=tuple(options.job_files()),
         )

@@ -22,7 +22,7 @@ def loosened(base: Case, head: Case) -> list[str]:
             found.append(f"tolerance.{name} from {_shown(before)} to {_shown(after)}")
     found += [
         f"tolerance.{name}"
-        for name in ("psnr", "ssim")
+        for name in ("psnr", "ssim", "top1")
         if getattr(old.tolerance, name) != getattr(new.tolerance, name)
         and (getattr(new.tolerance, name) or 0) < (getattr(old.tolerance, name) or math.inf)
     ]

@@ -11,7 +11,7 @@ from perfsuite.matrix.plugins import BASES, implementation, registered
 from perfsuite.results.names import STATISTICS
 from perfsuite.sdk.engine import DEVICE_TIME
 from perfsuite.sdk.metric import Metric
-from perfsuite.worker.drivers import sequential
+from perfsuite.worker.drivers import sequential, streaming
 from perfsuite.worker.probes import growth, load, memory
 
 
@@ -20,9 +20,10 @@ def _declared(*lists: Iterable[Mapping[str, Any]]) -> tuple[Metric, ...]:
 
 
 OF_A_CALL = _declared(sequential.METRICS, load.METRICS, memory.METRICS, growth.METRICS)
+OF_A_STREAM = _declared(streaming.METRICS)
 OF_A_GPU = (*_declared(watch.METRICS), DEVICE_TIME)
 # Any other metric is an engine's, a workload's or a probe's own.
-COMMON = {metric.name: metric for metric in (*OF_A_CALL, *OF_A_GPU)}
+COMMON = {metric.name: metric for metric in (*OF_A_CALL, *OF_A_STREAM, *OF_A_GPU)}
 
 
 def installed_metrics() -> Iterator[Metric]:

@@ -68,6 +68,9 @@ class Tolerance(Table):
     atol: Annotated[float | None, Field(ge=0), Doc("Absolute.")] = None
     psnr: Annotated[float | None, Field(ge=0), Doc("The lowest for a checked image, in dB.")] = None
     ssim: Annotated[float | None, Field(le=1), Doc("The lowest for a checked image.")] = None
+    top1: Annotated[
+        float | None, Field(ge=0, le=1), Doc("The share of best choices that must agree.")
+    ] = None
 
 
 def _requirement(written: object) -> object:

@@ -25,6 +25,7 @@ from perfsuite.verdict.agreement import (
     within_bound,
 )
 from perfsuite.verdict.outputs import Outputs
+from perfsuite.verdict.tokens import Agrees, Text, generated_text, judge_text
 
 EXPECTED_FAILURE = "expected failure"
 
@@ -35,6 +36,7 @@ class _Traced:
     trace: Outputs
     again: Outputs  # a second call, for the reference alone
     oracle: Outputs
+    agrees: Agrees | None  # where it had to follow the reference's tokens
 
 
 class Checker:
@@ -51,7 +53,11 @@ class Checker:
         if not case.engine.traits.gives_outputs:
             return observed.record("skipped", "this engine gives no outputs", {}, None)
         try:
-            traced = self._reference_of(case) if case.engine == case.reference else _trace(observed)
+            if case.engine == case.reference:
+                traced = self._reference_of(case)
+            else:
+                to_follow = case.workload.streams and self._other_reference(case).trace
+                traced = _trace(observed, expected=generated_text(to_follow or {}))
             observed = traced.observed
             agreement = self._judge(case, traced)
         except CaseError as error:
@@ -70,14 +76,8 @@ class Checker:
         with self._host.lock.shared():
             if reference.oracle:
                 return _against_oracle(reference, traced, case.reference.name)
-            tolerance = dataclasses.asdict(case.settings.tolerance)
             actual = traced.again if is_reference else traced.trace
-            try:
-                agreement = agree(
-                    reference.trace, actual, Tolerances(**tolerance, repeatable=case.repeatable)
-                )
-            except ImportError as error:
-                raise CaseError(f"{error}. Install perfsuite's 'diffusion' extra.") from error
+            agreement = _agreement(case, reference.trace, actual, traced)
         against = "its own first call" if is_reference else case.reference.name
         if agreement.problem:
             agreement.problem = f"against {against}: {agreement.problem}"
@@ -111,7 +111,9 @@ class Checker:
         return found
 
 
-def _trace(observed: Observations, *, as_reference: bool = False) -> _Traced:
+def _trace(
+    observed: Observations, *, as_reference: bool = False, expected: Text | None = None
+) -> _Traced:
     if not observed.case.engine.traits.gives_outputs:
         raise CaseError("it gives no outputs. Name another `reference`.")
     with observed.subject.lock.shared(), Launch(observed) as launch:
@@ -119,8 +121,24 @@ def _trace(observed: Observations, *, as_reference: bool = False) -> _Traced:
         trace = launch.trace()
         oracle = launch.oracle() if as_reference else {}
         again = launch.trace() if as_reference and not oracle else {}
+        agrees = launch.follow(generated_text(trace) if again else expected, again or trace)
         launch.describe()
-    return _Traced(observed, trace, again, oracle)
+    return _Traced(observed, trace, again, oracle, agrees)
+
+
+def _agreement(case: Case, expected: Outputs, actual: Outputs, traced: _Traced) -> Agreement:
+    tolerance = case.settings.tolerance
+    if (want := generated_text(expected)) and (got := generated_text(actual)):
+        found = judge_text(want, got, traced.agrees, tolerance.top1)
+        if found.note:
+            traced.observed.note(found.note)
+        figures = {} if found.top1 is None else {"top1": found.top1}
+        return Agreement(found.problem if case.repeatable else None, figures)
+    try:
+        limits = Tolerances(**dataclasses.asdict(tolerance), repeatable=case.repeatable)
+        return agree(expected, actual, limits)
+    except ImportError as error:
+        raise CaseError(f"{error}. Install perfsuite's 'diffusion' extra.") from error
 
 
 def _against_oracle(reference: _Traced, traced: _Traced, name: str) -> Agreement:

@@ -25,7 +25,7 @@ _BOOT = Path(perfsuite.worker.__file__).with_name("boot.py")
 _LIVENESS_SECONDS = 1.0
 _ERRORS = {kind.perfsuite_category: kind for kind in (EngineUnavailableError, NotMeasuredError)}
 _ACTIVITY = {"load": "loading"} | dict.fromkeys(
-    ["sample", "can_share_a_core", "outputs", "trace"], "a call"
+    ["sample", "can_share_a_core", "outputs", "trace", "follow"], "a call"
 )
 
 

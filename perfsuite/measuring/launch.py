@@ -2,7 +2,8 @@
 
 import contextlib
 import signal
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import TracebackType
@@ -16,9 +17,11 @@ from perfsuite.measuring.loading import Loading
 from perfsuite.measuring.observations import Observations
 from perfsuite.measuring.tree_memory import TreeMemory
 from perfsuite.results.names import EARLY_PEAK, STAGE_PREFIX
+from perfsuite.verdict.outputs import Outputs
 from perfsuite.verdict.pairs import Turn
+from perfsuite.verdict.tokens import Agrees, Text, generated_text, needs_following
 from perfsuite.worker import protocol
-from perfsuite.worker.drivers import sequential
+from perfsuite.worker.drivers import sequential, streaming
 from perfsuite.worker.protocol import Message
 
 
@@ -130,10 +133,14 @@ class Launch:
         samples, self.growth, self.grown = reply["samples"], reply["growth"], reply["grown"]
         on_its_own = not (self._traits.gpu or self._memory.saw_descendants)
         self.single_threaded = on_its_own and all(each.get("alone") for each in samples)
+        return [self._turn(each, on_its_own) for each in samples]
+
+    def _turn(self, sample: Message, on_its_own: bool) -> Turn:
+        parts = {name: self._turn(each, False) for name, each in sample.get("parts", {}).items()}
         if self.single_threaded:
-            return [Turn(each["wall"], each["cpu"]) for each in samples]
+            return Turn(sample["wall"], sample["cpu"], parts=parts)
         # The processes that kept it waiting may be its own.
-        return [Turn(s["wall"], queued=s.get("queued", 0) if on_its_own else 0) for s in samples]
+        return Turn(sample["wall"], None, sample.get("queued", 0) if on_its_own else 0, parts)
 
     def inputs(self) -> dict[str, Message]:
         return protocol.unpack(self.worker.request("inputs"))
@@ -153,6 +160,14 @@ class Launch:
         if not self.facts.get("gives_outputs", self._traits.is_called):
             raise NotMeasuredError("this engine gives no outputs in that version of perfsuite")
 
+    def follow(self, expected: Text | None, own: Outputs) -> Agrees | None:
+        """Feeds it the `expected` tokens, if its `own` text cannot be judged without that."""
+        actual, top1 = generated_text(own), self.side.case.settings.tolerance.top1
+        if not (expected and actual and needs_following(expected, actual, top1)):
+            return None
+        agrees: Agrees = self.worker.request("follow", tokens=expected["ids"])["agrees"]
+        return agrees
+
     def oracle(self) -> dict[str, Message]:
         return protocol.unpack(self.worker.request("oracle"))
 
@@ -171,12 +186,16 @@ class Launch:
         self._gpu.finish(loaded_workers)
         self.describe()
 
-    def figures(self, seconds: list[float]) -> dict[str, list[float]]:
-        """All of this launch's. `seconds` are its samples, of which there may be none."""
+    def figures(self, turns: Sequence[Turn]) -> dict[str, list[float]]:
+        """All of this launch's. `turns` are its samples, of which there may be none."""
         series = self._series | self._gpu.series
-        if not seconds:
+        if not turns:
             return series
+        seconds, parts = [each.wall for each in turns], defaultdict(list)
+        for name, part in (item for each in turns for item in each.parts.items()):
+            parts[name].append(part.wall)
         of_calls = sequential.figures(seconds, self.facts["items"], self.facts["flops"])
+        of_calls |= streaming.figures(parts)
         return series | of_calls | {name: [value] for name, value in self.once.items()}
 
     def _pids(self) -> set[int]:

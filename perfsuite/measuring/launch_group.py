@@ -62,8 +62,8 @@ class LaunchGroup:
     ) -> Sampled:
         """Adds the launch to each side. One side is sampled as its settings say.
 
-        `inspect` gets each side after its second call. Two make the same calls, so it gets them
-        again after their last. An engine that times itself is inspected once, before it does.
+        `inspect` gets each side after its second call, the base first. Two make the same calls, so
+        it gets them again after their last. An engine that times itself is inspected before that.
         """
         rounds: list[Round] = []
         calls, seconds, start = 1, 0.0, self._clock()
@@ -72,7 +72,7 @@ class LaunchGroup:
             with self._lock.exclusive(), stack.pop_all():
                 if self._case.engine.traits.is_called:
                     self._on_each(Launch.first_calls)
-                    self._on_each(inspect)
+                    self._in_order(inspect)
                     retakes = self._retakes()
                     sampler = self._warm_sampler(retakes)
                     before, kept = self._clock(), len(sampler.rounds)
@@ -80,14 +80,14 @@ class LaunchGroup:
                     seconds = max(self._clock() - before, 0) + sampler.seconds(rounds[:kept])
                     self._record(retakes)
                     self._on_each(Launch.read_peak)
-                    self._on_each(inspect if self._is_paired else None)
+                    self._in_order(inspect if self._is_paired else None)
                     self._on_each(Launch.time_stages if with_stages else None)
                 else:
-                    self._on_each(inspect)
+                    self._in_order(inspect)
                 self._on_each(partial(Launch.finish, loaded_workers=len(self._sides)))
                 self._on_each(Launch.start_closing)
         for index, side in enumerate(self._sides):
-            side.add_launch(self._launches[side].figures([each[index].wall for each in rounds]))
+            side.add_launch(self._launches[side].figures([each[index] for each in rounds]))
         loadings = [each.loading for each in self._launches.values()]
         overhead = (
             self._clock() - start - seconds - max(each.seconds_for_servers for each in loadings)
@@ -142,7 +142,10 @@ class LaunchGroup:
         return sampler.rounds
 
     def _on_each(self, action: Inspect | None) -> None:
+        self._in_order(action, self._chance.sample(self._sides, len(self._sides)))
+
+    def _in_order(self, action: Inspect | None, sides: Sequence[Observations] = ()) -> None:
         if action:
-            for launch in self._chance.sample(list(self._launches.values()), len(self._sides)):
-                with launch.awake():
-                    action(launch)
+            for side in sides or self._sides:
+                with self._launches[side].awake():
+                    action(self._launches[side])

@@ -10,10 +10,11 @@ import psutil
 
 from perfsuite.host.machine import available_memory
 from perfsuite.measuring.launch import Launch
-from perfsuite.results.names import EARLY_PEAK
+from perfsuite.results.names import EARLY_PEAK, STREAM_PARTS, TOKEN_RATE
 from perfsuite.verdict.pairs import Round, Turn
 
 _SHORTEST_SLICED_CALL = 0.008  # two of the kernel's slices; shorter turns are as finely mixed
+_OF_TIME = ("latency", "throughput", "gflops", *STREAM_PARTS, TOKEN_RATE)
 
 
 class Turns:
@@ -66,9 +67,7 @@ class Turns:
     def _suits_slices(self) -> bool:
         case = self._head.case
         # The sides share their caches too, which cancels in a ratio and not in a time.
-        has_budget = any(
-            name.startswith(("latency", "throughput", "gflops")) for name in case.budget
-        )
+        has_budget = any(name.startswith(_OF_TIME) for name in case.budget)
         if case.settings.alternate != "slices" or has_budget or not case.warms_up:
             return False
         if any(

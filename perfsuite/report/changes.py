@@ -1,22 +1,27 @@
 """A compared case's rows: before, after, the change and its interval, in percent."""
 
-from perfsuite.base.units import format_quantity, more_is_better
+from perfsuite.base.units import RATE, format_quantity, more_is_better
 from perfsuite.results.comparison import CaseComparison, Change
+from perfsuite.results.names import PER_TOKEN, STREAM_PARTS
 from perfsuite.verdict.waivers import difference_text
 
 HEADER = ["case", "verdict", "metric", "before", "after", "change", "interval", "calls"]
 
 
 def case_rows(case: CaseComparison) -> list[list[str]]:
-    """Latency, and whatever else moved. Only the first row names the case."""
+    """Latency, a stream's parts, and whatever else moved. Only the first row names the case."""
     leading, accepted = leading_metric(case), {each.metric for each in case.accepted}
     rows = [
         metric_row(case, name)
         for name, change in _latency_first(case)
-        if name in ("latency", leading and leading[0], *accepted)
+        if name in ("latency", *STREAM_PARTS, leading and leading[0], *accepted)
         or change.fails
         or change.verdict == "improved"
     ] or [["", "", *"-----", ""]]
+    if PER_TOKEN in case.metrics and (times := _figures(case, PER_TOKEN)) and all(times):
+        place = [row[2] for row in rows].index(PER_TOKEN) + 1
+        rates = [format_quantity(1 / each, RATE) for each in times]
+        rows.insert(place, ["", "", "tokens", *rates, "", "", ""])
     rows[0] = [case.id, case.verdict, *rows[0][2:-1], str(case.calls or "-")]
     return rows
 
@@ -53,12 +58,18 @@ def _latency_first(case: CaseComparison) -> list[tuple[str, Change]]:
 
 
 def _before_and_after(case: CaseComparison, name: str) -> list[str]:
+    if not (case.base and (figures := _figures(case, name))):
+        return ["-", "-"]
+    return [format_quantity(each, case.base.metrics[name].unit) for each in figures]
+
+
+def _figures(case: CaseComparison, name: str) -> list[float]:
     """HEAD's own median has the machine's drift in it, and so could contradict the change."""
     before, change = case.base.figure(name) if case.base else None, case.metrics[name]
-    if before is None or case.base is None:
-        return ["-", "-"]
+    if before is None:
+        return []
     after = before * change.ratio if change.difference is None else before + change.difference
-    return [format_quantity(max(0, each), case.base.metrics[name].unit) for each in (before, after)]
+    return [before, max(0, after)]
 
 
 def _interval(change: Change) -> str:

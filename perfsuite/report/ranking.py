@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from perfsuite.base.units import BYTES
 from perfsuite.report import markdown
-from perfsuite.report.terminal import figure_text, own_metrics, remarks, render_table
+from perfsuite.report.terminal import STREAM_TITLES, figure_text, own_metrics, remarks, render_table
 from perfsuite.results.comparison import CaseComparison
 from perfsuite.results.gating import stored_gate
+from perfsuite.results.names import FIRST_TOKEN
 from perfsuite.results.records import CaseResult
 
 Table = tuple[list[str], list[list[str]]]
@@ -28,16 +29,31 @@ def _unranked(cases: Sequence[CaseComparison]) -> list[CaseComparison]:
 
 
 def _tables(cases: Sequence[CaseComparison]) -> Iterator[Table]:
-    """One for each pair of engines, which keeps a table narrow."""
+    """One for each pair of engines, which keeps a table narrow. Streams have a row an engine."""
+    streams: dict[tuple[str, str], list[list[str]]] = {}
     pairs: dict[tuple[str, str], list[list[str]]] = defaultdict(list)
     for case in cases:
-        if case.metrics and case.base and case.head:
+        if not (case.metrics and case.base and case.head):
+            continue
+        if FIRST_TOKEN in case.head.metrics:
+            job = _job(case)
+            rows = streams.setdefault((job, case.base.engine), [[job, *_streamed(case.base), "1"]])
+            rows.append(["", *_streamed(case.head), _ratio(case)])
+        else:
             sides = (case.base, case.head)
             memory = next(_own_memory(*sides), "peak_rss")
             cells = [cell for side in sides for cell in _cells(side, memory)]
             pairs[case.base.engine, case.engine].append([_job(case), *cells, _ratio(case)])
     for (base, head), rows in pairs.items():
         yield ["job", base, "memory", head, "memory", "ratio"], rows
+    if streams:
+        header = ["job", "engine", *STREAM_TITLES.values(), "latency", "memory", "ratio"]
+        yield header, [row for rows in streams.values() for row in rows]
+
+
+def _streamed(result: CaseResult) -> list[str]:
+    parts = (figure_text(result, name, "median") for name in STREAM_TITLES)
+    return [result.engine, *parts, *_cells(result, "peak_rss")]
 
 
 def _own_memory(base: CaseResult, head: CaseResult) -> Iterator[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from perfsuite.base.text import printable
 from perfsuite.base.units import format_quantity
 from perfsuite.matrix.metrics import COMMON
-from perfsuite.results.names import STAGE_PREFIX
+from perfsuite.results.names import FIRST_TOKEN, PER_TOKEN, STAGE_PREFIX, TOKEN_RATE
 from perfsuite.results.records import WORST_FIRST, CaseRecord, CaseResult
 
 _RUN_COLUMNS = {
@@ -16,6 +16,7 @@ _RUN_COLUMNS = {
     "items": ("throughput", "median"),
     "peak": ("peak_rss", "max"),
     "error": ("max_abs_error", "max"),
+    "top1": ("top1", "min"),
     "PSNR": ("psnr", "min"),
     "SSIM": ("ssim", "min"),
     "GPU": ("gpu_memory", "max"),
@@ -25,6 +26,7 @@ _RUN_COLUMNS = {
     "mean": ("latency", "mean"),
     "p99": ("latency", "p99"),
 }
+STREAM_TITLES = {FIRST_TOKEN: "first token", PER_TOKEN: "per token", TOKEN_RATE: "tokens"}
 _ALWAYS_SHOWN = 4
 _COLUMN_WIDTH = 10
 
@@ -108,9 +110,11 @@ def own_metrics(result: CaseResult) -> list[str]:
 
 
 def breakdown(result: CaseResult) -> list[str]:
+    streamed = [name for name in STREAM_TITLES if name in result.metrics]
     parts = [
-        f"{name.removeprefix(STAGE_PREFIX)} {figure_text(result, name, 'median')}"
-        for name in own_metrics(result)
+        f"{STREAM_TITLES.get(name, name.removeprefix(STAGE_PREFIX))} "
+        + figure_text(result, name, "median")
+        for name in (*streamed, *own_metrics(result))
     ]
     return [printable(f"{result.id}: {', '.join(parts)}")] if parts else []
 

@@ -117,6 +117,7 @@ class CaseComparison(CaseRecord):
     launches: int = 0
     trials: list[int] = []  # how many launches in a row came from the same fork servers
     calls: int | None = None  # a side, that the verdict rests on
+    tests: int | None = None  # in place of the comparison's, where its call turned out to stream
     base: CaseResult | None = None
     head: CaseResult | None = None
 

@@ -6,5 +6,8 @@ STAGE_PREFIX = "stage_"
 OUTPUTS = "outputs"
 COMPARISON = "comparison"
 GROWTH = "memory_growth"
+# The two parts of a call that streams, and the second's inverse.
+FIRST_TOKEN, PER_TOKEN = STREAM_PARTS = ("time_to_first_token", "time_per_token")
+TOKEN_RATE = "tokens_per_second"
 # What `peak_rss` meant in results that lack this metric.
 EARLY_PEAK = "peak_rss_second_call"

@@ -35,6 +35,8 @@ def extras_for(matrix: Matrix) -> set[str]:
                     wanted.update([kind, *_EXTRAS_OF_KINDS.get(kind, ())])
                 if case.workload.kind == "python" and engine.kind != "python":
                     wanted.add("torch")  # to export its module
+                if case.workload.kind == "generation" and engine.kind == "torch":
+                    wanted.add("transformers")
     return wanted & _own_extras()
 
 

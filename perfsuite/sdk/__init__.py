@@ -1,10 +1,12 @@
 """What a plug-in imports. These names are public; docs/plugins.md describes them."""
 
 from perfsuite.base.libraries import import_library
-from perfsuite.errors import CaseError, EngineUnavailableError
+from perfsuite.base.streaming import tokens_arrived
+from perfsuite.errors import CaseError, EngineUnavailableError, ProgramError
 from perfsuite.sdk.components import (
     Call,
     Component,
+    GenerationComponent,
     OnnxComponent,
     PythonComponent,
     Tensors,
@@ -45,6 +47,7 @@ __all__ = [
     "EngineOptions",
     "EngineUnavailableError",
     "Figures",
+    "GenerationComponent",
     "LoadedComponent",
     "Metric",
     "Names",
@@ -52,6 +55,7 @@ __all__ = [
     "PathText",
     "Prepared",
     "Probe",
+    "ProgramError",
     "PythonComponent",
     "Size",
     "TensorType",
@@ -62,4 +66,5 @@ __all__ = [
     "WorkloadOptions",
     "import_library",
     "one_of",
+    "tokens_arrived",
 ]

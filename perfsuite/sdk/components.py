@@ -118,7 +118,27 @@ class ConvComponent:
     draw_input: Callable[[], Any]
 
 
-Component = PythonComponent | OnnxComponent | PlanComponent | PipelineComponent | ConvComponent
+@dataclass(frozen=True)
+class GenerationComponent:
+    """The form "generation", and "completion" for an engine that has the weights itself."""
+
+    folder: Path  # as save_pretrained writes it. For "completion" it may lack the weights.
+    name_or_path: str  # as the matrix has it
+    identity: Callable[[], object]  # JSON that changes whenever the files do
+    is_encoder_decoder: bool
+    longest: int  # tokens, of a prompt with its answer
+    sample: Tensors  # for `bind`, as a timed call has them
+    name: str = "model"
+
+
+Component = (
+    PythonComponent
+    | OnnxComponent
+    | PlanComponent
+    | PipelineComponent
+    | ConvComponent
+    | GenerationComponent
+)
 
 
 def require_python(component: Component, engine: str) -> PythonComponent:

@@ -172,7 +172,7 @@ class Options(Table):
 class Traits:
     """What the parent must know of an engine before it starts a worker."""
 
-    lacks: tuple[str, ...] = ()  # those of its metrics that it cannot give with these options
+    lacks: tuple[str, ...] = ()  # the metrics that it cannot give with these options
     is_called: bool = True  # if not, all its figures are its own
     requires: tuple[str, ...] = ()  # what the engine itself needs laid over the interpreter
     variant: str = ""  # a word that its cases' ids must show
@@ -180,6 +180,7 @@ class Traits:
     gpu_index: int = 0  # among the visible ones, where the engine's options choose
     is_checked: bool = False  # its bound call gives outputs, even though `is_called` is false
     tunes: bool = False  # it picks kernels by timing them, so it loads alone on its GPU
+    may_stream: bool = False  # whatever the workload, which only a call can tell
 
     @property
     def gives_outputs(self) -> bool:

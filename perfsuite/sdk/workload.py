@@ -24,6 +24,8 @@ class Workload(ABC, Generic[WorkloadOptionsT]):
     options_type: ClassVar[type[WorkloadOptions]] = WorkloadOptions
     metrics: ClassVar[tuple[Metric, ...]] = ()  # that `figures` gives
     provides: ClassVar[tuple[str, ...]]  # the forms that its components can take, best first
+    streams: ClassVar[bool] = False  # its calls tell `tokens_arrived`
+    varies = False  # `nth_call` gives each call other inputs
 
     form: str  # the one that the engine accepts
     # Set once the components are loaded.
@@ -56,6 +58,10 @@ class Workload(ABC, Generic[WorkloadOptionsT]):
         """The call to time."""
         return self._only.bind(self._only.inputs)
 
+    def nth_call(self, number: int) -> Call:
+        """The call to time next, counting from 1. Making it is not timed."""
+        return self.call
+
     def inputs(self) -> Tensors:
         return self._only.inputs
 
@@ -77,9 +83,17 @@ class Workload(ABC, Generic[WorkloadOptionsT]):
         """The outputs in what the timed call returned."""
         return self._only.named(result)
 
+    def leaves(self, inputs: Tensors) -> Leaves:
+        """The outputs, as they leave the worker."""
+        return portable_leaves(self.outputs(inputs))
+
     def trace(self) -> Leaves:
         """What a check compares across engines, in the order in which it is computed."""
-        return portable_leaves(self.outputs({}))
+        return self.leaves({})
+
+    def follow(self, tokens: list[list[int]]) -> list[list[bool]]:
+        """For each of another engine's tokens: whether this one picks it, after those before it."""
+        raise NotImplementedError
 
     def oracle(self) -> Leaves:
         """The exact `output`, and the `magnitude` of its terms, where they can be computed."""

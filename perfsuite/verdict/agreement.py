@@ -25,6 +25,7 @@ METRICS = {
     "max_abs_error": Metric("max_abs_error", "", better="lower", gate="never"),
     "psnr": Metric("psnr", "dB", better="higher", gate="never"),
     "ssim": Metric("ssim", "", better="higher", gate="never"),
+    "top1": Metric("top1", "", better="higher", gate="never"),
 }
 _UNIT_ROUNDOFF = {
     "float32": 2.0**-24,
@@ -42,6 +43,7 @@ class Tolerances:
     atol: float | None = None
     psnr: float | None = None
     ssim: float | None = None
+    top1: float | None = None
     repeatable: bool = True
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from perfsuite.base.units import BYTES, more_is_better
@@ -41,6 +41,10 @@ class ErrorBudget:
         """
         streak = math.log(2 * self.tests / self.false_alarm_rate, 4)
         return max(FEWEST_LAUNCHES, math.ceil(streak))
+
+    def stretched(self, planned: int, found: int) -> "ErrorBudget":
+        """For a case that has more metrics than it was given shares for."""
+        return replace(self, tests=max(self.tests, math.ceil(self.tests * found / planned)))
 
     def rules_out_a_streak(self, estimate: Estimate) -> bool:
         is_rare = 2 * self.tests * estimate.streak_chance <= self.false_alarm_rate

@@ -1,5 +1,6 @@
 """How each node changed, from two sides' profiles of one launch."""
 
+import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -37,6 +38,23 @@ def node_changes(base: Sequence[Row], head: Sequence[Row]) -> list[NodeChange]:
     for place, added in _between_matches(head, partners).items():
         changes += _replaced(gone.pop(place, []), added)
     return changes + [each for removed in gone.values() for each in _replaced(removed, [])]
+
+
+def without_layer_numbers(rows: Sequence[Row]) -> list[Row]:
+    """`layers.0.mlp` and `layers.1.mlp` add up to `layers.*.mlp`."""
+    groups: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
+    for row in rows:
+        groups[row["stage"], re.sub(r"(?<=\.)\d+\b", "*", row["name"], count=1), row["op"]].append(
+            row
+        )
+    return [
+        {
+            **alike[0],
+            "name": name,
+            "seconds": list(map(sum, zip(*(r["seconds"] for r in alike), strict=True))),
+        }
+        for (_, name, _), alike in groups.items()
+    ]
 
 
 def _match(base: Sequence[Row], head: Sequence[Row]) -> dict[int, int]:

@@ -1,8 +1,8 @@
 """One launch's log ratios, from calls that the two sides made in turn."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from statistics import fmean, median
 
 _TRIMMED = 0.2  # from each end
@@ -17,6 +17,7 @@ class Turn:
     # other processes took from it.
     cpu: float | None = None
     queued: float = 0  # that a pool's threads waited for cores that other processes held
+    parts: Mapping[str, "Turn"] = field(default_factory=dict)  # of a stream, by their metrics
 
 
 Round = tuple[Turn, ...]  # one of each side, the base first
@@ -29,6 +30,7 @@ class LaunchRatio:
     typical_error: float = math.inf  # standard errors, within this launch
     total_error: float = math.inf
     by_cpu: bool = False
+    parts: Mapping[str, "LaunchRatio"] = field(default_factory=dict)
 
     @property
     def standard_error(self) -> float:
@@ -42,6 +44,23 @@ def launch_ratio(pairs: Sequence[Round]) -> LaunchRatio:
         return by_wall
     by_cpu = replace(_ratio(cpu_times(pairs)), by_cpu=True)
     return min(by_wall, by_cpu, key=lambda ratio: ratio.standard_error)
+
+
+def with_parts(pairs: Sequence[Round], floors: Mapping[str, float]) -> LaunchRatio:
+    """`floors` names the parts to look for."""
+    found = {name: of_part(pairs, name, floor) for name, floor in floors.items()}
+    parts = {name: launch_ratio(each) for name, each in found.items() if each}
+    return replace(launch_ratio(pairs), parts=parts)
+
+
+def of_part(pairs: Sequence[Round], name: str, floor: float) -> list[Round]:
+    """Where both sides have it."""
+
+    def floored(turn: Turn) -> Turn:
+        return Turn(max(floor, turn.wall), None if turn.cpu is None else max(floor, turn.cpu))
+
+    whole = (each for each in pairs if all(name in turn.parts for turn in each))
+    return [tuple(floored(turn.parts[name]) for turn in each) for each in whole]
 
 
 def cpu_times(pairs: Sequence[Round]) -> list[tuple[float, float]]:

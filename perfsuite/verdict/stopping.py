@@ -40,13 +40,14 @@ class UntilPrecise:
     standard_error: float  # of the launch's log ratio
     seconds: float  # to spend on reaching it
     of_total: bool = True  # or of a typical call alone
+    part: Callable[[Sequence[Round]], Sequence[Round]] = list  # of the calls, which it is about
 
     def rounds_wanted(self, rounds: Sequence[Round], seconds: float) -> int:
         if wanted := self.fewest.rounds_wanted(rounds, seconds):
             return wanted
         if seconds >= self.seconds:
             return 0
-        ratio = launch_ratio(rounds)
+        ratio = launch_ratio(self.part(rounds) or rounds)
         error = ratio.standard_error if self.of_total else ratio.typical_error
         return 0 if error <= self.standard_error else _a_few_more(rounds)
 

@@ -10,6 +10,7 @@ from perfsuite.worker import forking, imports, protocol
 from perfsuite.worker.channel import Channel
 from perfsuite.worker.drivers import Driver
 from perfsuite.worker.drivers.sequential import Sequential
+from perfsuite.worker.drivers.streaming import Streaming
 from perfsuite.worker.failure import describe_failure
 from perfsuite.worker.import_log import ImportLog, Places, take_step
 from perfsuite.worker.own_code import OwnCode
@@ -105,7 +106,8 @@ class Server:
         self._unshare_memory()
         if hasattr(self._job, "watch"):  # an older commit's has none
             self._watch = self._job.watch()
-        self._driver = Sequential(self._job, call, self._watch.look if self._watch else None)
+        driver = Streaming if getattr(self._job, "may_stream", False) else Sequential
+        self._driver = driver(self._job, call, self._watch.look if self._watch else None)
         return {"seconds": seconds, **self._job.facts()}
 
     def _unshare_memory(self) -> None:
@@ -155,6 +157,10 @@ class Server:
 
     def trace(self) -> Message:
         return protocol.pack(self._job.trace(), self._scratch)
+
+    def follow(self, tokens: list[list[int]]) -> Message:
+        with self._peaks.paused():
+            return {"agrees": self._job.follow(tokens)}
 
     def oracle(self) -> Message:
         return protocol.pack(self._job.oracle(), self._scratch)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from perfsuite.base.finishing import event_loop, finish, holds_lazy, is_lazy
@@ -14,8 +15,14 @@ from perfsuite.engines.torch.profiler import TorchProfiler
 from perfsuite.sdk.components import Call, Component, Tensors, TorchModel, require_python
 from perfsuite.sdk.context import Prepared
 from perfsuite.sdk.engine import Engine, LoadedComponent, Watcher
-from perfsuite.sdk.options import EngineOptions
+from perfsuite.sdk.options import EngineOptions, Traits
 from perfsuite.sdk.profiler import Profiler
+
+
+@dataclass(frozen=True, kw_only=True)
+class PythonEngineOptions(EngineOptions):
+    def traits(self) -> Traits:
+        return Traits(may_stream=True)
 
 
 class LoadedCallable(LoadedComponent):
@@ -44,7 +51,8 @@ class LoadedCallable(LoadedComponent):
         return finished_call
 
 
-class PythonEngine(Engine[EngineOptions]):
+class PythonEngine(Engine[PythonEngineOptions]):
+    options_type = PythonEngineOptions
     accepts = frozenset({"python"})
 
     _synchronize: Callable[[], None] | None = None

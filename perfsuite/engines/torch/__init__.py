@@ -5,59 +5,31 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
 from perfsuite.base.libraries import import_library
 from perfsuite.base.tensors import TF32, coarsest
 from perfsuite.engines.casting import cast
 from perfsuite.engines.naming import require_names
+from perfsuite.engines.torch.generation import LoadedGenerator
+from perfsuite.engines.torch.options import ATTENTION_OF_GENERATION, TorchOptions
+from perfsuite.engines.torch.phase_profiler import PhaseProfiler
 from perfsuite.engines.torch.profiler import TorchProfiler
-from perfsuite.errors import EngineUnavailableError
-from perfsuite.sdk.components import Call, Component, Tensors, TorchModel, require_python
+from perfsuite.errors import CaseError, EngineUnavailableError
+from perfsuite.sdk.components import (
+    Call,
+    Component,
+    GenerationComponent,
+    Tensors,
+    TorchModel,
+    require_python,
+)
 from perfsuite.sdk.context import Prepared
 from perfsuite.sdk.engine import Engine, LoadedComponent
-from perfsuite.sdk.options import UNDER_TEST, Doc, EngineOptions, FloatType, Names, Traits, one_of
 from perfsuite.sdk.profiler import Profiler
 
-_COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 _LINEAR_ATTENTION = ("Sana", "AutoencoderDC")
-
-
-@dataclass(frozen=True, kw_only=True)
-class TorchOptions(EngineOptions):
-    device: Annotated[str, UNDER_TEST, one_of("cpu", "cuda", "mps", gpu="cuda")] = "cpu"
-    dtype: Annotated[
-        FloatType | None, UNDER_TEST, Doc("Casts weights and floating-point inputs.")
-    ] = None
-    channels_last: Annotated[bool, UNDER_TEST, Doc("Lays out 4-D weights and inputs as NHWC.")] = (
-        False
-    )
-    compile: Annotated[bool, UNDER_TEST, Doc("Runs each component through torch.compile.")] = False
-    compile_mode: Annotated[str, UNDER_TEST, one_of(*_COMPILE_MODES)] = "default"
-    compile_only: Annotated[Names, UNDER_TEST, Doc("The components to compile, if not all.")] = (
-        field(default_factory=list)
-    )
-    fullgraph: Annotated[bool, UNDER_TEST, Doc("Makes a graph break an error.")] = False
-    attention: Annotated[
-        str, UNDER_TEST, one_of("sdpa", "xformers"), Doc("Of diffusers models.")
-    ] = "sdpa"
-    cudnn_benchmark: Annotated[bool, UNDER_TEST] = False
-
-    def __post_init__(self) -> None:
-        if not self.compile and (
-            self.fullgraph or self.compile_only or self.compile_mode != "default"
-        ):
-            raise ValueError("compile_mode, compile_only and fullgraph need compile = true.")
-
-    def compiles(self, name: str) -> bool:
-        return self.compile and name in (self.compile_only or [name])
-
-    def traits(self) -> Traits:
-        """torch's ROCm builds call their device cuda too."""
-        gpu = "any" if self.device == "cuda" else None
-        return dataclasses.replace(super().traits(), gpu=gpu, tunes=bool(gpu) and self.compile)
 
 
 # A guard that is collected puts back the mode that it found, at whatever moment that happens.
@@ -105,7 +77,7 @@ class LoadedModule(LoadedComponent):
 
 class TorchEngine(Engine[TorchOptions]):
     options_type = TorchOptions
-    accepts = frozenset({"python"})
+    accepts = frozenset({"python", "generation"})
 
     def start(self) -> None:
         options = self.options
@@ -134,20 +106,31 @@ class TorchEngine(Engine[TorchOptions]):
 
     def review(self, components: Mapping[str, Component]) -> None:
         require_names("compile_only", self.options.compile_only, components)
+        attention = self.options.attention
+        generates = any(isinstance(each, GenerationComponent) for each in components.values())
+        if attention != "sdpa" and generates != (attention in ATTENTION_OF_GENERATION):
+            raise CaseError(
+                f'attention = "{attention}" is {"not" if generates else "only"} for generation'
+            )
 
     def prepare(self, component: Component) -> Prepared:
         """Fill the compiler's cache, so that no launch pays for a cold one."""
-        if not self.options.compiles(require_python(component, "torch").name):
+        generates = isinstance(component, GenerationComponent)
+        if not self.options.compiles(
+            "model" if generates else require_python(component, "torch").name
+        ):
             return {}
         self.context.emit("progress", "compiling with torch")
         part = self.load(component, {})
-        part.bind(part.inputs)()
+        part.bind(getattr(component, "sample", part.inputs))()
         return {"compiled": True}
 
     def load(self, component: Component, prepared: Prepared) -> LoadedComponent:
         import torch
 
         options = self.options
+        if isinstance(component, GenerationComponent):
+            return LoadedGenerator(component, options)
         source = require_python(component, "torch")
         model, compiles = (
             cast(source.build_model("torch"), options.dtype),
@@ -174,6 +157,8 @@ class TorchEngine(Engine[TorchOptions]):
         return part
 
     def profiler(self, loaded: Mapping[str, Any]) -> Profiler:
+        if isinstance(part := loaded.get("model"), LoadedGenerator):
+            return PhaseProfiler(part.module, self.synchronize, compiled=self.options.compile)
         modules = {name: part.model.module for name, part in loaded.items()}
         on_gpu = self.options.device == "cuda"
         return TorchProfiler(modules, on_gpu=on_gpu, compiled=self.options.compile)

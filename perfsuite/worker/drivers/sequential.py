@@ -24,16 +24,27 @@ class Sequential:
         self, calls: int, count: int, *, with_cpu: bool, look_at_all: bool, shares_core: bool
     ) -> list[Any]:
         call, synchronize = self._call, self._job.synchronize
-        looks = [self._look if look_at_all else None] * (count - 1) + [self._look]
+        looks = self._looks(count, look_at_all)
         if with_cpu:
-            how = {"shares_core": shares_core, "has_pool": self._has_pool and not shares_core}
-            turns = [clock.time_turn(call, synchronize, calls=calls, look=f, **how) for f in looks]
-            self._has_pool = not turns[-1]["alone"]
-            return turns
+            return [self._turn(call, calls, look, shares_core) for look in looks]
         return [{"wall": clock.time_calls(call, synchronize, calls=calls, look=f)} for f in looks]
 
     def can_share_a_core(self) -> bool:
-        return shared_core.can_share(self._call)
+        return shared_core.can_share(self._next_call())
+
+    def _next_call(self) -> Callable[[], object]:
+        return self._call
+
+    def _looks(self, count: int, at_all: bool) -> list[clock.Look | None]:
+        return [self._look if at_all else None] * (count - 1) + [self._look]
+
+    def _turn(
+        self, call: Callable[[], object], calls: int, look: clock.Look | None, shares_core: bool
+    ) -> dict[str, Any]:
+        how = {"shares_core": shares_core, "has_pool": self._has_pool and not shares_core}
+        turn = clock.time_turn(call, self._job.synchronize, calls=calls, look=look, **how)
+        self._has_pool = not turn["alone"]
+        return turn
 
 
 def figures(seconds: list[float], items: int, flops: int | None) -> dict[str, list[float]]:

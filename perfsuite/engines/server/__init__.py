@@ -1,0 +1,1 @@
+"""Any program with OpenAI's streaming completions API."""

@@ -1,0 +1,115 @@
+"""Starts a server for each launch, and times its completions as a client sees them."""
+
+from __future__ import annotations
+
+import shutil
+from typing import Any
+
+from perfsuite.engines.server.completion import Completion
+from perfsuite.engines.server.options import ServerOptions
+from perfsuite.engines.server.process import ServerProcess
+from perfsuite.sdk import (
+    Call,
+    CaseError,
+    Component,
+    Engine,
+    EngineUnavailableError,
+    GenerationComponent,
+    LoadedComponent,
+    Prepared,
+    ProgramError,
+    Tensors,
+    import_library,
+)
+
+# The fewest bytes for each weight that a precision takes.
+_BYTES_OF_A_WEIGHT = {"float32": 3.5, "float16": 1.75, "int8": 1.0, "int4": 0}
+
+
+class LoadedServer(LoadedComponent):
+    def __init__(self, server: ServerProcess, model: str, options: ServerOptions) -> None:
+        self._server, self._model, self._options = server, model, options
+
+    def bind(self, inputs: Tensors) -> Call:
+        prompts = [a + b for a, b in zip(inputs["prompts"], inputs["begun"], strict=True)]
+        count = inputs["new_tokens"]
+        body = {
+            "model": self._model,
+            "prompt": prompts if len(prompts) > 1 else prompts[0],
+            "max_tokens": count,
+            "temperature": 0,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+            # Neither is OpenAI's. Between them, servers know one.
+            "ignore_eos": True,
+            "min_tokens": count,
+            **({"logprobs": 1} if inputs["is_checked"] else {}),  # with which some tell the ids
+            **self._options.request,
+        }
+        body = {key: value for key, value in body.items() if key not in self._options.omit}
+        request = self._server.client.build_request("POST", "/v1/completions", json=body)
+        return lambda: self._complete(request, Completion(prompts, count))
+
+    def named(self, result: Any) -> Any:
+        return result.named()
+
+    def _complete(self, request: Any, completion: Completion) -> Completion:
+        import httpx2
+
+        try:
+            response = self._server.client.send(request, stream=True)
+            try:
+                if not response.is_success:
+                    said = response.read().decode(errors="replace").strip()[:300]
+                    raise ProgramError(f"the server answered {response.status_code}: {said}")
+                completion.read(each.data for each in httpx2.EventSource(response) if each.data)
+            finally:
+                response.close()
+        except (httpx2.HTTPError, ProgramError) as error:
+            self._server.require_life("during a request", is_suspected=True)
+            if isinstance(error, ProgramError):
+                raise
+            raise ProgramError(f"the server's stream is broken: {error}") from error
+        return completion
+
+
+class ServerEngine(Engine[ServerOptions]):
+    options_type = ServerOptions
+    accepts = frozenset({"completion"})
+
+    _server: ServerProcess | None = None
+
+    def start(self) -> None:
+        import_library("httpx2", extra="server")
+
+    def probe(self) -> None:
+        program = self.options.command[0]
+        if not shutil.which(self.context.root / program if "/" in program else program):
+            raise EngineUnavailableError(f"there is no program {program!r}")
+
+    def load(self, component: Component, prepared: Prepared) -> LoadedComponent:
+        assert isinstance(component, GenerationComponent)
+        self._server = ServerProcess(self.options, self.context.root)
+        model = self._server.await_model(self.options.startup)
+        facts = model.get("meta") or {}
+        room = model.get("max_model_len") or facts.get("n_ctx")
+        if room and component.longest > room:
+            raise CaseError(
+                f"a prompt and its answer have {component.longest:,} tokens, which is past the "
+                f"server's context of {room:,}"
+            )
+        loaded = LoadedServer(self._server, model.get("id", component.name_or_path), self.options)
+        loaded.precision = self.details["precision"] = self.options.precision or _precision(facts)
+        return loaded
+
+    def close(self) -> None:
+        if self._server:
+            self._server.close()
+
+
+def _precision(facts: dict[str, Any]) -> str:
+    """llama-server tells its model's bytes and its number of weights."""
+    if not (facts.get("size") and facts.get("n_params")):
+        return "float32"
+    each = facts["size"] / facts["n_params"]
+    return next(name for name, fewest in _BYTES_OF_A_WEIGHT.items() if each >= fewest)

@@ -1,0 +1,96 @@
+"""Whether two engines, or two commits, generate the same text.
+
+Generated text is an output with `pieces`, a list for each prompt, which has one piece for each
+token where its `ids` are known.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, takewhile, zip_longest
+from typing import Any
+
+Text = Mapping[str, Any]
+Agrees = Sequence[Sequence[bool]]  # at each of the expected tokens, when fed those before it
+
+# The share of next tokens that must agree, by the coarser side's precision.
+_TOP1 = {"int4": 0.5, "int8": 0.75, "bfloat16": 0.75, "float16": 0.75, "tfloat32": 0.75}
+_CONTEXT = 40  # characters
+
+
+@dataclass(frozen=True)
+class Finding:
+    problem: str | None = None
+    note: str | None = None
+    top1: float | None = None
+
+
+def generated_text(outputs: Mapping[str, Text]) -> Text | None:
+    return next((leaf for leaf in outputs.values() if "pieces" in leaf), None)
+
+
+def needs_following(expected: Text, actual: Text, top1: float | None) -> bool:
+    """Rounding may change one token, and with it all that come after."""
+    is_exact = _least_share(expected, actual, top1) is None
+    return bool(not is_exact and expected["ids"] and _first_difference(expected, actual))
+
+
+def judge_text(expected: Text, actual: Text, agrees: Agrees | None, top1: float | None) -> Finding:
+    """`agrees` is given where it `needs_following`."""
+    difference, least = _first_difference(expected, actual), _least_share(expected, actual, top1)
+    if difference is None:
+        return Finding(top1=1)
+    if least is None:
+        return Finding(difference)
+    if agrees is None:
+        why = "the reference does not tell its tokens, so they cannot be fed to the other side"
+        return Finding(note=f"the text was not checked: rounding may change it, and {why}")
+    count, hits = sum(map(len, agrees)), sum(map(sum, agrees))
+    # A default is rounded down, so that a short answer has room for one near tie.
+    needed = math.floor(least * count) if top1 is None else least * count
+    summary = f"fed the reference's tokens, it picks {hits} of {count} alike"
+    if hits >= needed:
+        return Finding(note=summary, top1=hits / count)
+    return Finding(f"{summary}, under top1 = {least:g}. Unfed, {difference}", top1=hits / count)
+
+
+def _least_share(expected: Text, actual: Text, top1: float | None) -> float | None:
+    shares = [_TOP1[p] for p in (expected["precision"], actual["precision"]) if p in _TOP1]
+    return min(shares, default=None) if top1 is None else top1
+
+
+def _first_difference(expected: Text, actual: Text) -> str | None:
+    rows: list[tuple[Any, Any]] = [*zip_longest(expected["pieces"], actual["pieces"], fillvalue=[])]
+    for row, (want, got) in enumerate(rows):
+        if expected["ids"] and actual["ids"] and want and got:
+            ids = [each["ids"][row] for each in (expected, actual)]
+            if ids[0] == ids[1]:
+                continue
+            at = _common_length(*ids)
+            before = "".join(want[:at])
+            words = [
+                f"{pieces[at]!r} (id {own[at]})" if at < len(own) else "the end"
+                for pieces, own in zip((want, got), ids, strict=True)
+            ]
+        elif (texts := ["".join(want), "".join(got)])[0] != texts[1]:
+            same = _common_length(*texts)
+            at, other = (_piece_at(each, same) for each in (want, got))
+            before = "".join(want[:at])
+            words = [
+                repr("".join(want[at : at + 1])),
+                repr("".join(got[: other + 1])[len(before) :]),
+            ]
+        else:
+            continue
+        where = f"token {at + 1}" + (f" of answer {row + 1}" if len(rows) > 1 else "")
+        after = f", after {before[-_CONTEXT:]!r}" if before else ""
+        return f"{where} is {words[1]}, not {words[0]}{after}"
+    return None
+
+
+def _common_length(one: Sequence[object], other: Sequence[object]) -> int:
+    return sum(takewhile(bool, (a == b for a, b in zip(one, other, strict=False))))
+
+
+def _piece_at(pieces: Sequence[str], offset: int) -> int:
+    return sum(end <= offset for end in accumulate(map(len, pieces)))

@@ -1,0 +1,1 @@
+"""Greedy text generation, of a fixed number of tokens."""

@@ -1,0 +1,77 @@
+"""A language model's folder: its config, and its tokenizer as one file."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+from perfsuite.base.files import digest_files
+from perfsuite.base.libraries import library_stamp
+from perfsuite.sdk import CaseError, Context, import_library
+from perfsuite.workloads import hub
+from perfsuite.workloads.generation.options import GenerationOptions
+
+_TOKENIZER = "tokenizer.json"
+_VOCABULARIES = ("*.model", "vocab.*", "merges.txt")  # of a tokenizer that has no such file
+_CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
+
+
+def without_weights(options: GenerationOptions, context: Context) -> Path:
+    """The folder, with at least its config and its tokenizer."""
+    model, revision = options.model, options.revision
+    folder = hub.local_folder(model, context)
+    if folder is None:
+        folder = hub.cached_folder(model, revision, "config.json")
+        if folder is None or not ((folder / _TOKENIZER).is_file() or _vocabularies(folder)):
+            folder = hub.download(model, revision, ["*.json", *_VOCABULARIES], context, key="model")
+    if not (folder / "config.json").is_file():
+        raise CaseError(f"{folder} needs config.json and a tokenizer, as save_pretrained writes")
+    return folder
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    try:
+        config = dict(json.loads((folder / "config.json").read_bytes()))
+    except (TypeError, ValueError) as error:
+        raise CaseError(f"{folder / 'config.json'} is not a model's config: {error}") from error
+    return {**config.get("text_config", {}), **config}
+
+
+def context_length(config: dict[str, Any]) -> int | None:
+    """None for a model that has no limit."""
+    length: int = next(filter(None, map(config.get, _CONTEXT_KEYS)), 0)
+    scaling = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    trained = scaling.get("original_max_position_embeddings", length)
+    return max(length, int(trained * (scaling.get("factor") or 1))) or None
+
+
+def tokenizer_file(folder: Path, context: Context) -> Path:
+    if (folder / _TOKENIZER).is_file():
+        return folder / _TOKENIZER
+    if not (files := _vocabularies(folder)):
+        raise CaseError(f"{folder} has no tokenizer. Save it there with save_pretrained.")
+
+    def convert(into: Path) -> None:
+        transformers = import_library("transformers", extra="transformers", error=CaseError)
+        slow = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        slow.backend_tokenizer.save(str(into / _TOKENIZER))
+
+    files += sorted(folder.glob("*config.json"))
+    key = [digest_files(files), library_stamp("transformers")]
+    return context.cache.fetch("tokenizers", key, convert) / _TOKENIZER
+
+
+def load_tokenizer(path: Path) -> Any:
+    tokenizers = import_library("tokenizers", extra="server", error=CaseError)
+    try:
+        tokenizer = tokenizers.Tokenizer.from_file(str(path))
+    except Exception as error:  # it raises nothing narrower
+        raise CaseError(f"{path} cannot be read by tokenizers: {error}") from error
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer
+
+
+def _vocabularies(folder: Path) -> list[Path]:
+    return sorted(path for pattern in _VOCABULARIES for path in folder.glob(pattern))

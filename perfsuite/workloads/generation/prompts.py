@@ -1,0 +1,76 @@
+"""Each call's prompts, put together from tokens so that a measured worker needs no tokenizer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import chain, cycle, islice
+from pathlib import Path
+from typing import Any
+
+from perfsuite.sdk import CaseError
+from perfsuite.workloads.generation.options import GenerationOptions
+
+Tokens = list[int]
+
+_LONGEST_NUMBER = 7  # digits
+
+
+@dataclass(frozen=True)
+class Prompts:
+    """Its fields are JSON."""
+
+    texts: list[Tokens]
+    runs_on: bool  # from one text into the next, where one is too short
+    digits: list[Tokens]  # empty if prompts are not numbered
+    stop: Tokens  # after the number
+    # The tokenizer's own, around every prompt.
+    opening: Tokens
+    closing: Tokens
+    length: int | None
+    seed: int
+
+    @classmethod
+    def of(cls, options: GenerationOptions, tokenizer: Any) -> Prompts:
+        def tokens(text: str) -> Tokens:
+            return list(tokenizer.encode(text, add_special_tokens=False).ids)
+
+        passages = Path(__file__).with_name("passages.txt").read_text().splitlines()
+        texts = list(map(tokens, options.prompts or (f" {line}" for line in passages)))
+        if not all(texts):
+            raise CaseError("the tokenizer finds no tokens in one of the prompts")
+        whole = tokenizer.encode(passages[0])
+        start = whole.special_tokens_mask.index(0)
+        opening, closing = whole.ids[:start], whole.ids[start + len(tokens(passages[0])) :]
+        if options.length and options.length <= (special := len(opening + closing)):
+            raise CaseError(f"`prompt_tokens` must be over the {special} that this tokenizer adds")
+        return cls(
+            texts=texts,
+            runs_on=not options.prompts,
+            digits=[tokens(str(digit)) for digit in range(10)] if options.numbered else [],
+            stop=tokens(".\n" if options.prompts else "."),
+            opening=opening,
+            closing=closing,
+            length=options.length,
+            seed=options.seed,
+        )
+
+    @property
+    def longest(self) -> int:
+        number = self._number(10**_LONGEST_NUMBER - 1)
+        return self.length or len(self.opening + number + max(self.texts, key=len) + self.closing)
+
+    def prompt(self, index: int) -> Tokens:
+        first = (self.seed + index) % len(self.texts)
+        texts = self.texts[first:] + self.texts[:first] if self.runs_on else [self.texts[first]]
+        body = self._number(index) + texts[0]
+        if self.length:
+            endless = chain(self._number(index), cycle(chain.from_iterable(texts)))
+            body = list(islice(endless, self.length - len(self.opening + self.closing)))
+        return self.opening + body + self.closing
+
+    def _number(self, index: int) -> Tokens:
+        """Its last digit comes first, as that is the one which changes."""
+        if not self.digits:
+            return []
+        digits = reversed(str(index % 10**_LONGEST_NUMBER))
+        return [token for digit in digits for token in self.digits[int(digit)]] + self.stop
