@@ -1,4 +1,4 @@
-"""A Llama model's folder as a float32 GGUF file, as current llama.cpp packages have no converter."""
+"""A Llama model's folder as a float32 GGUF file. llama.cpp's later packages lack a converter."""
 
 import json
 

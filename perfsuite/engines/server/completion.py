@@ -21,7 +21,6 @@ class Completion:
         self._usage: dict[int | None, tuple[int, int]] = {}  # of each answer, or under None of all
         self.pieces: list[list[str]] = [[] for _ in prompts]
         self.ids: list[list[int]] = [[] for _ in prompts]
-        self.last_event: dict[str, Any] = {}
 
     def read(self, events: Iterable[str]) -> None:
         for data in events:
@@ -49,7 +48,6 @@ class Completion:
             self._take_choice(index := choice.get("index", 0), choice)
         if usage := event.get("usage"):
             self._usage[index] = int(usage["prompt_tokens"]), int(usage["completion_tokens"])
-        self.last_event = event
 
     def _take_choice(self, index: int, choice: dict[str, Any]) -> None:
         text, reason = choice.get("text") or "", choice.get("finish_reason")
