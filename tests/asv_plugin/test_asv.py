@@ -140,3 +140,12 @@ def test_mistakes_are_named(project, asv):
     assert "Did you mean 'main'" in asv("continuous", "mian", "HEAD").output
     project.matrix("treshold = 1", defaults=GATE)
     assert "Did you mean 'threshold'" in asv("run").output
+
+
+def test_run_tracks_a_generators_two_parts(project, asv):
+    naps(project, stream="return lambda: (nap(0.02)() for _ in range(3))", defaults=QUICK)
+    head = project.commit()
+    outcome = asv("run", "--quick", "-b", "token", "HEAD^!")
+    assert outcome.code == 0, outcome.output
+    for name in ("time_to_first_token", "time_per_token"):
+        assert stored(project, head)[f"stream_plain.track_{name}"]["result"][0] >= 0.02

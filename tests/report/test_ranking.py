@@ -34,3 +34,16 @@ def test_a_shape_and_its_figures_stay_whole(width, lines_for_a_job):
     assert len(lines) == 1 + 2 * lines_for_a_job
     assert max(map(len, lines)) <= width
     assert " ".join(lines[1:]).split() == [*JOB.split(), *FIGURES] * 2
+
+
+def test_streams_stand_side_by_side_with_their_parts():
+    def streamed(result, engine):
+        parts = {"time_to_first_token": ("s", 0.3), "tokens_per_second": ("1/s", 25)}
+        more = {k: MetricSamples(unit=unit, samples=[[n]]) for k, (unit, n) in parts.items()}
+        return result.model_copy(update={"engine": engine, "metrics": result.metrics | more})
+
+    case = ranked()
+    sides = [{"base": streamed(case.base, "a"), "head": streamed(case.head, e)} for e in "bc"]
+    text = ranking_text([case.model_copy(update=each) for each in sides], width=200)
+    rows = [line.removeprefix(JOB).split()[:5] for line in text.splitlines()[1:]]
+    assert rows == [[engine, "300", "ms", "-", "25.0/s"] for engine in "abc"]

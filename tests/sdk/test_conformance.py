@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from onnx import helper
 from support import plugins, trtexec
+from support.gguf_file import save_gguf
+from support.language_models import LLAMA_SERVER, needs_llama, save_llama
 from support.models import save_graph, save_matmul
 from support.project import QUICK, naps
 
@@ -30,6 +32,7 @@ WORKLOADS = {
     "file": 'kind = "onnx", path = "net.onnx"',
     "conv": 'kind = "conv", shape = [4, 4, 16, 16, 3, 3]',
     "pipeline": 'kind = "diffusion", family = "sd15"',
+    "chat": 'kind = "generation", model = "model", prompt_tokens = 16, new_tokens = 4',
 }
 # Each kind's options, its workload, its reference, and how many of the six tests apply to it.
 OWN = {
@@ -41,7 +44,10 @@ OWN = {
     "optimum": ("", "pipeline", "torch", 5),
     "tensorrt": ("", "file", "onnxruntime", 6),
     "trtexec": (', program = "bin/trtexec"', "file", "onnxruntime", 6),
+    "onnxruntime-genai": ("", "chat", "torch", 6),
+    "server": (f', command = "{LLAMA_SERVER} model.gguf"', "chat", "torch", 6),
 }
+MARKS = {"ggml": [], "server": [pytest.mark.slow, needs_llama]}
 
 
 def passed(outcome):
@@ -54,12 +60,14 @@ def test_every_own_engine_is_in_the_suite():
 
 
 @pytest.mark.parametrize(
-    "kind", [pytest.param(k, marks=[] if k == "ggml" else pytest.mark.slow) for k in OWN]
+    "kind", [pytest.param(k, marks=MARKS.get(k, pytest.mark.slow)) for k in OWN]
 )
 def test_our_own_engines_conform(warm_project, kind, monkeypatch):
     project, (options, workload, reference, count) = warm_project, OWN[kind]
     project.write("bench.py", MODULE)
     save_matmul(project.root / "net.onnx")
+    if workload == "chat":
+        save_gguf(save_llama(project.root / "model"), project.root / "model.gguf")
     env = {}
     if kind == "tensorrt":
         for module, fake in (("tensorrt", "fake_tensorrt"), ("cuda/bindings/runtime", "fake_cuda")):
