@@ -82,6 +82,7 @@ targets: install
 	$(BIN)/python benchmarks/targets/explain.py
 	$(BIN)/python benchmarks/targets/explain_python.py
 	$(BIN)/python benchmarks/targets/generation.py engines transformers llama planted unchanged overhead
+	$(BIN)/python benchmarks/targets/traffic.py faults unchanged loadgen quality scale
 	$(BIN)/python benchmarks/targets/onnx_samples.py
 	$(BIN)/python benchmarks/targets/scale.py
 	$(BIN)/python benchmarks/targets/kills.py

@@ -6,9 +6,11 @@ from one commit and this class from another, so its methods keep their names and
 
 from __future__ import annotations
 
+import contextlib
 import json
+import math
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -64,6 +66,16 @@ class Job:
         self._calls_made += 1
         return self._workload.nth_call(self._calls_made)
 
+    def latest_input(self) -> str:
+        return self._workload.latest_input()
+
+    def enter_thread(self) -> None:
+        for part in self._loaded.values():
+            part.enter_thread()
+
+    def event_loop(self) -> Any:
+        return next(filter(None, (part.event_loop() for part in self._loaded.values())), None)
+
     def probe(self) -> None:
         self._engine.probe()
         self._workload.probe()
@@ -100,6 +112,7 @@ class Job:
             "items": workload.items_per_call(),
             "flops": workload.flops_per_call(),
             "cycle": workload.calls_per_cycle(),
+            "inputs": workload.distinct_inputs(),
             "gives_outputs": self._engine.options.traits().gives_outputs,
         }
 
@@ -150,15 +163,30 @@ class Job:
         """What a check compares, in the order in which it is computed."""
         return self._with_precision(self._workload.trace())
 
-    def follow(self, tokens: list[list[int]]) -> list[list[bool]]:
-        return self._workload.follow(tokens)
+    def outputs_at(self, index: int) -> Leaves:
+        """Of one of a dataset's samples, or of a cycle's sizes."""
+        return self._with_precision(self._workload.leaves_at(index))
+
+    def follow(self, tokens: list[list[int]], index: int = 0) -> list[list[bool]]:
+        return self._workload.follow(tokens, index)
+
+    def score(self, target: str, outputs: Iterable[Any]) -> float:
+        """The user's own figure, of one output for each sample."""
+        figure = _resolve(target)(zip(self._workload.samples(), outputs, strict=True))
+        with contextlib.suppress(TypeError, ValueError):
+            if math.isfinite(float(figure)):
+                return float(figure)
+        raise CaseError(f"{target} gave {figure!r:.80}. A score is a finite number.")
 
     def oracle(self) -> Leaves:
         return self._workload.oracle()
 
     def diagnose(self, error: BaseException) -> tuple[str | None, str | None]:
         """Of a call that has raised: the engine's words for it, and the workload's advice."""
-        return self._engine.words_for(error), self._workload.advice()
+        name = self.latest_input()
+        where = f"The latest call had {name}." if name else None
+        advice = " ".join(filter(None, [where, self._workload.advice()]))
+        return self._engine.words_for(error), advice or None
 
     def details(self) -> dict[str, Any]:
         files = self._workload.model_files()

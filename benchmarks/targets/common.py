@@ -1,6 +1,10 @@
 """What the benchmarks of perfsuite's own targets share."""
 
+import json
 import statistics
+import subprocess
+import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -35,3 +39,18 @@ def mean_and_margin(values: Sequence[float]) -> str:
     """The mean and two standard errors."""
     margin = 2 * statistics.stdev(values) / len(values) ** 0.5
     return f"{statistics.fmean(values):.4f} ± {margin:.4f}"
+
+
+def commit_all(root: Path, matrix: str) -> None:
+    (root / "perfsuite.toml").write_text(matrix)
+    git = ["git", "-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.invalid"]
+    for words in ("init -q", "add -A", "commit -q --allow-empty -m change"):
+        subprocess.run([*git, *words.split()], cwd=root, check=True)
+
+
+def run_perfsuite(root: Path, *arguments: str) -> tuple[int, dict]:
+    """Shows its report and its time, and returns its exit code and its JSON."""
+    start, out = time.monotonic(), root.parent / "out.json"
+    code = subprocess.call([sys.executable, "-m", "perfsuite", *arguments, "--json", out], cwd=root)
+    print(f"== {' '.join(arguments[:4])}: exit {code} after {time.monotonic() - start:.0f} s\n")
+    return code, json.loads(out.read_text())

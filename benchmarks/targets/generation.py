@@ -7,17 +7,15 @@ llama-server and llama-quantize must be on PATH. Run it on an otherwise idle mac
 
 import argparse
 import contextlib
-import json
 import os
 import re
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-from common import mean_and_margin
+from common import commit_all, mean_and_margin, run_perfsuite
 
 import perfsuite
 from perfsuite.environments.environment import Side
@@ -78,6 +76,7 @@ sys.meta_path.insert(0, Finder)
 BARE_LOOP = f"""
 import sys, time, torch, transformers
 torch.set_num_threads(1)
+transformers.logging.disable_progress_bar()
 model = transformers.AutoModelForCausalLM.from_pretrained("{MODEL}", dtype=torch.float32)
 prompt = torch.randint(100, 40_000, (1, 32))
 
@@ -86,29 +85,15 @@ def seconds(count):
     model.generate(prompt, attention_mask=prompt > 0, min_new_tokens=count, max_new_tokens=count)
     return time.thread_time() - start
 
-for _ in sys.stdin:
-    whole = seconds(8)
-    print(flush=True)
-    input()
-    print((whole - seconds(1)) / 7, flush=True)
+for line in sys.stdin:
+    print(seconds(int(line)), flush=True)
 """
-
-
-def perfsuite_(root: Path, *arguments: str) -> dict:
-    start = time.monotonic()
-    command = [sys.executable, "-m", "perfsuite", *arguments, "--json", root.parent / "out.json"]
-    code = subprocess.call(command, cwd=root)
-    print(f"== {' '.join(arguments[:4])}: exit {code} after {time.monotonic() - start:.0f} s\n")
-    return json.loads((root.parent / "out.json").read_text())
 
 
 def make_project(root: Path, *, with_gguf: bool) -> None:
     root.mkdir()
-    (root / "perfsuite.toml").write_text(MATRIX)
     (root / ".gitignore").write_text("*.gguf\nlog.txt\n")
-    git = ["git", "-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.invalid"]
-    for words in ("init -q", "add -A", "commit -qm start"):
-        subprocess.run([*git, *words.split()], cwd=root, check=True)
+    commit_all(root, MATRIX)
     if with_gguf:
         sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
         from huggingface_hub import snapshot_download
@@ -121,22 +106,22 @@ def make_project(root: Path, *, with_gguf: bool) -> None:
 
 
 def engines(root: Path, _: argparse.Namespace) -> None:
-    perfsuite_(root, "check", "-k", "chat")
-    perfsuite_(root, "rank", "-k", "chat")
+    run_perfsuite(root, "check", "-k", "chat")
+    run_perfsuite(root, "rank", "-k", "chat")
 
 
 def transformers(root: Path, _: argparse.Namespace) -> None:
     sides = ["--base-with", "transformers==4.37.2", "--head-with", "transformers==4.38.2"]
-    perfsuite_(root, "compare", "HEAD", "-k", "short and torch", *sides, "--explain")
+    run_perfsuite(root, "compare", "HEAD", "-k", "short and torch", *sides, "--explain")
 
 
 def llama(root: Path, arguments: argparse.Namespace) -> None:
     selection = ["compare", "HEAD", "-k", "short and llama"]
     if arguments.old_llama:
         path = f"PATH={arguments.old_llama}{os.pathsep}{os.environ['PATH']}"
-        perfsuite_(root, *selection, "--base-env", path)
+        run_perfsuite(root, *selection, "--base-env", path)
     (root / "perfsuite.toml").write_text(MATRIX.replace("f32.gguf", "q8.gguf"))
-    perfsuite_(root, *selection)
+    run_perfsuite(root, *selection)
 
 
 def planted(root: Path, _: argparse.Namespace) -> None:
@@ -145,17 +130,17 @@ def planted(root: Path, _: argparse.Namespace) -> None:
     os.environ |= {"PYTHONPATH": str(site), "PLANT": "nothing"}
     for phase in ("decode", "prefill"):
         more = ["--head-env", f"PLANT={phase}"]
-        (case,) = perfsuite_(root, "compare", "HEAD", "-k", "short and torch", *more)["cases"]
+        (case,) = run_perfsuite(root, "compare", "HEAD", "-k", "short and torch", *more)[1]["cases"]
         print(phase, {name: case["metrics"][name]["verdict"] for name in STREAM_PARTS})
 
 
 def unchanged(root: Path, _: argparse.Namespace) -> None:
     for _count in range(10):
-        perfsuite_(root, "compare", "HEAD", "-k", "short and torch")
+        run_perfsuite(root, "compare", "HEAD", "-k", "short and torch")
 
 
 def overhead(root: Path, _: argparse.Namespace) -> None:
-    (case,) = perfsuite_(root, "run", "-k", "chat and llama")["cases"]
+    (case,) = run_perfsuite(root, "run", "-k", "chat and llama")[1]["cases"]
     ours = case["metrics"][PER_TOKEN]["samples"][-1]
     logged = re.findall(r"  eval time = +([\d.]+) ms", (root / "log.txt").read_text())
     # Its clock runs from the first token to the last of the 32, which is 31 steps.
@@ -179,14 +164,18 @@ def against_bare_loop(root: Path) -> float:
         launch.first_calls()
         for pid in (bare.pid, launch.worker.process.pid):
             os.sched_setaffinity(pid, {0})
-        ratios = []
-        for _ in range(10):
-            print(file=bare.stdin, flush=True)
+
+        def beside_ours(tokens: int) -> tuple[float, float]:
+            """The short answer too, as a prefill that has the caches to itself is faster."""
+            print(tokens, file=bare.stdin, flush=True)
             launch.start_shared_turn(1)
             (turn,) = launch.await_samples()
-            bare.stdout.readline()
-            print(file=bare.stdin, flush=True)
-            ratios.append(turn.parts[PER_TOKEN].wall / float(bare.stdout.readline()))
+            return turn.parts[PER_TOKEN].wall, float(bare.stdout.readline())
+
+        ratios = []
+        for _ in range(10):
+            (ours, whole), (_, first) = beside_ours(8), beside_ours(1)
+            ratios.append(ours / ((whole - first) / 7))
     return statistics.median(ratios[2:])
 
 

@@ -76,8 +76,10 @@ def tracks_of(matrix: Matrix, *, comparing: bool) -> dict[str, Track]:
 
 
 def _only_tracked(case: Case) -> list[str]:
-    """The metrics of its engine, its workload and the probes."""
-    own = (metric for name, metric in case.metrics.items() if name not in COMMON)
+    """Its tails under load, and the metrics of its engine, its workload and the probes."""
+    own = (
+        metric for name, metric in case.metrics.items() if name not in COMMON or name in case.tails
+    )
     return [metric.name for metric in own if metric.gate != "never"]
 
 

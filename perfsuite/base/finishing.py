@@ -45,6 +45,15 @@ def finish(value: Any, arrived: Callable[[], None] = tokens_arrived) -> Any:
     return type(value)(finish(item, arrived) for item in value)
 
 
+async def finish_as_task(value: Any) -> Any:
+    """As `finish`, within a loop that is running."""
+    while isinstance(value, Awaitable):
+        value = await value
+    return (
+        await _gather(value, tokens_arrived) if isinstance(value, AsyncIterator) else finish(value)
+    )
+
+
 @cache
 def event_loop() -> Any:
     """One for the worker's life, and the factory's own if it set one: clients bind to a loop."""

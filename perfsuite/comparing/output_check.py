@@ -1,16 +1,18 @@
 """Whether the two sides of a case compute the same."""
 
 from collections import defaultdict
+from functools import partial
 
 from perfsuite.comparing.terms import Terms
 from perfsuite.errors import NotMeasuredError
 from perfsuite.matrix.case import Case
+from perfsuite.measuring.collected import Collected
 from perfsuite.measuring.launch import Launch
 from perfsuite.measuring.observations import Observations
 from perfsuite.results.comparison import Acceptance
 from perfsuite.results.names import OUTPUTS
-from perfsuite.verdict.outputs import Limits, Outputs, first_difference, non_finite_in, unchecked
-from perfsuite.verdict.tokens import Agrees, generated_text, judge_text
+from perfsuite.verdict.outputs import Limits, first_difference, non_finite_in, unchecked
+from perfsuite.verdict.quality import judge_outputs
 from perfsuite.verdict.waivers import excuse, waive
 
 _IF_RANDOM = "If it is random by design, set repeatable = false on the workload"
@@ -23,8 +25,7 @@ class OutputCheck:
             side.case.engine.traits.gives_outputs for side in (base, head)
         )
         self.notes: list[str] = []
-        self._kept: dict[Observations, list[Outputs]] = defaultdict(list)
-        self._agrees: dict[int, Agrees | None] = {}  # of HEAD, by the place of its outputs
+        self._kept: dict[Observations, list[Collected]] = defaultdict(list)
         self._difference: str | None = None
         self._by_old_limits: str | None = None
         self._spoiled_on_base: set[tuple[str, str]] = set()
@@ -32,10 +33,9 @@ class OutputCheck:
     def keep(self, launch: Launch) -> None:
         kept, bases = self._kept[launch.side], self._kept[self._base]
         try:
-            kept.append(launch.outputs({}))
+            kept.append(Collected(launch))
             if launch.side is self._head and len(bases) >= len(kept):
-                place = len(kept) - 1
-                self._agrees[place] = launch.follow(generated_text(bases[place]), kept[place])
+                kept[-1].meet(bases[len(kept) - 1], launch)
         except NotMeasuredError as error:
             if launch.side.case.engine.traits.is_called:
                 raise
@@ -52,15 +52,20 @@ class OutputCheck:
             self._difference = self._first_difference(case)
             if stricter and not self._difference:
                 self._by_old_limits = self._first_difference(stricter)
-            self._spoiled_on_base = {e for o in self._kept[self._base] for e in non_finite_in(o)}
-        if names := unchecked(self._kept[self._head][0]):
+            bases = (outputs for each in self._kept[self._base] for _, outputs in each)
+            self._spoiled_on_base = {found for outputs in bases for found in non_finite_in(outputs)}
+        if names := unchecked(self._kept[self._head][0].first):
             self.notes.append(f"these outputs cannot be compared: {', '.join(names[:5])}")
 
     @property
     def wrong(self) -> str | None:
         if self._waived():
             return None
-        if self._difference and self._head.case.repeatable:
+        if (
+            self._difference
+            and self._head.case.repeatable
+            and not self._head.case.settings.tolerance.score
+        ):
             return f"{self._difference}. {_IF_RANDOM}"
         return next(iter(self._findings()), None)
 
@@ -88,19 +93,18 @@ class OutputCheck:
         return None
 
     def _first_difference(self, by: Case) -> str | None:
-        pairs = zip(self._kept[self._base], self._kept[self._head], strict=True)
-        found = (self._compare(*pair, self._agrees.get(n), by) for n, pair in enumerate(pairs))
-        return next(filter(None, found), None)
-
-    def _compare(
-        self, expected: Outputs, actual: Outputs, agrees: Agrees | None, by: Case
-    ) -> str | None:
         tolerance = by.settings.tolerance
-        if (want := generated_text(expected)) and (got := generated_text(actual)):
-            found = judge_text(want, got, agrees, tolerance.top1)
-            if found.note and found.note not in self.notes:
-                self.notes.append(found.note)
-            return found.problem if by.repeatable else None
         other_kind = self._base.case.engine.kind != self._head.case.engine.kind
         limits = Limits(tolerance.rtol, tolerance.atol, by.repeatable, across_engines=other_kind)
-        return first_difference(expected, actual, limits)
+        for expected, actual in zip(self._kept[self._base], self._kept[self._head], strict=True):
+            judged = judge_outputs(
+                actual.against(expected),
+                tolerance,
+                partial(first_difference, limits=limits),
+                repeatable=by.repeatable,
+                scores=actual.scores,
+            )
+            self.notes += [each for each in judged.notes if each not in self.notes]
+            if judged.problem:
+                return judged.problem
+        return None

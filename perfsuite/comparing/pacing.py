@@ -68,7 +68,7 @@ class Pacing:
         self.calls += calls * len(rounds)
         self._servers = sampled.servers
         if rounds:
-            self._call = median(each[0].wall for each in rounds)
+            self._call = median(each[0].seconds for each in rounds)
         if ratio:
             self._by_wall_alone = not any(turn.cpu for each in rounds for turn in each)
             pair = sampled.seconds / len(rounds)

@@ -8,11 +8,12 @@ from perfsuite.errors import CaseError
 from perfsuite.matrix.case import Case
 from perfsuite.measuring.observations import Observations
 from perfsuite.results.comparison import Change
-from perfsuite.results.names import GROWTH, STREAM_PARTS
+from perfsuite.results.names import GROWTH, STREAM_PARTS, TAILS
 from perfsuite.sdk.metric import Metric
 from perfsuite.verdict.intervals import paired
 from perfsuite.verdict.judge import ErrorBudget, effective_threshold, judge, with_floor
 from perfsuite.verdict.pairs import LaunchRatio
+from perfsuite.verdict.tails import as_a_tail
 
 _NO_STREAM = ", as its call no longer yields piece by piece. If that is meant, set `gate`."
 
@@ -40,6 +41,10 @@ class Ratios:
         for name in before.keys() & after.keys():
             self._figures[name].append((trial, before[name], after[name]))
 
+    @property
+    def fewest_calls(self) -> int:
+        return min(self._base.fewest_calls, self._head.fewest_calls)
+
     def count(self, by: Case) -> int:
         """Of the gated metrics, those that it has or may yet get."""
         return sum(name in self._figures or name not in STREAM_PARTS for name in by.gated)
@@ -59,7 +64,7 @@ class Ratios:
             trials[trial].append(math.log(after / before))
         logs = list(map(fmean, trials.values()))
         threshold = effective_threshold(
-            by.settings.threshold,
+            max(by.settings.threshold, by.settings.tail_threshold if name in TAILS else 0),
             unit=metric.unit,
             base=median(before for before, _ in pairs),
             memory_floor=by.settings.memory_floor,
@@ -73,6 +78,8 @@ class Ratios:
             ceiling=by.settings.ceiling,
             budget=budget,
         )
+        if name in TAILS:
+            change = as_a_tail(name, change, self.fewest_calls)
         difference = fmean(after - before for before, after in pairs) if is_growth else None
         return change.model_copy(update={"log_ratios": logs, "difference": difference})
 

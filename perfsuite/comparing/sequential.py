@@ -97,6 +97,7 @@ class SequentialComparison:
                 *self._excused(head, changes),
             ],
             metrics=changes,
+            inputs=self.trials.inputs() if changes else [],
             launches=self.trials.launches,
             trials=self.trials.sizes,
             calls=self.trials.pacing.calls or None,
@@ -120,7 +121,7 @@ class SequentialComparison:
         if not changes:
             return "error", "none of the gated metrics was measured on both sides"
         ended = self._rule.why_undecided(self.trials.count)
-        return cases.by_changes(
+        verdict, why = cases.by_changes(
             changes,
             self._terms.waivers,
             self.trials.count,
@@ -128,6 +129,9 @@ class SequentialComparison:
             unit="trials",
             lacking=self._shortfall,
         )
+        if verdict == "inconclusive" and (lacking := self.trials.lacking_calls):
+            return verdict, f"{'; '.join(lacking.values())}. Raise `compare_time` or `min_samples`."
+        return verdict, why
 
     def _excused(self, head: CaseResult, changes: dict[str, Change]) -> list[Acceptance]:
         """What the base's limits would have failed."""
@@ -195,7 +199,8 @@ class SequentialComparison:
 
     def _open(self) -> list[dict[str, Change]]:
         """The sets of metrics that each need a verdict. What is waived must not end the others."""
-        changes = self.trials.changes(self.case)
+        lacking = self.trials.lacking_calls  # more trials would not help those
+        changes = {k: v for k, v in self.trials.changes(self.case).items() if k not in lacking}
         rest = unwaived(changes, self._terms.waivers)
         stricter = self._terms.stricter
         if stricter is None or any(change.verdict == "regressed" for change in rest.values()):

@@ -1,7 +1,7 @@
 """Pairs the cases of two runs, and judges each pair."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 
 from perfsuite.comparing.request import Request
 from perfsuite.matrix.case import Case
@@ -73,17 +73,16 @@ class StoredCases:
                 why = f"{whose} matrix has this case, and its run left it out. Select with -k."
                 return conclude(*both, "error", why, waivers=waivers)
         settings = self._cases[name].settings if name in self._cases else Settings()
-        heads = self._limits(both[1], settings.threshold, settings.ceiling, settings.memory_floor)
-        limits = self._limits(both[0], **vars(heads)), heads
+        usual = StoredLimits(*(getattr(settings, key.name) for key in fields(StoredLimits)))
+        heads = self._limits(both[1], usual)
+        limits = self._limits(both[0], heads), heads
         return compare_stored(*both, gate=gate, limits=limits, budget=budget, waivers=waivers)
 
-    def _limits(
-        self, result: CaseResult | None, threshold: float, ceiling: float, memory_floor: float
-    ) -> StoredLimits:
-        """The arguments serve where a result does not tell its own."""
-        if result:
-            threshold, ceiling = result.threshold or threshold, result.ceiling or ceiling
-        return StoredLimits(self._request.threshold or threshold, ceiling, memory_floor)
+    def _limits(self, result: CaseResult | None, usual: StoredLimits) -> StoredLimits:
+        """`usual` serve where a result does not tell its own."""
+        threshold, ceiling = (result.threshold, result.ceiling) if result else (None, None)
+        threshold = self._request.threshold or threshold or usual.threshold
+        return replace(usual, threshold=threshold, ceiling=ceiling or usual.ceiling)
 
     def _waivers_for(self, name: str) -> list[StoredWaiver]:
         base, head = (each.cases.get(name) for each in self._facts)

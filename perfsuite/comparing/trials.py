@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections.abc import Mapping
 
 from perfsuite.comparing.output_check import OutputCheck
 from perfsuite.comparing.pacing import Pacing
@@ -14,9 +15,10 @@ from perfsuite.measuring.case_on_side import CaseOnSide
 from perfsuite.measuring.group_loading import DoesNotFitError
 from perfsuite.measuring.launch_group import LaunchGroup
 from perfsuite.measuring.observations import Observations, failure_status
-from perfsuite.results.comparison import Change
+from perfsuite.results.comparison import Change, InputChange
 from perfsuite.verdict.judge import ErrorBudget
 from perfsuite.verdict.pairs import cpu_times, with_parts
+from perfsuite.verdict.tails import lacking_calls
 
 
 class Trials:
@@ -71,6 +73,19 @@ class Trials:
         """By the limits of that definition."""
         return self._ratios.judged(by, self.budget)
 
+    @property
+    def lacking_calls(self) -> Mapping[str, str]:
+        return lacking_calls(self.changes(self._case), self._ratios.fewest_calls)
+
+    def inputs(self) -> list[InputChange]:
+        """Each size, or the samples that slowed most."""
+        before, after = self.base.by_input() if self.base else {}, self.head.by_input()
+        added = {name: after[name] - before[name] for name in after if name in before}
+        return [
+            InputChange(name=name, before=before[name], after=after[name])
+            for name in self.head.shown_inputs(added)
+        ]
+
     def _add_paired(self, base: Observations) -> None:
         base.family = self.head.family = None
         count = (
@@ -84,8 +99,10 @@ class Trials:
         inspect = self.check.keep if self.check.applies and not self.launches else None
         sides, ratio = [base, self.head], None
         if self.why_apart:
-            # HEAD may have to follow the base's tokens.
-            follows = inspect and self._case.workload.streams
+            # HEAD may have to follow the base's tokens, or to score its outputs.
+            follows = inspect and (
+                self._case.workload.streams or self._case.settings.tolerance.score
+            )
             order = sides if follows else random.SystemRandom().sample(sides, 2)
             sampled = {side: LaunchGroup([side]).run(inspect=inspect) for side in order}[self.head]
         else:

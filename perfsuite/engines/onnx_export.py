@@ -7,7 +7,7 @@ from pathlib import Path
 from perfsuite.base.files import digest_files
 from perfsuite.base.libraries import import_library, library_stamp
 from perfsuite.engines import onnx_folding
-from perfsuite.engines.tracing import OUTPUT_PREFIX, Traced, cached_export, seeded_inputs
+from perfsuite.engines.tracing import ALL_AXES, OUTPUT_PREFIX, Traced, cached_export, seeded_inputs
 from perfsuite.errors import CaseError
 from perfsuite.sdk.components import Component, OnnxComponent, PythonComponent
 from perfsuite.sdk.context import Context, Prepared
@@ -27,7 +27,9 @@ def prepare(
     optimize: bool = False,
     dtype: str | None = None,
     dynamic_batch: bool = False,
+    all_dynamic: bool = False,
 ) -> Prepared:
+    """With `all_dynamic`, every axis stays open that can, if the workload's shapes vary."""
     if not isinstance(component, PythonComponent):
         return {}
 
@@ -54,8 +56,9 @@ def prepare(
         "code": digest_files([Path(__file__), Path(onnx_folding.__file__)]),
         "libraries": {name: library_stamp(name) for name in _EXPORTING_LIBRARIES},
     }
+    axes = ALL_AXES if all_dynamic and component.is_dynamic else int(dynamic_batch)
     folder = cached_export(
-        component, context, write, engine="ONNX", dtype=dtype, key=key, dynamic_batch=dynamic_batch
+        component, context, write, engine="ONNX", dtype=dtype, key=key, dynamic_axes=axes
     )
     return {"export": str(folder)}
 

@@ -27,6 +27,7 @@ from perfsuite.sdk import (
     Prepared,
     ProgramError,
     Tensors,
+    Traits,
     import_library,
     one_of,
     tokens_arrived,
@@ -46,6 +47,9 @@ class GenAiOptions(EngineOptions):
     builder_options: Annotated[
         dict[str, SettingText], UNDER_TEST, Doc("The builder's --extra_options.")
     ] = field(default_factory=dict)
+
+    def traits(self) -> Traits:
+        return Traits(is_concurrent=True, is_dynamic=True)
 
 
 class LoadedGenAi(LoadedComponent):

@@ -18,6 +18,8 @@ from perfsuite.sdk import Context, PythonComponent, Tensors, TorchModel, import_
 # ONNX has one namespace for inputs and outputs, and a model may use a name for both.
 OUTPUT_PREFIX = "out:"
 
+ALL_AXES = 64  # no tensor has more
+
 _INPUTS_FILE = "inputs.npz"
 
 
@@ -37,22 +39,25 @@ def cached_export(
     engine: str,
     dtype: str | None,
     key: dict[str, Any],
-    dynamic_batch: bool = False,
+    dynamic_axes: int = 0,
 ) -> Path:
-    """The cache folder that `write` filled. `key` covers whatever else `write` depends on."""
+    """The cache folder that `write` filled. `key` covers whatever else `write` depends on.
+
+    The first `dynamic_axes` of each input stay open.
+    """
     traced = None
     if component.identity:
         content = component.identity()
     else:
         # Only the graph itself tells whether a factory's code, files or variables changed it.
-        traced = _trace(component, engine, dtype, dynamic_batch)
+        traced = _trace(component, engine, dtype, dynamic_axes)
         content = _digest_program(traced)
     code = digest_files(map(Path, (__file__, leaves.__file__, tensors.__file__, casting.__file__)))
     key = {
         **key,
         "content": content,
         "dtype": dtype,
-        "dynamic_batch": dynamic_batch,
+        "dynamic_axes": dynamic_axes,
         "tracer": [code, library_stamp("torch")],
     }
 
@@ -60,7 +65,7 @@ def cached_export(
         import numpy as np
 
         context.emit("progress", f"exporting for {engine}")
-        model = traced or _trace(component, engine, dtype, dynamic_batch)
+        model = traced or _trace(component, engine, dtype, dynamic_axes)
         # With gradients, T5's attention takes another kernel than it was traced with, and fails.
         with import_library("torch", extra="torch", error=CaseError).no_grad():
             write(model, folder)
@@ -75,20 +80,21 @@ def seeded_inputs(component: PythonComponent, export: Path) -> Tensors:
     return component.arrays() if component.arrays else dict(np.load(export / _INPUTS_FILE))
 
 
-def _trace(
-    component: PythonComponent, engine: str, dtype: str | None, dynamic_batch: bool
-) -> Traced:
+def _trace(component: PythonComponent, engine: str, dtype: str | None, dynamic_axes: int) -> Traced:
     torch = import_library("torch", extra="torch", error=CaseError)
     model = casting.cast(component.build_model(engine), dtype)
     output_names: list[str] = []
     values = tuple(model.inputs.values())
     # torch keeps an axis fixed where the model needs that, and where its size is 1.
-    axes = tuple({0: torch.export.Dim.AUTO} if value.dim() else None for value in values)
+    axes = tuple(
+        dict.fromkeys(range(min(value.dim(), dynamic_axes)), torch.export.Dim.AUTO) or None
+        for value in values
+    )
     with torch.no_grad():
         program = torch.export.export(
             _with_flat_tensors(model, output_names),
             values,
-            dynamic_shapes=(axes,) if dynamic_batch else None,
+            dynamic_shapes=(axes,) if dynamic_axes else None,
             strict=False,
         )
     if not output_names:

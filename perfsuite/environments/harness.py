@@ -29,7 +29,7 @@ class Harness:
     def copy_to(self, root: Path, top: Path) -> None:
         """`root` is the matrix's folder in a checkout, and nothing outside `top` is written."""
         names = [
-            name for name in map(with_slashes, self.job_files) if (self.source / name).is_file()
+            name for name in map(with_slashes, self.job_files) if (self.source / name).exists()
         ]
         for pattern in self.patterns:
             # Where nothing matches any more, the files have moved, and each side keeps its own.
@@ -40,11 +40,12 @@ class Harness:
                         _remove(root / name)
         for name in names:
             source, target = self.source / name, Path(os.path.normpath(root / name))
-            if not target.parent.resolve().is_relative_to(top):
+            if not target.parent.resolve().is_relative_to(top) or _is_shared(source, target):
                 continue
             _remove(target)
             target.parent.mkdir(parents=True, exist_ok=True)
-            if source.is_dir() and not source.is_symlink():  # a submodule
+            # A submodule, or a dataset.
+            if source.is_dir() and (name in self.job_files or not source.is_symlink()):
                 shutil.copytree(source, target, True, shutil.ignore_patterns(".git"))
             else:
                 shutil.copy2(source, target, follow_symlinks=name in self.job_files)
@@ -55,6 +56,11 @@ def _matches(root: Path, pattern: str) -> list[str]:
     listing = ("ls-files", "-z", "-c", "-o", "--exclude-standard", "--")
     spellings = (f":({magic}){with_slashes(pattern)}" for magic in ("glob", "literal"))
     return [name for name in list_paths(root, *listing, *spellings) if os.path.lexists(root / name)]
+
+
+def _is_shared(source: Path, target: Path) -> bool:
+    """As a folder is that git ignores."""
+    return source.is_dir() and target.resolve() == source.resolve()
 
 
 def _remove(path: Path) -> None:

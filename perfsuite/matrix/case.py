@@ -10,8 +10,8 @@ from typing import Any
 
 from perfsuite.base.files import digest_value
 from perfsuite.matrix.metrics import OF_A_CALL, OF_A_GPU, OF_A_STREAM, probe_metrics
-from perfsuite.matrix.tables import Defaults, KnownFault, Settings, Waiver
-from perfsuite.results.names import GROWTH, STREAM_PARTS
+from perfsuite.matrix.tables import Defaults, KnownFault, Load, Settings, Waiver
+from perfsuite.results.names import GROWTH, STREAM_PARTS, TAILS
 from perfsuite.sdk.metric import Metric
 from perfsuite.sdk.options import Group, Traits
 
@@ -33,6 +33,7 @@ class Part:
     groups: Mapping[str, Group | None] = field(default_factory=dict, repr=False)
     metrics: tuple[Metric, ...] = field(default=(), repr=False)  # its own
     streams: bool = False
+    is_concurrent: bool = False
     was: str | None = None
     job_files: tuple[str, ...] = ()
 
@@ -57,6 +58,7 @@ class Case:
     def fingerprint(self) -> str:
         """Equal for runs whose figures belong in one series."""
         job = [self.workload.job_definition(), self.engine.job_definition()]
+        job += [self.settings.load.given()] if self.settings.load else []
         # An editor may save the same accents composed another way.
         text = unicodedata.normalize("NFC", json.dumps(job, ensure_ascii=False))
         return digest_value(json.loads(text))[:16]
@@ -75,7 +77,8 @@ class Case:
 
     def on(self, engine: Part) -> "Case":
         """The same job on another engine."""
-        return replace(self, id=case_id(self.workload.name, engine, self.params), engine=engine)
+        name = case_id(self.workload.name, engine, self.params, self.settings.load)
+        return replace(self, id=name, engine=engine)
 
     @property
     def metrics(self) -> dict[str, Metric]:
@@ -91,7 +94,15 @@ class Case:
         metrics = {metric.name: metric for metric in found}
         if GROWTH in metrics:
             metrics[GROWTH] = replace(metrics[GROWTH], floor=self.settings.growth_floor)
+        for name in metrics.keys() & TAILS.keys() & {*(self.settings.gate or ())}:
+            metrics[name] = replace(metrics[name], gate="default")  # so that a history follows it
         return metrics
+
+    @property
+    def tails(self) -> list[str]:
+        """Those that it measures."""
+        named = TAILS if self.settings.load else self.settings.gate or ()
+        return [name for name in TAILS if name in named and self.engine.traits.is_called]
 
     @property
     def gated(self) -> list[str]:
@@ -143,9 +154,12 @@ class Matrix:
         return self.path.parent
 
 
-def case_id(workload: str, engine: Part, params: Mapping[str, Any]) -> str:
+def case_id(
+    workload: str, engine: Part, params: Mapping[str, Any], load: Load | None = None
+) -> str:
     """An id made only of characters that `pytest -k` takes."""
-    named = (f"{_slug(key)}_{_slug(params[key])}" for key in sorted(params))
+    named = [f"{_slug(key)}_{_slug(params[key])}" for key in sorted(params)]
+    named += [f"{key}_{value:g}" for key, value in load.given().items()] if load else []
     variant = [] if engine.traits.variant in engine.name else [engine.traits.variant]
     return _shorten("-".join([_slug(workload), _slug(engine.name), *variant, *named]), _LONGEST_ID)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from perfsuite.errors import MatrixError, suggest
-from perfsuite.matrix.case import Case, case_id
+from perfsuite.matrix.case import Case, Part, case_id
 from perfsuite.matrix.kinds import Definition, define
 from perfsuite.matrix.metrics import probe_metrics
 from perfsuite.matrix.tables import Block, Defaults, Document, Settings
@@ -95,8 +95,9 @@ class _Expander:
             for engine in engines:
                 here = {**chosen, "engine": engine}
                 _check_accepts(self._engines[engine], self._workloads[name], key)
+                _check_traffic(self._engine_parts[engine], workload, settings, key)
                 yield Case(
-                    id=case_id(name, self._engine_parts[engine], params),
+                    id=case_id(name, self._engine_parts[engine], params, settings.load),
                     workload=workload,
                     engine=self._engine_parts[engine],
                     params=params,
@@ -130,6 +131,23 @@ def _check_accepts(engine: Definition, workload: Definition, key: Key) -> None:
             f"engine {engine.name!r} ({engine.kind}) cannot run workload {workload.name!r} "
             f"({workload.kind}). Choose another engine, or exclude the pair.",
         )
+
+
+def _check_traffic(engine: Part, workload: Part, settings: Settings, key: Key) -> None:
+    for role, part in (("engine", engine), ("workload", workload)):
+        if settings.load and not part.is_concurrent:
+            raise problem(
+                [*key, "load"],
+                f"{role} {part.name!r} ({part.kind}), with its options, takes one call at a time.",
+            )
+    if workload.options.get("cycle") and not engine.traits.is_dynamic:
+        raise problem(
+            key,
+            f"engine {engine.name!r} ({engine.kind}), with its options, is built for one shape, so "
+            f"it cannot go through the `cycle` of {workload.name!r}. Use params instead.",
+        )
+    if settings.tolerance.score and not workload.options.get("dataset"):
+        raise problem([*key, "tolerance"], f"a score needs a `dataset` on {workload.name!r}.")
 
 
 def _rule(block: Block, entry: Mapping[str, Any], key: Key) -> dict[str, list[Any]]:

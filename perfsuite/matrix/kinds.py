@@ -40,6 +40,7 @@ class Definition:
             groups=declared_groups(table),
             metrics=tuple(m for m in self.implementation.metrics if m.name not in traits.lacks),
             streams=getattr(self.implementation, "streams", False),
+            is_concurrent=getattr(self.implementation, "is_concurrent", traits.is_concurrent),
             was=was,
             job_files=tuple(options.job_files()),
         )

@@ -13,7 +13,7 @@ def loosened(base: Case, head: Case) -> list[str]:
         found.append(f"threshold from {old.threshold * 100:g}% to {new.threshold * 100:g}%")
     if new.ceiling > old.ceiling:
         found.append(f"ceiling from {old.ceiling * 100:g}% to {new.ceiling * 100:g}%")
-    floors = ("memory_floor", "growth_floor")
+    floors = ("memory_floor", "growth_floor", "tail_threshold")
     found += [name for name in floors if getattr(new, name) > getattr(old, name)]
     for name in ("rtol", "atol"):
         before, after = getattr(old.tolerance, name), getattr(new.tolerance, name)
@@ -22,10 +22,13 @@ def loosened(base: Case, head: Case) -> list[str]:
             found.append(f"tolerance.{name} from {_shown(before)} to {_shown(after)}")
     found += [
         f"tolerance.{name}"
-        for name in ("psnr", "ssim", "top1")
+        for name in ("psnr", "ssim", "top1", "cosine")
         if getattr(old.tolerance, name) != getattr(new.tolerance, name)
         and (getattr(new.tolerance, name) or 0) < (getattr(old.tolerance, name) or math.inf)
     ]
+    scores = [(each.tolerance.score, each.tolerance.better) for each in (old, new)]
+    if scores[0] != scores[1] or new.tolerance.drop > old.tolerance.drop:
+        found.append("tolerance.score")
     if dropped := [name for name in base.gated if name in head.metrics and name not in head.gated]:
         found.append(f"gate, which drops {', '.join(dropped)}")
     if base.repeatable and not head.repeatable:

@@ -11,6 +11,7 @@ from perfsuite.matrix.plugins import BASES, implementation, registered
 from perfsuite.results.names import STATISTICS
 from perfsuite.sdk.engine import DEVICE_TIME
 from perfsuite.sdk.metric import Metric
+from perfsuite.worker.drivers import load as load_driver
 from perfsuite.worker.drivers import sequential, streaming
 from perfsuite.worker.probes import growth, load, memory
 
@@ -19,7 +20,9 @@ def _declared(*lists: Iterable[Mapping[str, Any]]) -> tuple[Metric, ...]:
     return tuple(Metric(**plain) for each in lists for plain in each)
 
 
-OF_A_CALL = _declared(sequential.METRICS, load.METRICS, memory.METRICS, growth.METRICS)
+OF_A_CALL = _declared(
+    sequential.METRICS, load.METRICS, memory.METRICS, growth.METRICS, load_driver.METRICS
+)
 OF_A_STREAM = _declared(streaming.METRICS)
 OF_A_GPU = (*_declared(watch.METRICS), DEVICE_TIME)
 # Any other metric is an engine's, a workload's or a probe's own.

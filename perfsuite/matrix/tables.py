@@ -1,5 +1,6 @@
 """The tables of a matrix file, apart from those that engines and workloads define."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -23,12 +24,14 @@ from perfsuite.sdk.options import (
     Parse,
     PathText,
     Percentage,
+    Rate,
     Size,
     Table,
     one_of,
 )
 
 ALTERNATIONS = ("slices", "calls", "launches")  # the finest first
+MOST_CALLERS = 1024
 
 
 def _budget(written: object) -> object:
@@ -62,6 +65,12 @@ def _metric_or(*others: str) -> Parse:
     )
 
 
+def _function(written: object) -> object:
+    if not re.fullmatch(r"[\w.]+:[\w.]+", str(written).strip()):
+        raise ValueError(f'{written!r} should name a module and a function, as in "bench:recall".')
+    return str(written).strip()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Tolerance(Table):
     rtol: Annotated[float | None, Field(ge=0), Doc("Relative. The default suits the dtype.")] = None
@@ -71,6 +80,33 @@ class Tolerance(Table):
     top1: Annotated[
         float | None, Field(ge=0, le=1), Doc("The share of best choices that must agree.")
     ] = None
+    cosine: Annotated[float | None, Field(gt=0, le=1), Doc("The lowest for any row.")] = None
+    score: Annotated[
+        Annotated[str, Parse(_function)] | None,
+        Doc("module:function, which gives one figure for the dataset's samples and outputs."),
+    ] = None
+    better: Annotated[str, one_of("higher", "lower"), Doc("Of the score.")] = "higher"
+    drop: Annotated[float, Field(ge=0), Doc("How much worse the score may get, in its unit.")] = 0
+
+    def __post_init__(self) -> None:
+        if not self.score and (self.drop or self.better != "higher"):
+            raise ValueError("`better` and `drop` need a `score`.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Load(Table):
+    concurrency: Annotated[
+        Annotated[Count, Field(le=MOST_CALLERS)] | None,
+        Doc("Calls at a time; with a rate, at most."),
+    ] = None
+    rate: Annotated[Rate | None, Doc("Of Poisson arrivals.")] = None
+
+    def __post_init__(self) -> None:
+        if not (self.concurrency or self.rate):
+            raise ValueError('needs concurrency = 4, or rate = "50/s".')
+
+    def given(self) -> dict[str, float]:
+        return {key: value for key, value in vars(self).items() if value}
 
 
 def _requirement(written: object) -> object:
@@ -104,6 +140,10 @@ class Settings(Table):
     ceiling: Annotated[
         Percentage, LIMIT, Doc("An inconclusive case that looks worse than this fails.")
     ] = 0.10
+    tail_threshold: Annotated[
+        Percentage, LIMIT, Doc("A change in latency_p99 and its like must exceed this too.")
+    ] = 0.10
+    load: Annotated[Load | None, JOB, Doc("Makes calls overlap.")] = None
     timeout: Annotated[Duration, JOB, Doc("The longest that a load or a call may take.")] = 600.0
     launches: Annotated[Count, JOB, Doc("Worker processes for each case of a run.")] = 3
     min_time: Annotated[Duration, JOB, Doc("How long each launch is sampled, at least.")] = 1.0

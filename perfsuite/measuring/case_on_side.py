@@ -46,6 +46,7 @@ class CaseOnSide:
             "workload": {"target": workload.target, "options": workload.options},
             "probes": [point.value for point in registered("probes").values()],
             "profiling": self.profiling,
+            "times_each_call": bool(self.case.tails),
         }
 
     def environment(self, emit: Emit = log_event) -> Environment:

@@ -1,9 +1,8 @@
 """Checks a case's outputs against its reference engine's."""
 
-import dataclasses
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from perfsuite.environments.environment import Side
 from perfsuite.errors import CaseError
@@ -11,6 +10,7 @@ from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case
 from perfsuite.matrix.tables import KnownFault
 from perfsuite.measuring.case_on_side import CaseOnSide
+from perfsuite.measuring.collected import Collected
 from perfsuite.measuring.launch import Launch
 from perfsuite.measuring.observations import Observations, failure_status
 from perfsuite.measuring.pictures import failure_pictures
@@ -25,7 +25,8 @@ from perfsuite.verdict.agreement import (
     within_bound,
 )
 from perfsuite.verdict.outputs import Outputs
-from perfsuite.verdict.tokens import Agrees, Text, generated_text, judge_text
+from perfsuite.verdict.quality import judge_outputs
+from perfsuite.verdict.tokens import generated_text
 
 EXPECTED_FAILURE = "expected failure"
 
@@ -33,10 +34,9 @@ EXPECTED_FAILURE = "expected failure"
 @dataclass(frozen=True)
 class _Traced:
     observed: Observations
-    trace: Outputs
-    again: Outputs  # a second call, for the reference alone
+    trace: Collected
+    checked: Collected  # the same, or for the reference a second call
     oracle: Outputs
-    agrees: Agrees | None  # where it had to follow the reference's tokens
 
 
 class Checker:
@@ -56,8 +56,7 @@ class Checker:
             if case.engine == case.reference:
                 traced = self._reference_of(case)
             else:
-                to_follow = case.workload.streams and self._other_reference(case).trace
-                traced = _trace(observed, expected=generated_text(to_follow or {}))
+                traced = self._trace_other(case, observed)
             observed = traced.observed
             agreement = self._judge(case, traced)
         except CaseError as error:
@@ -68,20 +67,29 @@ class Checker:
         metrics = {k: MetricSamples.of(METRICS[k], [[value]]) for k, value in figures.items()}
         return observed.record(status, reason, metrics, time.monotonic() - start)
 
+    def _trace_other(self, case: Case, observed: Observations) -> _Traced:
+        """Where the reference does not run, what is wrong with the case itself comes first."""
+        try:
+            expected = self._other_reference(case).trace
+        except CaseError:
+            _trace(observed)
+            raise
+        return _trace(observed, expected)
+
     def _judge(self, case: Case, traced: _Traced) -> Agreement:
-        if not comparable(traced.trace):
+        if not comparable(traced.trace.first):
             raise CaseError("the call returns nothing that can be compared")
         is_reference = case.engine == case.reference
         reference = traced if is_reference else self._other_reference(case)
         with self._host.lock.shared():
             if reference.oracle:
                 return _against_oracle(reference, traced, case.reference.name)
-            actual = traced.again if is_reference else traced.trace
-            agreement = _agreement(case, reference.trace, actual, traced)
+            agreement = _agreement(case, reference.trace, traced)
         against = "its own first call" if is_reference else case.reference.name
         if agreement.problem:
             agreement.problem = f"against {against}: {agreement.problem}"
-            for name, leaf in reference.trace.items():
+            actual = traced.checked.first
+            for name, leaf in reference.trace.first.items():
                 if leaf.get("image") and name in actual:
                     traced.observed.artifacts |= failure_pictures(
                         leaf["array"], actual[name]["array"]
@@ -102,7 +110,7 @@ class Checker:
             self._reference = None
             try:
                 subject = CaseOnSide(case.on(case.reference), self._side, self._host)
-                self._reference = key, _trace(Observations(subject), as_reference=True)
+                self._reference = key, _trace(Observations(subject))
             except CaseError as error:
                 self._reference = key, error
         found = self._reference[1]
@@ -111,39 +119,49 @@ class Checker:
         return found
 
 
-def _trace(
-    observed: Observations, *, as_reference: bool = False, expected: Text | None = None
-) -> _Traced:
+def _trace(observed: Observations, expected: Collected | None = None) -> _Traced:
+    """Without `expected`, it is the reference."""
     if not observed.case.engine.traits.gives_outputs:
         raise CaseError("it gives no outputs. Name another `reference`.")
     with observed.subject.lock.shared(), Launch(observed) as launch:
         launch.await_load()
-        trace = launch.trace()
-        oracle = launch.oracle() if as_reference else {}
-        again = launch.trace() if as_reference and not oracle else {}
-        agrees = launch.follow(generated_text(trace) if again else expected, again or trace)
+        checked = trace = Collected(launch, as_trace=True)
+        oracle = {} if expected else launch.oracle()
+        if not (expected or oracle):
+            checked = Collected(launch, as_trace=True)
+        checked.meet(expected or trace, launch)
         launch.describe()
-    return _Traced(observed, trace, again, oracle, agrees)
+    return _Traced(observed, trace, checked, oracle)
 
 
-def _agreement(case: Case, expected: Outputs, actual: Outputs, traced: _Traced) -> Agreement:
-    tolerance = case.settings.tolerance
-    if (want := generated_text(expected)) and (got := generated_text(actual)):
-        found = judge_text(want, got, traced.agrees, tolerance.top1)
-        if found.note:
-            traced.observed.note(found.note)
-        figures = {} if found.top1 is None else {"top1": found.top1}
-        return Agreement(found.problem if case.repeatable else None, figures)
+def _agreement(case: Case, expected: Collected, traced: _Traced) -> Agreement:
+    given, agreement = case.settings.tolerance, Agreement()
+    limits = Tolerances(given.rtol, given.atol, given.psnr, given.ssim, case.repeatable)
+    # Exports keep only tensors, so what else a call returns is no difference.
+    pairs = (
+        each
+        if generated_text(each.expected)
+        else replace(each, expected=comparable(each.expected), actual=comparable(each.actual))
+        for each in traced.checked.against(expected)
+    )
     try:
-        limits = Tolerances(**dataclasses.asdict(tolerance), repeatable=case.repeatable)
-        return agree(expected, actual, limits)
+        judged = judge_outputs(
+            pairs,
+            given,
+            lambda want, got: agree(want, got, limits, agreement).problem,
+            repeatable=case.repeatable,
+            scores=traced.checked.scores,
+        )
     except ImportError as error:
         raise CaseError(f"{error}. Install perfsuite's 'diffusion' extra.") from error
+    for note in judged.notes:
+        traced.observed.note(note)
+    return Agreement(judged.problem, agreement.figures | judged.figures)
 
 
 def _against_oracle(reference: _Traced, traced: _Traced, name: str) -> Agreement:
     oracle = reference.oracle
-    (ours,), (theirs,) = traced.trace.values(), reference.trace.values()
+    (ours,), (theirs,) = traced.trace.first.values(), reference.trace.first.values()
     bound = rounding_bound(oracle, ours)
     agreement = within_bound(oracle["output"]["array"], ours["array"], bound)
     if agreement.problem:

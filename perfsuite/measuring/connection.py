@@ -24,8 +24,8 @@ _BOOT = Path(perfsuite.worker.__file__).with_name("boot.py")
 # A forked child can keep the pipe open after the worker has died, so look at the worker itself.
 _LIVENESS_SECONDS = 1.0
 _ERRORS = {kind.perfsuite_category: kind for kind in (EngineUnavailableError, NotMeasuredError)}
-_ACTIVITY = {"load": "loading"} | dict.fromkeys(
-    ["sample", "can_share_a_core", "outputs", "trace", "follow"], "a call"
+_ACTIVITY = {"load": "loading", "window": "a window of calls"} | dict.fromkeys(
+    ["sample", "can_share_a_core", "outputs", "trace", "follow", "spool"], "a call"
 )
 
 

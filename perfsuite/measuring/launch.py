@@ -2,7 +2,6 @@
 
 import contextlib
 import signal
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,13 +14,11 @@ from perfsuite.measuring.connection import Worker
 from perfsuite.measuring.gpu_figures import GpuFigures
 from perfsuite.measuring.loading import Loading
 from perfsuite.measuring.observations import Observations
+from perfsuite.measuring.series import series_of
 from perfsuite.measuring.tree_memory import TreeMemory
 from perfsuite.results.names import EARLY_PEAK, STAGE_PREFIX
-from perfsuite.verdict.outputs import Outputs
 from perfsuite.verdict.pairs import Turn
-from perfsuite.verdict.tokens import Agrees, Text, generated_text, needs_following
 from perfsuite.worker import protocol
-from perfsuite.worker.drivers import sequential, streaming
 from perfsuite.worker.protocol import Message
 
 
@@ -129,18 +126,27 @@ class Launch:
             self.worker.send("sample", **how, shares_core=True)
 
     def await_samples(self) -> list[Turn]:
-        reply = self.worker.receive()
-        samples, self.growth, self.grown = reply["samples"], reply["growth"], reply["grown"]
-        on_its_own = not (self._traits.gpu or self._memory.saw_descendants)
-        self.single_threaded = on_its_own and all(each.get("alone") for each in samples)
-        return [self._turn(each, on_its_own) for each in samples]
+        return list(map(self.turn_of, self.receive_samples()))
 
-    def _turn(self, sample: Message, on_its_own: bool) -> Turn:
-        parts = {name: self._turn(each, False) for name, each in sample.get("parts", {}).items()}
+    def receive_samples(self) -> list[Message]:
+        reply = self.worker.receive()
+        samples: list[Message] = reply["samples"]
+        self.growth, self.grown = reply["growth"], reply["grown"]
+        self.single_threaded = self._is_on_its_own and all(each.get("alone") for each in samples)
+        return samples
+
+    def turn_of(self, sample: Message) -> Turn:
+        more = {key: sample[key] for key in ("each", "names", "period", "spent") if key in sample}
+        parts = {name: self.turn_of(each) for name, each in sample.get("parts", {}).items()}
         if self.single_threaded:
-            return Turn(sample["wall"], sample["cpu"], parts=parts)
+            return Turn(sample["wall"], sample["cpu"], 0, parts, **more)
         # The processes that kept it waiting may be its own.
-        return Turn(sample["wall"], None, sample.get("queued", 0) if on_its_own else 0, parts)
+        queued = sample.get("queued", 0) if self._is_on_its_own else 0
+        return Turn(sample["wall"], None, queued, parts, **more)
+
+    @property
+    def _is_on_its_own(self) -> bool:
+        return not (self._traits.gpu or self._memory.saw_descendants)
 
     def inputs(self) -> dict[str, Message]:
         return protocol.unpack(self.worker.request("inputs"))
@@ -159,14 +165,6 @@ class Launch:
         """The traits are this commit's, while the engine may be an older one's."""
         if not self.facts.get("gives_outputs", self._traits.is_called):
             raise NotMeasuredError("this engine gives no outputs in that version of perfsuite")
-
-    def follow(self, expected: Text | None, own: Outputs) -> Agrees | None:
-        """Feeds it the `expected` tokens, if its `own` text cannot be judged without that."""
-        actual, top1 = generated_text(own), self.side.case.settings.tolerance.top1
-        if not (expected and actual and needs_following(expected, actual, top1)):
-            return None
-        agrees: Agrees = self.worker.request("follow", tokens=expected["ids"])["agrees"]
-        return agrees
 
     def oracle(self) -> dict[str, Message]:
         return protocol.unpack(self.worker.request("oracle"))
@@ -191,11 +189,7 @@ class Launch:
         series = self._series | self._gpu.series
         if not turns:
             return series
-        seconds, parts = [each.wall for each in turns], defaultdict(list)
-        for name, part in (item for each in turns for item in each.parts.items()):
-            parts[name].append(part.wall)
-        of_calls = sequential.figures(seconds, self.facts["items"], self.facts["flops"])
-        of_calls |= streaming.figures(parts)
+        of_calls = series_of(turns, self.facts, self.side.case.tails)
         return series | of_calls | {name: [value] for name, value in self.once.items()}
 
     def _pids(self) -> set[int]:

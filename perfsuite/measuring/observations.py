@@ -1,7 +1,11 @@
 """All that the launches of one case on one side have shown, and the result that it makes."""
 
+import heapq
+import re
+from array import array
 from collections import defaultdict
 from collections.abc import Mapping
+from statistics import median
 
 from perfsuite.base.units import SECONDS
 from perfsuite.environments.environment import log_event
@@ -9,14 +13,16 @@ from perfsuite.errors import CaseError, EngineUnavailableError, NotMeasuredError
 from perfsuite.matrix.case import Case
 from perfsuite.measuring.case_on_side import CaseOnSide
 from perfsuite.measuring.forks.pool import Family
-from perfsuite.results.names import STAGE_PREFIX
+from perfsuite.results.names import STAGE_PREFIX, TAILS
 from perfsuite.results.records import CaseResult, MetricSamples, Status
 from perfsuite.sdk.metric import Metric
 from perfsuite.verdict.budgets import broken_budgets
 from perfsuite.verdict.drift import drift
+from perfsuite.verdict.tails import lacking_calls
 from perfsuite.worker.protocol import Message
 
 _STAGE = Metric("stage", SECONDS, better="lower", gate="request")
+_MOST_SAMPLES_SHOWN = 5
 
 
 class Observations:
@@ -25,6 +31,7 @@ class Observations:
         self.case = subject.case
         self.launches = 0
         self.samples: dict[str, list[list[float]]] = defaultdict(list)
+        self._by_input: dict[str, array[float]] = defaultdict(lambda: array("f"))  # of each launch
         self.error: CaseError | None = None
         self.notes: list[str] = []
         self.disturbances: list[str] = []  # the notes that bear on the other side's verdict too
@@ -50,6 +57,25 @@ class Observations:
             else:
                 self.note(f"{name} was left out, as the installed plug-ins do not declare it")
         self.launches += 1
+
+    def add_inputs(self, seconds: Mapping[str, float]) -> None:
+        for name, each in seconds.items():
+            self._by_input[name].append(each)
+
+    def by_input(self) -> dict[str, float]:
+        """The seconds of each sample or size."""
+        return {name: median(launches) for name, launches in self._by_input.items()}
+
+    def shown_inputs(self, sizes: Mapping[str, float]) -> list[str]:
+        """All of a cycle, from the smallest. Of a dataset, those with the largest `sizes`."""
+        if self.case.workload.options.get("cycle"):
+            return sorted(sizes, key=lambda name: list(map(int, re.findall(r"=(\d+)", name))))
+        return heapq.nlargest(_MOST_SAMPLES_SHOWN, sizes, key=sizes.__getitem__)
+
+    @property
+    def fewest_calls(self) -> int:
+        """Of a launch, where each was timed by itself."""
+        return min(map(len, self.samples.get("latency", ())), default=0)
 
     def add_findings(self, findings: Message) -> None:
         """What a launch has seen of its calls."""
@@ -80,8 +106,13 @@ class Observations:
             return self.record(failure_status(self.case, self.error), str(self.error), {}, duration)
         declared = self.case.metrics
         metrics = {k: MetricSamples.of(declared.get(k, _STAGE), v) for k, v in self.samples.items()}
-        if change := drift(self.samples.get("latency", [])):
+        if seconds := self.by_input():
+            self.details["by_input"] = {name: seconds[name] for name in self.shown_inputs(seconds)}
+        elif change := drift(self.samples.get("latency", [])):
             self.note(f"latency keeps drifting: {change:+.0%} from start to end of a launch")
+        pooled = sum(map(len, self.samples.get("latency", ())))
+        for name in lacking_calls(self.case.budget, pooled):
+            self.note(f"the budget on {name} is inconclusive: it needs {TAILS[name]} samples")
         reason = "; ".join(broken_budgets(metrics, self.case.budget))
         return self.record("failed" if reason else "ok", reason, metrics, duration)
 

@@ -12,7 +12,7 @@ from perfsuite.matrix.case import Case, Part
 from perfsuite.measuring.case_on_side import CaseOnSide
 from perfsuite.measuring.launch import Launch
 from perfsuite.measuring.observations import Observations
-from perfsuite.worker.protocol import Message
+from perfsuite.worker.spool import plain
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -45,12 +45,12 @@ class LoadedModel:
     def inputs(self) -> dict[str, Any]:
         """The seeded inputs, by name."""
         with self._awake() as launch:
-            return _plain(launch.inputs())
+            return plain(launch.inputs())
 
     def run(self, inputs: "Mapping[str, ArrayLike] | None" = None) -> dict[str, Any]:
         """The outputs of one call, by name. Inputs left out keep their seeded values."""
         with self._awake() as launch:
-            return _plain(launch.outputs(inputs or {}))
+            return plain(launch.outputs(inputs or {}))
 
     def close(self) -> None:
         with self._subject.lock.shared():
@@ -104,10 +104,3 @@ class EngineProxy:
 
     def __repr__(self) -> str:
         return f"<engine {self.name}>"
-
-
-def _plain(values: Mapping[str, Message]) -> dict[str, Any]:
-    return {
-        name: value["array"] if "array" in value else value.get("value", f"<{value.get('opaque')}>")
-        for name, value in values.items()
-    }

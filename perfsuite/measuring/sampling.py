@@ -36,23 +36,26 @@ class Sampler:
         chance: random.Random | None = None,
         at_once: Callable[[int], Round | None] = lambda calls: None,
         drops: Callable[[Sequence[Round], float], bool] = lambda rounds, seconds: False,
+        calls: int | None = None,
     ) -> None:
         """`first` are the calls made already. `at_once` samples all sides together, if it can.
 
-        `drops` says whether the latest rounds must be taken again.
+        `drops` says whether the latest rounds must be taken again. `calls` fixes a sample's size.
         """
         self._at_once, self._drops = at_once, drops
         self._timers = timers
         self._is_paired = len(timers) > 1
         self._chance = chance or random.Random()
         self._latest = _medians(first[-1:])
-        self.calls = 1  # in each sample
+        self.calls = calls or 1  # in each sample
+        self._is_sized = bool(calls)
         self.rounds = list(first)
         self.was_warm = False  # already, when warm-up began
 
     def skip_warm_up(self, calls: int) -> None:
         """An earlier launch was warm at once, with batches of `calls`."""
-        self.calls, self.rounds, self.was_warm = calls, [], True
+        self.calls = self.calls if self._is_sized else calls
+        self.rounds, self.was_warm = [], True
 
     def warm_up(self, limit: float) -> bool:
         """Until no side's latency falls, or for `limit` seconds a side. Says whether it settled."""
@@ -60,7 +63,7 @@ class Sampler:
         spent, windows = 0.0, 0
         while True:
             windows += 1
-            calls = self._batch_size()
+            calls = self.calls if self._is_sized else self._batch_size()
             if not (is_alike := 0.5 < calls / self.calls < 2):
                 self.calls = calls
             fewest = 1 if max(self._latest) > _SLOW_CALL else _WINDOW_SAMPLES / len(self._timers)
@@ -105,7 +108,7 @@ class Sampler:
         return max(1, min(long_enough, int(_REQUEST_SECONDS / max(self._latest)), _MOST_CALLS))
 
     def seconds(self, rounds: Sequence[Round]) -> float:
-        return sum(self._cost([turn.wall for turn in each]) for each in rounds)
+        return sum(self._cost([turn.seconds for turn in each]) for each in rounds)
 
     def _cost(self, walls: Sequence[float]) -> float:
         """A round takes time, however short its calls are."""
@@ -117,7 +120,9 @@ def _has_settled(previous: float, latest: float) -> bool:
 
 
 def _medians(rounds: Sequence[Round]) -> list[float]:
-    return [max(_INSTANT, median(turn.wall for turn in side)) for side in zip(*rounds, strict=True)]
+    return [
+        max(_INSTANT, median(turn.seconds for turn in side)) for side in zip(*rounds, strict=True)
+    ]
 
 
 def _pace(rounds: Sequence[Round]) -> list[float]:

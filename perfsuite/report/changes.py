@@ -1,20 +1,21 @@
 """A compared case's rows: before, after, the change and its interval, in percent."""
 
-from perfsuite.base.units import RATE, format_quantity, more_is_better
+from perfsuite.base.units import RATE, SECONDS, format_quantity, more_is_better
+from perfsuite.report.terminal import is_a_size
 from perfsuite.results.comparison import CaseComparison, Change
-from perfsuite.results.names import PER_TOKEN, STREAM_PARTS
+from perfsuite.results.names import PER_TOKEN, STREAM_PARTS, TAILS
 from perfsuite.verdict.waivers import difference_text
 
 HEADER = ["case", "verdict", "metric", "before", "after", "change", "interval", "calls"]
 
 
 def case_rows(case: CaseComparison) -> list[list[str]]:
-    """Latency, a stream's parts, and whatever else moved. Only the first row names the case."""
+    """Latency, its parts and tails, and whatever else moved. Only the first row names the case."""
     leading, accepted = leading_metric(case), {each.metric for each in case.accepted}
     rows = [
         metric_row(case, name)
         for name, change in _latency_first(case)
-        if name in ("latency", *STREAM_PARTS, leading and leading[0], *accepted)
+        if name in ("latency", *STREAM_PARTS, *TAILS, leading and leading[0], *accepted)
         or change.fails
         or change.verdict == "improved"
     ] or [["", "", *"-----", ""]]
@@ -22,8 +23,27 @@ def case_rows(case: CaseComparison) -> list[list[str]]:
         place = [row[2] for row in rows].index(PER_TOKEN) + 1
         rates = [format_quantity(1 / each, RATE) for each in times]
         rows.insert(place, ["", "", "tokens", *rates, "", "", ""])
+    rows += _input_rows(case)
     rows[0] = [case.id, case.verdict, *rows[0][2:-1], str(case.calls or "-")]
     return rows
+
+
+def _input_rows(case: CaseComparison) -> list[list[str]]:
+    """Each size of a cycle. Of a dataset that got slower, the samples that slowed most."""
+    is_slower = any(each.fails and each.unit in (SECONDS, RATE) for each in case.metrics.values())
+    return [
+        [
+            "",
+            "",
+            each.name,
+            *(format_quantity(n, SECONDS) for n in (each.before, each.after)),
+            change_text(each.after / each.before),
+            "",
+            "",
+        ]
+        for each in case.inputs
+        if each.before > 0 and (is_a_size(each.name) or (is_slower and each.after > each.before))
+    ]
 
 
 def metric_row(case: CaseComparison, name: str) -> list[str]:

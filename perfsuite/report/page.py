@@ -2,8 +2,10 @@
 
 import base64
 import json
+import math
 from collections import defaultdict
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from perfsuite.report import changes, comparison, history, terminal
@@ -17,6 +19,8 @@ from perfsuite.results.names import STAGE_PREFIX
 from perfsuite.results.records import CaseResult
 
 _MOST_SAMPLES = 60  # of each side: evenly spaced ranks, which keep the distribution's shape
+_PERCENTILES = (1, 10, 25, 50, 75, 90, 95, 98, 99, 99.5, 99.9)
+_STRETCHES = 60  # in which a side's calls are shown over time
 _MOST_IN_OVERVIEW = 25
 _LARGEST_IMAGE = 8 * 2**20
 _PNG = b"\x89PNG\r\n\x1a\n"
@@ -98,10 +102,32 @@ def _distributions(sides: dict[str, CaseResult]) -> dict[str, Any]:
             values = sorted(each for launch in result.metrics["latency"].samples for each in launch)
             count = min(len(values), _MOST_SAMPLES)
             ranks = (n * (len(values) - 1) // max(1, count - 1) for n in range(count))
-            samples[name] = [float(f"{values[rank]:.4g}") for rank in ranks]
+            samples[name] = [_short(values[rank]) for rank in ranks]
         if staged := [metric for metric in result.metrics if metric.startswith(STAGE_PREFIX)]:
             stages[name] = [[key.removeprefix(STAGE_PREFIX), result.figure(key)] for key in staged]
-    return {"samples": samples, "stages": stages}
+    courses = {name: found for name, result in sides.items() if (found := _course(result))}
+    return {"samples": samples, "stages": stages, "courses": courses}
+
+
+def _course(result: CaseResult) -> dict[str, list[list[float]]] | None:
+    """Latency by percentile; and its median and its worst in each stretch of the calls."""
+    launches = result.metrics["latency"].samples if "latency" in result.metrics else []
+    values = [each for launch in launches for each in launch]
+    if len(values) < _STRETCHES:
+        return None
+    ordered, step = sorted(values), math.ceil(len(values) / _STRETCHES)
+    seen = [rank for rank in _PERCENTILES if len(values) * (100 - rank) >= 100]
+    stretches = {start: values[start : start + step] for start in range(0, len(values), step)}
+    return {
+        "percentiles": [[p, _short(ordered[math.ceil(len(values) * p / 100) - 1])] for p in seen],
+        "stretches": [
+            [n, _short(median(each)), _short(max(each))] for n, each in stretches.items()
+        ],
+    }
+
+
+def _short(seconds: float) -> float:
+    return float(f"{seconds:.4g}")
 
 
 def _engines(results: list[CaseResult]) -> list[dict[str, Any]]:

@@ -1,13 +1,14 @@
 """Plain-text tables, readable at 80 columns and without colour."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from perfsuite.base.text import printable
-from perfsuite.base.units import format_quantity
+from perfsuite.base.units import SECONDS, format_quantity
 from perfsuite.matrix.metrics import COMMON
-from perfsuite.results.names import FIRST_TOKEN, PER_TOKEN, STAGE_PREFIX, TOKEN_RATE
+from perfsuite.results.names import FIRST_TOKEN, PER_TOKEN, STAGE_PREFIX, TAILS, TOKEN_RATE
 from perfsuite.results.records import WORST_FIRST, CaseRecord, CaseResult
 
 _RUN_COLUMNS = {
@@ -16,6 +17,7 @@ _RUN_COLUMNS = {
     "items": ("throughput", "median"),
     "peak": ("peak_rss", "max"),
     "error": ("max_abs_error", "max"),
+    "cosine": ("cosine", "min"),
     "top1": ("top1", "min"),
     "PSNR": ("psnr", "min"),
     "SSIM": ("ssim", "min"),
@@ -116,7 +118,25 @@ def breakdown(result: CaseResult) -> list[str]:
         + figure_text(result, name, "median")
         for name in (*streamed, *own_metrics(result))
     ]
-    return [printable(f"{result.id}: {', '.join(parts)}")] if parts else []
+    tails = [
+        f"{name[-3:]} {figure_text(result, name, 'median')}"
+        for name in TAILS
+        if name in result.metrics
+    ]
+    lines = filter(None, [", ".join(tails + parts), _by_input(result)])
+    return [printable(f"{result.id}: {line}") for line in lines]
+
+
+def _by_input(result: CaseResult) -> str:
+    seconds = result.details.get("by_input")
+    if not (isinstance(seconds, dict) and all(isinstance(n, float) for n in seconds.values())):
+        return ""
+    listed = "; ".join(f"{name} {format_quantity(n, SECONDS)}" for name, n in seconds.items())
+    return listed if is_a_size(listed) else f"the slowest are {listed}"
+
+
+def is_a_size(name: str) -> bool:
+    return bool(re.match(r"\w+=\d+(?![\w.])", name))
 
 
 def _files(result: CaseResult) -> list[str]:

@@ -87,6 +87,14 @@ class Explanation(Record):
     suspects: list[str] = []  # the keys, models and packages that may have caused it
 
 
+class InputChange(Record):
+    """The seconds of one of a dataset's samples, or of a cycle's sizes."""
+
+    name: str
+    before: FiniteFloat
+    after: FiniteFloat
+
+
 class Acceptance(Record):
     """Something that would have failed, and what covers it."""
 
@@ -112,6 +120,7 @@ class CaseComparison(CaseRecord):
     metrics: dict[str, Change] = {}
     causes: list[Cause] = []
     explanation: Explanation | None = None
+    inputs: list[InputChange] = []
     open: bool = False  # the run ended while it still wanted launches
     broken_budgets: list[str] = []
     launches: int = 0

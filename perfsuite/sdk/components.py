@@ -46,6 +46,7 @@ class PythonComponent:
     # The inputs as arrays, where `identity` covers only their shapes.
     arrays: Callable[[], Tensors] | None = None
     name: str = "model"  # by which an engine's options may single it out
+    is_dynamic: bool = False  # later calls have inputs of other shapes
 
     def build_model(self, engine: str) -> TorchModel:
         built = self.build()

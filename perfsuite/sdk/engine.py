@@ -32,6 +32,13 @@ class LoadedComponent(ABC):
         """Give the bare call's result the names that other engines give it."""
         return result
 
+    def enter_thread(self) -> None:  # noqa: B027
+        """Under load, once in each thread that makes calls."""
+
+    def event_loop(self) -> Any:
+        """Where its calls are coroutines: their loop. Each bound call then has an `as_task`."""
+        return None
+
     def invoke(self, inputs: Tensors) -> Any:
         """One call within a pipeline, from torch tensors to named tensors or arrays."""
         return self.named(self.bind(inputs)())

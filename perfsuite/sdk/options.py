@@ -16,7 +16,7 @@ from enum import Enum
 from functools import cache, partial
 from typing import Annotated, Any, ClassVar, TypeVar
 
-from perfsuite.base.units import BYTES, PERCENT, SECONDS, parse_quantity
+from perfsuite.base.units import BYTES, PERCENT, RATE, SECONDS, parse_quantity
 from perfsuite.errors import CaseError, suggest
 
 T = TypeVar("T")
@@ -127,6 +127,7 @@ def _quantity(unit: str) -> Parse:
 
 Duration = Annotated[float, _quantity(SECONDS)]
 Percentage = Annotated[float, _quantity(PERCENT)]
+Rate = Annotated[float, _quantity(RATE)]
 Size = Annotated[float, _quantity(BYTES)]
 ONE_OR_MORE = Parse(
     lambda value: value if isinstance(value, list) else [value],
@@ -181,6 +182,8 @@ class Traits:
     is_checked: bool = False  # its bound call gives outputs, even though `is_called` is false
     tunes: bool = False  # it picks kernels by timing them, so it loads alone on its GPU
     may_stream: bool = False  # whatever the workload, which only a call can tell
+    is_concurrent: bool = False  # it takes calls from several threads at once
+    is_dynamic: bool = False  # what it has loaded takes inputs of other shapes
 
     @property
     def gives_outputs(self) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -25,6 +25,7 @@ class Workload(ABC, Generic[WorkloadOptionsT]):
     metrics: ClassVar[tuple[Metric, ...]] = ()  # that `figures` gives
     provides: ClassVar[tuple[str, ...]]  # the forms that its components can take, best first
     streams: ClassVar[bool] = False  # its calls tell `tokens_arrived`
+    is_concurrent: ClassVar[bool] = False  # several of its calls may run at once
     varies = False  # `nth_call` gives each call other inputs
 
     form: str  # the one that the engine accepts
@@ -91,7 +92,21 @@ class Workload(ABC, Generic[WorkloadOptionsT]):
         """What a check compares across engines, in the order in which it is computed."""
         return self.leaves({})
 
-    def follow(self, tokens: list[list[int]]) -> list[list[bool]]:
+    def distinct_inputs(self) -> int:
+        """How many samples or sizes `leaves_at` takes. 0 for a workload with one set of inputs."""
+        return 0
+
+    def latest_input(self) -> str:
+        """The name of the sample or size that was bound last."""
+        return ""
+
+    def leaves_at(self, index: int) -> Leaves:
+        raise NotImplementedError
+
+    def samples(self) -> Iterator[Any]:
+        raise NotImplementedError
+
+    def follow(self, tokens: list[list[int]], index: int = 0) -> list[list[bool]]:
         """For each of another engine's tokens: whether this one picks it, after those before it."""
         raise NotImplementedError
 
@@ -111,7 +126,7 @@ class Workload(ABC, Generic[WorkloadOptionsT]):
         """What to try when a call on its own inputs has raised."""
         return None
 
-    def items_per_call(self) -> int:
+    def items_per_call(self) -> float:
         """What throughput counts."""
         return 1
 

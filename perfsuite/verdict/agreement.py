@@ -25,6 +25,7 @@ METRICS = {
     "max_abs_error": Metric("max_abs_error", "", better="lower", gate="never"),
     "psnr": Metric("psnr", "dB", better="higher", gate="never"),
     "ssim": Metric("ssim", "", better="higher", gate="never"),
+    "cosine": Metric("cosine", "", better="higher", gate="never"),
     "top1": Metric("top1", "", better="higher", gate="never"),
 }
 _UNIT_ROUNDOFF = {
@@ -43,7 +44,6 @@ class Tolerances:
     atol: float | None = None
     psnr: float | None = None
     ssim: float | None = None
-    top1: float | None = None
     repeatable: bool = True
 
 
@@ -69,9 +69,12 @@ def comparable(trace: Outputs) -> dict[str, Mapping[str, Any]]:
     return arrays or {name: leaf for name, leaf in trace.items() if leaf.get("value") is not None}
 
 
-def agree(reference: Outputs, trace: Outputs, tolerances: Tolerances) -> Agreement:
+def agree(
+    reference: Outputs, trace: Outputs, tolerances: Tolerances, earlier: Agreement | None = None
+) -> Agreement:
+    """It adds to the figures of `earlier` samples."""
     expected, actual = comparable(reference), comparable(trace)
-    agreement = Agreement()
+    agreement = Agreement(figures=earlier.figures if earlier else {})
     for name in {**expected, **actual}:
         problem: str | None
         if name in expected and name in actual:

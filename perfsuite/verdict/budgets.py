@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 
 from perfsuite.base.units import BYTES, format_quantity, more_is_better
+from perfsuite.results.names import TAILS
 from perfsuite.results.records import MetricSamples
 
 
 def figure_of(metrics: Mapping[str, MetricSamples], figure: str) -> float | None:
     """A metric, or one statistic of it. A peak is over its budget if any launch is."""
-    if figure in metrics:
+    if figure in metrics and figure not in TAILS:  # a tail is held over all launches' calls
         return metrics[figure].statistic("max" if metrics[figure].unit == BYTES else "median")
     name, _, statistic = figure.rpartition("_")
     return metrics[name].statistic(statistic) if name in metrics else None

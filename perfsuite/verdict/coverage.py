@@ -35,7 +35,7 @@ class LongLaunch:
 
     def is_met_by(self, rounds: Sequence[Round], calls: int) -> bool:
         """`calls` are in each sample."""
-        seconds = calls * sum(turn.wall for each in rounds for turn in each) / len(rounds[0])
+        seconds = calls * sum(turn.seconds for each in rounds for turn in each) / len(rounds[0])
         return calls * len(rounds) >= LONG_LAUNCH_CALLS or seconds >= self.min_time
 
     def goes_on(self, rounds: Sequence[Round], calls: int) -> bool:

@@ -18,6 +18,15 @@ class Turn:
     cpu: float | None = None
     queued: float = 0  # that a pool's threads waited for cores that other processes held
     parts: Mapping[str, "Turn"] = field(default_factory=dict)  # of a stream, by their metrics
+    each: Sequence[float] = ()  # call's own time, where they were timed one by one
+    names: Sequence[str] = ()  # of their samples or sizes
+    period: float | None = None  # under load, where `wall` is the median: from one end to the next
+    spent: float | None = None  # on each call, with what is not timed
+
+    @property
+    def seconds(self) -> float:
+        """That each call has taken of the run's time."""
+        return self.spent or self.wall
 
 
 Round = tuple[Turn, ...]  # one of each side, the base first
@@ -40,6 +49,11 @@ class LaunchRatio:
 def launch_ratio(pairs: Sequence[Round]) -> LaunchRatio:
     """By whichever clock is steadier. The choice ignores which side is faster, so is unbiased."""
     by_wall = _ratio([(base.wall, head.wall) for base, head in pairs])
+    if periods := [
+        (base.period, head.period) for base, head in pairs if base.period and head.period
+    ]:
+        flow = _ratio(periods)
+        return replace(by_wall, total=flow.total, total_error=flow.total_error)
     if not any((base.cpu and head.cpu) or base.queued or head.queued for base, head in pairs):
         return by_wall
     by_cpu = replace(_ratio(cpu_times(pairs)), by_cpu=True)

@@ -7,11 +7,12 @@ from statistics import fmean, median
 from perfsuite.base.units import conversion
 from perfsuite.results.comparison import CaseComparison, Change
 from perfsuite.results.gating import stored_gate
-from perfsuite.results.names import EARLY_PEAK, GROWTH
+from perfsuite.results.names import EARLY_PEAK, GROWTH, TAILS
 from perfsuite.results.records import CaseResult, MetricSamples, summarise
 from perfsuite.verdict.cases import by_changes, conclude, without_both
 from perfsuite.verdict.intervals import unpaired
 from perfsuite.verdict.judge import ErrorBudget, effective_threshold, judge, with_floor
+from perfsuite.verdict.tails import as_a_tail, lacking_calls
 from perfsuite.verdict.waivers import Waivers, excuse_changes
 
 # Of scores and counts, which are no cost and have no known direction.
@@ -23,6 +24,7 @@ class StoredLimits:
     threshold: float
     ceiling: float
     memory_floor: float
+    tail_threshold: float = 0
 
 
 def in_base_units(result: CaseResult) -> CaseResult:
@@ -80,9 +82,10 @@ def compare_stored(
     # An earlier release did not measure growth, and a launch of few calls cannot.
     lost = [f"{n} ({base.metrics[n].unit})" for n in gate if not figures[n][1] and n != GROWTH]
     figures = {name: both for name, both in figures.items() if both[1]}
+    calls = min(map(_fewest_calls, (base, head)))
     by_old_limits, changes = (
         {
-            name: _change(name, *both, base.metrics[name], each, budget)
+            name: _change(name, *both, base.metrics[name], each, budget, calls)
             for name, both in figures.items()
         }
         for each in limits
@@ -105,7 +108,10 @@ def compare_stored(
         metrics=changes,
         launches=launches,
         calls=min(map(_calls, (base, head))) or None,
-        notes=[f"HEAD's matrix has loosened {key}" for key in loosened],
+        notes=[
+            *(f"HEAD's matrix has loosened {key}" for key in loosened),
+            *lacking_calls(changes, calls).values(),
+        ],
     )
 
 
@@ -125,7 +131,14 @@ def _calls(result: CaseResult) -> int:
     batches, latency = result.details.get("calls_per_sample"), result.metrics.get("latency")
     if not (latency and isinstance(batches, list) and all(type(n) is int for n in batches)):
         return 0
+    if result.details.get("samples_are_calls"):
+        return sum(map(len, latency.samples))
     return sum(n * len(launch) for n, launch in zip(batches, latency.samples, strict=False))
+
+
+def _fewest_calls(result: CaseResult) -> int:
+    latency = result.metrics.get("latency")
+    return min(map(len, latency.samples), default=0) if latency else 0
 
 
 def _change(
@@ -135,9 +148,10 @@ def _change(
     metric: MetricSamples,
     limits: StoredLimits,
     budget: ErrorBudget,
+    calls: int,
 ) -> Change:
     threshold = effective_threshold(
-        limits.threshold,
+        max(limits.threshold, limits.tail_threshold if name in TAILS else 0),
         unit=metric.unit,
         base=median(before),
         memory_floor=limits.memory_floor,
@@ -152,6 +166,8 @@ def _change(
         ceiling=limits.ceiling,
         budget=budget,
     )
+    if name in TAILS:
+        return as_a_tail(name, change, calls)
     difference = fmean(after) - fmean(before) if name == GROWTH else None
     return change.model_copy(update={"difference": difference})
 

@@ -6,7 +6,6 @@ token where its `ids` are known.
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import accumulate, takewhile, zip_longest
 from typing import Any
 
@@ -16,13 +15,6 @@ Agrees = Sequence[Sequence[bool]]  # at each of the expected tokens, when fed th
 # The share of next tokens that must agree, by the coarser side's precision.
 _TOP1 = {"int4": 0.5, "int8": 0.75, "bfloat16": 0.75, "float16": 0.75, "tfloat32": 0.75}
 _CONTEXT = 40  # characters
-
-
-@dataclass(frozen=True)
-class Finding:
-    problem: str | None = None
-    note: str | None = None
-    top1: float | None = None
 
 
 def generated_text(outputs: Mapping[str, Text]) -> Text | None:
@@ -35,23 +27,51 @@ def needs_following(expected: Text, actual: Text, top1: float | None) -> bool:
     return bool(not is_exact and expected["ids"] and _first_difference(expected, actual))
 
 
-def judge_text(expected: Text, actual: Text, agrees: Agrees | None, top1: float | None) -> Finding:
-    """`agrees` is given where it `needs_following`."""
-    difference, least = _first_difference(expected, actual), _least_share(expected, actual, top1)
-    if difference is None:
-        return Finding(top1=1)
-    if least is None:
-        return Finding(difference)
-    if agrees is None:
-        why = "the reference does not tell its tokens, so they cannot be fed to the other side"
-        return Finding(note=f"the text was not checked: rounding may change it, and {why}")
-    count, hits = sum(map(len, agrees)), sum(map(sum, agrees))
-    # A default is rounded down, so that a short answer has room for one near tie.
-    needed = math.floor(least * count) if top1 is None else least * count
-    summary = f"fed the reference's tokens, it picks {hits} of {count} alike"
-    if hits >= needed:
-        return Finding(note=summary, top1=hits / count)
-    return Finding(f"{summary}, under top1 = {least:g}. Unfed, {difference}", top1=hits / count)
+class TextJudge:
+    """Below float32, it counts the next tokens that agree, over all samples."""
+
+    def __init__(self, top1: float | None) -> None:
+        self._top1 = top1
+        self._least: float | None = None
+        self._hits = self._count = 0
+        self._first_difference = ""
+        self._is_unchecked = False
+
+    def add(self, expected: Text, actual: Text, agrees: Agrees | None, where: str) -> str | None:
+        """`agrees` is given where it `needs_following`. Returns what fails by itself."""
+        difference = _first_difference(expected, actual)
+        self._least = _least_share(expected, actual, self._top1)
+        if difference is None:
+            agrees = [[True] * len(row) for row in expected["pieces"]]
+        elif self._least is None:
+            return difference
+        elif agrees is None:
+            self._is_unchecked = True
+        else:
+            self._first_difference = self._first_difference or where + difference
+        self._hits += sum(map(sum, agrees or ()))
+        self._count += sum(map(len, agrees or ()))
+        return None
+
+    def problem(self) -> str | None:
+        needed = (self._least or 0) * self._count
+        # A default is rounded down, so that a short answer has room for one near tie.
+        if self._hits >= (math.floor(needed) if self._top1 is None else needed):
+            return None
+        return f"{self._summary}, under top1 = {self._least:g}. Unfed, {self._first_difference}"
+
+    def notes(self) -> list[str]:
+        if self._is_unchecked:
+            why = "the reference does not tell its tokens, so they cannot be fed to the other side"
+            return [f"the text was not checked: rounding may change it, and {why}"]
+        return [self._summary] if self._first_difference and not self.problem() else []
+
+    def figures(self) -> dict[str, float]:
+        return {"top1": self._hits / self._count} if self._count and self._least is not None else {}
+
+    @property
+    def _summary(self) -> str:
+        return f"fed the reference's tokens, it picks {self._hits} of {self._count} alike"
 
 
 def _least_share(expected: Text, actual: Text, top1: float | None) -> float | None:

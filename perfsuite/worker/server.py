@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from perfsuite.worker import forking, imports, protocol
+from perfsuite.worker import forking, imports, protocol, spool
 from perfsuite.worker.channel import Channel
 from perfsuite.worker.drivers import Driver
+from perfsuite.worker.drivers.load import Load
 from perfsuite.worker.drivers.sequential import Sequential
 from perfsuite.worker.drivers.streaming import Streaming
 from perfsuite.worker.failure import describe_failure
@@ -25,12 +27,15 @@ if TYPE_CHECKING:
     from perfsuite.job import Job
     from perfsuite.sdk.call_watch import CallWatch
 
+_SPOOL_SECONDS = 0.5  # of one request, so that `timeout` in effect limits one call
+
 
 class Server:
     """Each public method is a request."""
 
     _job: Job
     _driver: Driver
+    _load_driver: Load
     _watch: CallWatch | None = None
     _pages: ResidentPages | None = None  # of its fork server
 
@@ -106,9 +111,14 @@ class Server:
         self._unshare_memory()
         if hasattr(self._job, "watch"):  # an older commit's has none
             self._watch = self._job.watch()
-        driver = Streaming if getattr(self._job, "may_stream", False) else Sequential
-        self._driver = driver(self._job, call, self._watch.look if self._watch else None)
-        return {"seconds": seconds, **self._job.facts()}
+        job, tells_each = self._job, spec.get("times_each_call", False)
+        self._look = self._watch.look if self._watch else None
+        steps = hasattr(job, "latest_input")  # an older commit's cannot be called one by one
+        if steps and (job.may_stream or job.varies or tells_each):
+            self._driver = Streaming(job, call, self._look, tells_each=tells_each)
+        else:
+            self._driver = Sequential(job, call, self._look)
+        return {"seconds": seconds, "steps": steps, **job.facts()}
 
     def _unshare_memory(self) -> None:
         if self._pages:
@@ -133,8 +143,20 @@ class Server:
         return survey(run, of)
 
     def sample(self, **how: Any) -> Message:
-        samples = self._driver.sample(**how)
-        self._growth.add_calls(how["calls"] * how["count"])
+        return self._sampled(self._driver.sample(**how), how["calls"] * how["count"])
+
+    def start_load(self, callers: int, seed: int) -> Message:
+        self._load_driver = Load(self._job, self._look, callers, seed)
+        return {}
+
+    def window(self, calls: int, rate: float | None) -> Message:
+        return self._sampled([self._load_driver.window(calls, rate)], calls)
+
+    def idle_window(self, calls: int, rate: float | None) -> Message:
+        return self._load_driver.idle_window(calls, rate)
+
+    def _sampled(self, samples: list[Any], calls: int) -> Message:
+        self._growth.add_calls(calls)
         return {"samples": samples, "growth": self._growth.per_call, "grown": self._growth.in_all}
 
     def can_share_a_core(self) -> Message:
@@ -158,9 +180,26 @@ class Server:
     def trace(self) -> Message:
         return protocol.pack(self._job.trace(), self._scratch)
 
-    def follow(self, tokens: list[list[int]]) -> Message:
+    def spool(self, path: str, start: int, end: int) -> Message:
+        """Adds the outputs of some more of its inputs to the file."""
+        deadline = time.monotonic() + _SPOOL_SECONDS
+        with self._peaks.paused(), Path(path).open("ab") as stream:
+            for index in range(start, end):
+                outputs = self._job.outputs_at(index)
+                spool.write(stream, self._job.latest_input(), outputs)
+                if time.monotonic() > deadline:
+                    break
+        return {"next": index + 1}
+
+    def follow(self, tokens: list[list[int]], index: int) -> Message:
         with self._peaks.paused():
-            return {"agrees": self._job.follow(tokens)}
+            return {"agrees": self._job.follow(tokens, index)}
+
+    def score(self, target: str, path: str) -> Message:
+        named = (spool.plain(outputs) for _, outputs in spool.read(Path(path)))
+        outputs = (each["output"] if [*each] == ["output"] else each for each in named)
+        with self._peaks.paused():
+            return {"score": self._job.score(target, outputs)}
 
     def oracle(self) -> Message:
         return protocol.pack(self._job.oracle(), self._scratch)
@@ -210,7 +249,7 @@ def serve(config: dict[str, Any]) -> None:
         try:
             answer = {"reply": getattr(server, op)(**request)}
         except BaseException as error:  # a workload may even raise SystemExit
-            calls_on_own_inputs = op in ("sample", "trace")
+            calls_on_own_inputs = op in ("sample", "window", "trace", "spool")
             job = getattr(server, "_job", None) if calls_on_own_inputs else None
             answer = describe_failure(error, job, config["project_path"])
         channel.send(answer)

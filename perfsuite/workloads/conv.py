@@ -112,6 +112,7 @@ class ConvOptions(WorkloadOptions):
 
 class ConvWorkload(Workload[ConvOptions]):
     options_type = ConvOptions
+    is_concurrent = True
     provides = ("conv", "onnx", "python")
 
     def prepare(self) -> Prepared:

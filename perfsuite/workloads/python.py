@@ -8,18 +8,26 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated, Any
 
 from perfsuite.base.finishing import event_loop
-from perfsuite.base.tensors import leading_size
 from perfsuite.errors import CaseError, suggest
-from perfsuite.sdk.components import Call, Component, PythonComponent, TensorType, TorchModel
+from perfsuite.sdk.components import (
+    Call,
+    Component,
+    PythonComponent,
+    Tensors,
+    TensorType,
+    TorchModel,
+)
 from perfsuite.sdk.context import Prepared
-from perfsuite.sdk.options import JOB, UNDER_TEST, Count, Doc, JsonValue, Parse, WorkloadOptions
-from perfsuite.sdk.workload import Workload
+from perfsuite.sdk.options import JOB, UNDER_TEST, Count, Doc, JsonValue, Parse
+from perfsuite.workloads.axes import names_in
 from perfsuite.workloads.inputs import InputSpec, advice_on_drawn, draw_inputs
 from perfsuite.workloads.seeding import seed_libraries
 from perfsuite.workloads.torch_call import describe_call
+from perfsuite.workloads.traffic import Size, TrafficOptions, TrafficWorkload
 
 
 def _factory_name(value: object) -> str:
@@ -31,7 +39,7 @@ def _factory_name(value: object) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class PythonOptions(WorkloadOptions):
+class PythonOptions(TrafficOptions):
     factory: Annotated[
         str, UNDER_TEST, Parse(_factory_name), Doc("module:function, called with the params.")
     ]
@@ -44,7 +52,7 @@ class PythonOptions(WorkloadOptions):
     )
 
 
-class PythonWorkload(Workload[PythonOptions]):
+class PythonWorkload(TrafficWorkload[PythonOptions]):
     options_type = PythonOptions
     provides = ("python",)
 
@@ -52,10 +60,21 @@ class PythonWorkload(Workload[PythonOptions]):
         self._import_factory()
 
     def components(self, prepared: Prepared) -> Mapping[str, Component]:
-        return {"model": PythonComponent(self._build)}
+        self.remember(prepared)
+        return {"model": PythonComponent(self._build, is_dynamic=self.varies)}
 
-    def items_per_call(self) -> int:
-        return self.options.items or leading_size(self.inputs())
+    def inputs_of_sample(self, value: Any) -> Tensors:
+        return self.over_seeded(value) if self.inputs() else {"arguments": (value,)}
+
+    def inputs_of_size(self, index: int) -> Tensors:
+        return self._of_sizes[index] if self.inputs() else {"keywords": self._sizes[index]}
+
+    def items_per_call(self) -> float:
+        return self.options.items or self.mean_batch_size()
+
+    @cached_property
+    def _of_sizes(self) -> list[Tensors]:
+        return list(map(self._draw_inputs, self._sizes))
 
     def advice(self) -> str | None:
         return advice_on_drawn(self.inputs(), self.options.inputs) if self.options.inputs else None
@@ -87,10 +106,15 @@ class PythonWorkload(Workload[PythonOptions]):
         if inspect.isawaitable(made):
             made = event_loop().run_until_complete(made)
         if _is_module(made):
-            return describe_call(made, self._draw_inputs())
+            return describe_call(made, self._draw_inputs(self.options.largest))
         if self.options.inputs:
             raise CaseError("`inputs` is only for a factory that returns a torch module alone")
         if isinstance(made, tuple | list) and len(made) == 2 and _is_module(made[0]):
+            if self.options.cycle:
+                raise CaseError(
+                    "`cycle` cannot resize a factory's own inputs. Return the module alone, and "
+                    "name the axes in the workload's `inputs`."
+                )
             return describe_call(*made)
         if not callable(made):
             raise CaseError(
@@ -100,7 +124,7 @@ class PythonWorkload(Workload[PythonOptions]):
         call: Call = made
         return call
 
-    def _draw_inputs(self) -> dict[str, Any]:
+    def _draw_inputs(self, size: Size) -> dict[str, Any]:
         specs = self.options.inputs
         if not specs or any(spec.shape is None and not spec.file for spec in specs.values()):
             raise CaseError(
@@ -108,9 +132,11 @@ class PythonWorkload(Workload[PythonOptions]):
                 "or give each input a shape in the workload's `inputs` table."
             )
         signature = {name: TensorType(spec.dtype or "float32", ()) for name, spec in specs.items()}
-        return draw_inputs(
-            signature, specs, self.options.params, seed=self.options.seed, context=self.context
-        )
+        axes = {n for spec in specs.values() for a in spec.shape or () for n in names_in(str(a))}
+        for name in size.keys() - axes:
+            raise CaseError(f"cycle.{name} sizes no axis. {suggest(name, axes)}")
+        sizes = {**self.options.params, **size}
+        return draw_inputs(signature, specs, sizes, seed=self.options.seed, context=self.context)
 
 
 def _is_module(value: object) -> bool:

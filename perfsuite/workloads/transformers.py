@@ -3,51 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
-import inspect
-import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Any
 
 from perfsuite.base import paths
 from perfsuite.base.files import digest_files
 from perfsuite.base.libraries import import_library, library_stamp
 from perfsuite.errors import CaseError, suggest
-from perfsuite.sdk.components import Component, PythonComponent, TensorType, TorchModel
+from perfsuite.sdk.components import Component, PythonComponent, Tensors, TensorType, TorchModel
 from perfsuite.sdk.context import Prepared
-from perfsuite.sdk.options import JOB, UNDER_TEST, Count, Doc, PathText, WorkloadOptions
-from perfsuite.sdk.workload import Workload
-from perfsuite.workloads import hub
+from perfsuite.workloads import hub, language_files
 from perfsuite.workloads.detr_backbone import use_builtin_resnet
 from perfsuite.workloads.inputs import InputSpec, draw_inputs
-
-_DEFAULT_IMAGE_SIDE = 224
-_DEFAULT_TOKENS = 128
-_DEFAULT_AUDIO_SAMPLES = 16_000
+from perfsuite.workloads.traffic import Size, TrafficWorkload
+from perfsuite.workloads.transformers_inputs import TransformersOptions, input_specs, takes
 
 
-@dataclass(frozen=True, kw_only=True)
-class TransformersOptions(WorkloadOptions):
-    NOT_IN_FINGERPRINT: ClassVar[frozenset[str]] = WorkloadOptions.NOT_IN_FINGERPRINT | {"revision"}
-
-    model: Annotated[
-        PathText, UNDER_TEST, Doc("A hub id, or a folder relative to the matrix file.")
-    ]
-    revision: Annotated[str | None, UNDER_TEST, Doc("A branch, tag or commit on the Hub.")] = None
-    architecture: Annotated[
-        str | None, UNDER_TEST, Doc("The class. The default is the checkpoint's.")
-    ] = None
-    batch_size: Annotated[Count, JOB] = 1
-    height: Annotated[Count | None, JOB] = None
-    width: Annotated[Count | None, JOB] = None
-    sequence_length: Annotated[Count | None, JOB, Doc("Tokens, or audio samples.")] = None
-    inputs: Annotated[dict[str, InputSpec], JOB, Doc("Changes or adds inputs.")] = field(
-        default_factory=dict
-    )
-
-
-class TransformersWorkload(Workload[TransformersOptions]):
+class TransformersWorkload(TrafficWorkload[TransformersOptions]):
     options_type = TransformersOptions
     provides = ("python",)
 
@@ -66,14 +40,53 @@ class TransformersWorkload(Workload[TransformersOptions]):
         folder = hub.fetch(self.options.model, self.options.revision, self.context)
         if not (folder / "config.json").is_file() or not hub.weight_files(folder):
             raise CaseError(f"{folder} needs config.json and weights, as save_pretrained writes")
-        return {"folder": str(folder)}
+        self._folder = folder
+        prepared = super().prepare() | {"folder": str(folder)}
+        if self.options.cycle:  # a worker that runs an export has no module to ask
+            module = self._load_module()
+            specs = (self._input_specs(module, size) for size in self.options.sizes)
+            prepared["specs"] = [{k: vars(spec) for k, spec in each.items()} for each in specs]
+        if self.options.dataset and any(_text_in(value) is not None for value in self.samples()):
+            options = self.options
+            home = language_files.without_weights(options.model, options.revision, self.context)
+            prepared["tokenizer"] = str(language_files.tokenizer_file(home, self.context))
+        return prepared
 
     def components(self, prepared: Prepared) -> Mapping[str, Component]:
         self._folder = Path(prepared["folder"])
-        return {"model": PythonComponent(self._build, self._identity)}
+        self._prepared = prepared
+        self.remember(prepared)
+        return {"model": PythonComponent(self._build, self._identity, is_dynamic=self.varies)}
 
-    def items_per_call(self) -> int:
-        return self.options.batch_size
+    def inputs_of_sample(self, value: Any) -> Tensors:
+        if (text := _text_in(value)) is None or "input_ids" not in self.inputs():
+            return self.over_seeded(value)
+        encoding = self._tokenizer.encode(text)
+        known = {
+            "input_ids": encoding.ids,
+            "attention_mask": encoding.attention_mask,
+            "token_type_ids": encoding.type_ids,
+        }
+        return self.over_seeded(known)
+
+    def inputs_of_size(self, index: int) -> Tensors:
+        return self._of_sizes[index]
+
+    def items_per_call(self) -> float:
+        return self.mean_batch_size() if self.varies else self.options.batch_size
+
+    @cached_property
+    def _of_sizes(self) -> list[Tensors]:
+        tables = self._prepared["specs"]
+        return [self._draw({k: InputSpec(**spec) for k, spec in each.items()}) for each in tables]
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        tokenizer = language_files.load_tokenizer(Path(self._prepared["tokenizer"]))
+        room = language_files.context_length(language_files.read_config(self._folder))
+        if longest := self.options.sequence_length or room:
+            tokenizer.enable_truncation(longest)
+        return tokenizer
 
     def model_files(self) -> list[Path]:
         return [self._folder / "config.json", *hub.weight_files(self._folder)]
@@ -99,16 +112,18 @@ class TransformersWorkload(Workload[TransformersOptions]):
     def _build(self) -> TorchModel:
         torch = import_library("torch", extra="transformers", error=CaseError)
         module = self._load_module()
-        specs = self._input_specs(module)
-        signature = {name: TensorType(spec.dtype or "float32", ()) for name, spec in specs.items()}
-        arrays = draw_inputs(signature, specs, {}, seed=self.options.seed, context=self.context)
+        arrays = self._draw(self._input_specs(module, self.options.largest))
         # A key-value cache is not a tensor, and one forward pass has no use for it.
-        fixed = {"use_cache": False} if _takes(module, "use_cache") else {}
+        fixed = {"use_cache": False} if takes(module, "use_cache") else {}
         return TorchModel(
             module,
             {name: torch.from_numpy(array) for name, array in arrays.items()},
             lambda inputs: ((), {**inputs, **fixed}),
         )
+
+    def _draw(self, specs: Mapping[str, InputSpec]) -> Tensors:
+        signature = {name: TensorType(spec.dtype or "float32", ()) for name, spec in specs.items()}
+        return draw_inputs(signature, specs, {}, seed=self.options.seed, context=self.context)
 
     def _load_module(self) -> Any:
         import torch
@@ -136,67 +151,10 @@ class TransformersWorkload(Workload[TransformersOptions]):
             )
         return module.eval()
 
-    def _input_specs(self, module: Any) -> dict[str, InputSpec]:
-        options, config = self.options, module.config
-        batch = options.batch_size
-        main = module.main_input_name
-        self._refuse_unused_sizes(main)
-        specs = {}
-        if main == "pixel_values":
-            height, width = self._image_size(config)
-            channels = getattr(config, "num_channels", 3)
-            specs[main] = InputSpec(shape=[batch, channels, height, width])
-        elif main == "input_ids":
-            limit = getattr(config, "max_position_embeddings", None) or _DEFAULT_TOKENS
-            shape: list[int | str] = [batch, options.sequence_length or min(_DEFAULT_TOKENS, limit)]
-            vocabulary = config.get_text_config().vocab_size
-            specs[main] = InputSpec(shape=shape, dtype="int64", high=vocabulary)
-            specs["attention_mask"] = InputSpec(shape=shape, dtype="int64", dist="ones")
-        elif main == "input_values":
-            length = options.sequence_length or _DEFAULT_AUDIO_SAMPLES
-            specs[main] = InputSpec(shape=[batch, length], dist="normal")
-        elif main == "input_features" and (shape := self._feature_shape(config)):
-            specs[main] = InputSpec(shape=shape, dist="normal")
-        elif main not in options.inputs:
-            raise CaseError(f"{type(module).__name__} takes {main!r}. Set inputs.{main}.shape.")
-        if _takes(module, "decoder_input_ids"):
-            specs["decoder_input_ids"] = InputSpec(shape=[batch, 1], dtype="int64", dist="zeros")
-        for name, given in options.inputs.items():
-            changes = {k: v for k, v in vars(given).items() if v != getattr(InputSpec(), k)}
-            if given.value is not None:  # in place of the usual distribution
-                changes["dist"] = given.dist
-            specs[name] = dataclasses.replace(specs.get(name, given), **changes)
-        return specs
-
-    def _refuse_unused_sizes(self, main: str) -> None:
-        """Otherwise cases with different ids would measure the same thing."""
-        for key in ["sequence_length"] if main == "pixel_values" else ["height", "width"]:
-            if getattr(self.options, key):
-                raise CaseError(f"{self.options.model} takes {main}, so `{key}` has no effect")
-
-    def _feature_shape(self, config: Any) -> list[int | str]:
-        """Of a spectrogram. Empty where the config does not tell, or the matrix does."""
-        batch, frames = self.options.batch_size, self.options.sequence_length
-        if "input_features" in self.options.inputs and self.options.inputs["input_features"].shape:
-            return []
-        if bins := getattr(config, "num_mel_bins", None):  # as Whisper, which halves the frames
-            return [batch, bins, frames or 2 * getattr(config, "max_source_positions", 1500)]
-        keys = ("input_feat_per_channel", "feature_projection_input_dim")
-        bins = next(filter(None, (getattr(config, key, None) for key in keys)), None)
-        return [batch, frames or _DEFAULT_TOKENS, bins] if bins else []
-
-    def _image_size(self, config: Any) -> tuple[int, int]:
-        size = getattr(config, "image_size", None)
-        preprocessor = self._folder / "preprocessor_config.json"
-        if size is None and preprocessor.is_file():
-            size = json.loads(preprocessor.read_bytes()).get("size")
-        if isinstance(size, dict):
-            size = size.get("shortest_edge") or (size["height"], size["width"])
-        height, width = (
-            size if isinstance(size, list | tuple) else [size or _DEFAULT_IMAGE_SIDE] * 2
-        )
-        return self.options.height or height, self.options.width or width
+    def _input_specs(self, module: Any, size: Size) -> dict[str, InputSpec]:
+        return input_specs(module, dataclasses.replace(self.options, **size), self._folder)  # type: ignore[arg-type]
 
 
-def _takes(module: Any, parameter: str) -> bool:
-    return parameter in inspect.signature(module.forward).parameters
+def _text_in(sample: Any) -> str | None:
+    text = sample.get("text") if isinstance(sample, dict) else sample
+    return text if isinstance(text, str) else None

@@ -150,3 +150,15 @@ def test_a_program_that_is_missing_is_an_unavailable_engine(model):
             {"kind": "server", "command": "no-such-server {port}"},
         )
     assert caught.value.perfsuite_category == "unavailable"
+
+
+@needs_llama
+def test_llama_server_streams_under_load(project, model):
+    write_matrix(project, model, {"llama": llama(model, "-np 2")})
+    project.append("perfsuite.toml", "load = { concurrency = 2 }")
+    outcome = project.perfsuite("run")
+    assert outcome.code == 0, outcome.output
+    first, whole = (
+        outcome.only["metrics"][n]["samples"][0] for n in ("time_to_first_token", "latency")
+    )
+    assert len(first) == len(whole) >= 3 * 16

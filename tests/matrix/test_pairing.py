@@ -62,6 +62,7 @@ LOOSER = {
     "ceiling": {"block": 'ceiling = "90%"'},
     "memory_floor": {"block": 'memory_floor = "1GB"'},
     "growth_floor": {"block": 'growth_floor = "1GB"'},
+    "tail_threshold": {"block": 'tail_threshold = "90%"'},
     "gate": {"block": 'gate = "latency"'},
     "tolerance": {"block": "tolerance.rtol = 0.5"},
     "repeatable": {"workload": PYTHON + "\nrepeatable = false"},

@@ -1,9 +1,17 @@
+from types import SimpleNamespace
+
 import pytest
 
 from perfsuite.results.comparison import Cause
 from perfsuite.verdict.causes import more_telling
 from perfsuite.verdict.node_changes import without_layer_numbers
-from perfsuite.verdict.tokens import judge_text, needs_following
+from perfsuite.verdict.tokens import TextJudge, needs_following
+
+
+def judge_text(expected, actual, agrees, top1):
+    judge = TextJudge(top1)
+    problem = judge.add(expected, actual, agrees, "") or judge.problem()
+    return SimpleNamespace(problem=problem, note="".join(judge.notes()), **judge.figures())
 
 
 def text(*pieces, ids=True, precision="float32"):

@@ -10,7 +10,7 @@ from support.language_models import save_llama, save_t5
 from support.project import QUICK
 
 from perfsuite.errors import CaseError, MatrixError
-from perfsuite.workloads.generation import files
+from perfsuite.workloads import language_files as files
 from perfsuite.workloads.generation.answers import Answer, follow
 from perfsuite.workloads.generation.options import GenerationOptions
 from perfsuite.workloads.generation.prompts import Prompts

@@ -96,6 +96,7 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
             opset=options.opset,
             optimize=options.optimize_export,
             dynamic_batch=bool(options.max_batch),
+            all_dynamic=options.traits().is_dynamic,
         )
         if self._tensorrt is None:
             return prepared

@@ -123,3 +123,10 @@ class OnnxRuntimeOptions(SessionEngineOptions):
             raise ValueError("max_batch and plugins are for the tensorrt provider.")
         if self.cuda_graph and (self.provider not in GRAPH_SWITCHES or self.io_binding is False):
             raise ValueError("cuda_graph needs the cuda or tensorrt provider, and I/O binding.")
+
+    def traits(self) -> Traits:
+        """A binding has one set of buffers, and a graph or a TensorRT engine one set of shapes."""
+        traits = super().traits()
+        is_bound = traits.gpu == "nvidia" if self.io_binding is None else self.io_binding
+        is_fixed = self.cuda_graph or self.provider == "tensorrt"
+        return replace(traits, is_concurrent=not is_bound, is_dynamic=not is_fixed)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from perfsuite.base.finishing import event_loop, finish, holds_lazy, is_lazy
+from perfsuite.base.finishing import event_loop, finish, finish_as_task, holds_lazy, is_lazy
 from perfsuite.engines.python.habits import Habits
 from perfsuite.engines.python.profiler import PythonProfiler
 from perfsuite.engines.torch import LoadedModule
@@ -22,25 +23,31 @@ from perfsuite.sdk.profiler import Profiler
 @dataclass(frozen=True, kw_only=True)
 class PythonEngineOptions(EngineOptions):
     def traits(self) -> Traits:
-        return Traits(may_stream=True)
+        return Traits(may_stream=True, is_concurrent=True, is_dynamic=True)
 
 
 class LoadedCallable(LoadedComponent):
     def __init__(self, call: Call, wait: Callable[[], None]) -> None:
         self.call = call
-        self._wait = wait
+        # The first call may be what starts CUDA. The clock waits for the device after later ones.
+        self._after_first_call = [wait]
+        self._plain: set[type] = set()  # types of result that leave nothing to do
+        self._is_async = False
+
+    def event_loop(self) -> Any:
+        return event_loop() if self._is_async else None
 
     def bind(self, inputs: Tensors) -> Call:
-        call = self.call
-        # The first call may be what starts CUDA. The clock waits for the device after later ones.
-        after_first_call = [self._wait]
-        plain: set[type] = set()  # types of result that leave nothing to do
+        call, plain, after_first_call = self.call, self._plain, self._after_first_call
+        if inputs:
+            call = partial(call, *inputs.get("arguments", ()), **inputs.get("keywords", {}))
 
         def finished_call() -> Any:
             result = call()
             if type(result) in plain:
                 return result
             if is_lazy(type(result)) or holds_lazy(result):
+                self._is_async = isinstance(result, Awaitable | AsyncIterator)
                 result = finish(result)
             else:
                 plain.add(type(result))
@@ -48,6 +55,7 @@ class LoadedCallable(LoadedComponent):
                 after_first_call.pop()()
             return result
 
+        finished_call.as_task = lambda: finish_as_task(call())  # type: ignore[attr-defined]
         return finished_call
 
 

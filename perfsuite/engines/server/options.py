@@ -47,4 +47,5 @@ class ServerOptions(EngineOptions):
 
     def traits(self) -> Traits:
         """The memory that a worker keeps for each call would be the client's."""
-        return Traits(gpu="any" if self.device == "gpu" else None, lacks=("memory_growth",))
+        gpu = "any" if self.device == "gpu" else None
+        return Traits(gpu=gpu, lacks=("memory_growth",), is_concurrent=True, is_dynamic=True)

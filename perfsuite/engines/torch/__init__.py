@@ -37,7 +37,7 @@ _KEPT_GUARDS: list[object] = []
 
 
 def _stay_in_inference_mode() -> None:
-    """For the rest of the process: entering the mode on every call would be timed."""
+    """For the rest of the thread: entering the mode on every call would be timed."""
     import torch
 
     if not torch.is_inference_mode_enabled():
@@ -69,6 +69,9 @@ class LoadedModule(LoadedComponent):
             placed[name] = placed[name].contiguous(memory_format=torch.channels_last)
         args, kwargs = self.model.arguments(placed)
         return partial(self.model.module, *args, **kwargs)
+
+    def enter_thread(self) -> None:
+        _stay_in_inference_mode()
 
     def invoke(self, inputs: Tensors) -> Any:
         outputs = self.bind(inputs)()

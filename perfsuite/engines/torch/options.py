@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -47,4 +46,5 @@ class TorchOptions(EngineOptions):
     def traits(self) -> Traits:
         """torch's ROCm builds call their device cuda too."""
         gpu = "any" if self.device == "cuda" else None
-        return dataclasses.replace(super().traits(), gpu=gpu, tunes=bool(gpu) and self.compile)
+        tunes = bool(gpu) and self.compile
+        return Traits(gpu=gpu, tunes=tunes, is_concurrent=not self.compile, is_dynamic=True)

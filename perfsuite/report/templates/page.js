@@ -34,14 +34,31 @@ function drawOverview(target) {
   draw(target, traces, { xaxis: { title, ticksuffix: "%", range, zerolinecolor: GREY } });
 }
 
+function drawCourses(details, sides) {
+  const line = (side, name, points, column, dash) => ({
+    x: points.map((point) => point[0]), y: points.map((point) => point[column]), name: text(name),
+    mode: "lines", line: { color: colourOf(side), dash },
+  });
+  const layout = (xaxis) => ({ xaxis, yaxis: { ...seconds("latency"), type: "log", automargin: true }, showlegend: true });
+  // Each further nine is one step, which gives the tail room.
+  const nines = (rank) => -Math.log10(1 - rank / 100), ranks = [1, 50, 90, 99, 99.9];
+  const byRank = sides.map(([side, { percentiles }]) => line(side, side, percentiles.map(([rank, y]) => [nines(rank), y]), 1));
+  addChart(details, 260, byRank, layout({ title: { text: "percentile" }, tickvals: ranks.map(nines), ticktext: ranks }));
+  const overTime = sides.flatMap(([side, { stretches }]) => [
+    line(side, `${side}, median`, stretches, 1), line(side, `${side}, worst`, stretches, 2, "dot"),
+  ]);
+  addChart(details, 260, overTime, layout({ title: { text: "over time: samples, one launch after another" } }));
+}
+
 function drawCase(details) {
   if (!details.open || details.dataset.drawn) return;
   details.dataset.drawn = "yes";
-  const { samples = {}, stages = {}, engines, curve, marks } = JSON.parse(details.dataset.chart);
+  const { samples = {}, stages = {}, courses = {}, engines, curve, marks } = JSON.parse(details.dataset.chart);
   const boxes = Object.entries(samples).map(([side, x]) => (
     { type: "box", x, name: text(side), boxpoints: "all", pointpos: 0, marker: { color: colourOf(side), size: 4 } }
   ));
   if (boxes.length) addChart(details, 70 + 45 * boxes.length, boxes, { xaxis: seconds("latency") });
+  if (Object.keys(courses).length) drawCourses(details, Object.entries(courses));
   const bars = (pairs, name) => ({
     type: "bar", orientation: "h", name: text(name), marker: { color: colourOf(name) },
     x: pairs.map((pair) => pair[1]), y: pairs.map((pair) => text(pair[0])),

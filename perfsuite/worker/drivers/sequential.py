@@ -47,7 +47,7 @@ class Sequential:
         return turn
 
 
-def figures(seconds: list[float], items: int, flops: int | None) -> dict[str, list[float]]:
+def figures(seconds: list[float], items: float, flops: int | None) -> dict[str, list[float]]:
     """Of one launch's samples. The parent calls it, as only it knows which of them count."""
     from statistics import fmean, median
 

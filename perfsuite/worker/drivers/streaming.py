@@ -70,9 +70,15 @@ class _Stream:
 
 
 class Streaming(Sequential):
-    """Times each call by itself. If the first yields nothing, the rest are timed in batches."""
+    """Times each call by itself. Where the first shows no need, the rest are timed in batches."""
 
-    _is_plain: bool | None = None
+    def __init__(
+        self, job: Any, call: Callable[[], object], look: clock.Look | None, *, tells_each: bool
+    ) -> None:
+        """With `tells_each`, a sample has the time of each of its calls."""
+        super().__init__(job, call, look)
+        self._tells_each = tells_each
+        self._is_plain = False if tells_each or job.varies else None
 
     def sample(
         self, calls: int, count: int, *, with_cpu: bool, look_at_all: bool, shares_core: bool
@@ -83,8 +89,8 @@ class Streaming(Sequential):
             )
         samples = [self._batch(calls, f, shares_core) for f in self._looks(count, look_at_all)]
         if self._is_plain is None:
-            self._is_plain = not (samples[0]["parts"] or self._job.varies)
-        return samples if with_cpu else [{k: s[k] for k in ("wall", "parts")} for s in samples]
+            self._is_plain = not samples[0]["parts"]
+        return samples if with_cpu else [each | {"alone": False, "queued": 0} for each in samples]
 
     def _next_call(self) -> Callable[[], object]:
         return self._job.next_call()  # type: ignore[no-any-return]
@@ -94,6 +100,7 @@ class Streaming(Sequential):
             if look:
                 look(held, calls, seconds)
 
+        start = perf_counter()
         turns = [self._one(f, shares_core) for f in [*[None] * (calls - 1), look_at_last]]
         parts = {
             name: _mean(found)
@@ -104,6 +111,9 @@ class Streaming(Sequential):
             "alone": all(each["alone"] for each in turns),
             "queued": sum(each["queued"] for each in turns) / calls,
             "parts": parts,
+            "spent": None if shares_core else (perf_counter() - start) / calls,
+            "names": (names := [each["name"] for each in turns if each["name"]]),
+            "each": [each["wall"] for each in turns] if names or self._tells_each else [],
         }
 
     def _one(self, look: clock.Look | None, shares_core: bool) -> Sample:
@@ -114,7 +124,7 @@ class Streaming(Sequential):
             whole = self._turn(call, 1, look, shares_core)
         finally:
             self._job.listener.reset(before)
-        return whole | {"parts": stream.parts(whole)}
+        return whole | {"parts": stream.parts(whole), "name": self._job.latest_input()}
 
 
 def _mean(samples: Sequence[Sample]) -> Sample:

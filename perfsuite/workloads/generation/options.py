@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from typing import Annotated, ClassVar
 
 from perfsuite.sdk import JOB, UNDER_TEST, Count, Doc, Names, PathText, WorkloadOptions
+from perfsuite.workloads.traffic import TrafficOptions
 
 _DEFAULT_PROMPT_TOKENS = 128
 _MOST_TOKENS = 10_000_000  # in one call
 
 
 @dataclass(frozen=True, kw_only=True)
-class GenerationOptions(WorkloadOptions):
+class GenerationOptions(TrafficOptions):
     NOT_IN_FINGERPRINT: ClassVar[frozenset[str]] = WorkloadOptions.NOT_IN_FINGERPRINT | {"revision"}
 
     model: Annotated[
@@ -30,14 +31,25 @@ class GenerationOptions(WorkloadOptions):
     ] = True
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_cycle_of("prompt_tokens", "new_tokens", "batch_size")
+        if self.prompts and self.dataset:
+            raise ValueError("the dataset has the prompts, so leave out `prompts`.")
+        if self.dataset and self.batch_size > 1:
+            raise ValueError("each sample of a dataset is one call, so leave out `batch_size`.")
         if not all(text.strip() for text in self.prompts):
             raise ValueError("one of `prompts` is empty.")
-        if self.batch_size > 1 and self.length is None:
+        batch, new = (self.most(key) for key in ("batch_size", "new_tokens"))
+        if batch > 1 and self.length is None:
             raise ValueError("the prompts of a batch need one length. Set `prompt_tokens`.")
-        if (tokens := self.batch_size * ((self.length or 0) + self.new_tokens)) > _MOST_TOKENS:
+        if (tokens := batch * ((self.length or 0) + new)) > _MOST_TOKENS:
             raise ValueError(f"a call would have {tokens:,} tokens. The limit is {_MOST_TOKENS:,}.")
 
     @property
     def length(self) -> int | None:
-        """Of every prompt. None where each keeps its own."""
-        return self.prompt_tokens or (None if self.prompts else _DEFAULT_PROMPT_TOKENS)
+        """Of every prompt, or the longest in a cycle. None where each keeps its own."""
+        own = self.prompts or self.dataset
+        return self.most("prompt_tokens") or (None if own else _DEFAULT_PROMPT_TOKENS)
+
+    def most(self, key: str) -> int:
+        return self.largest.get(key) or getattr(self, key) or 0

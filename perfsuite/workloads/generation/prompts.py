@@ -34,6 +34,7 @@ class Prompts:
         def tokens(text: str) -> Tokens:
             return list(tokenizer.encode(text, add_special_tokens=False).ids)
 
+        own = options.prompts or options.dataset
         passages = Path(__file__).with_name("passages.txt").read_text().splitlines()
         texts = list(map(tokens, options.prompts or (f" {line}" for line in passages)))
         if not all(texts):
@@ -41,13 +42,14 @@ class Prompts:
         whole = tokenizer.encode(passages[0])
         start = whole.special_tokens_mask.index(0)
         opening, closing = whole.ids[:start], whole.ids[start + len(tokens(passages[0])) :]
-        if options.length and options.length <= (special := len(opening + closing)):
+        shortest = min(options.cycle.get("prompt_tokens", [options.length or 0]))
+        if 0 < shortest <= (special := len(opening + closing)):
             raise CaseError(f"`prompt_tokens` must be over the {special} that this tokenizer adds")
         return cls(
             texts=texts,
-            runs_on=not options.prompts,
+            runs_on=not own,
             digits=[tokens(str(digit)) for digit in range(10)] if options.numbered else [],
-            stop=tokens(".\n" if options.prompts else "."),
+            stop=tokens(".\n" if own else "."),
             opening=opening,
             closing=closing,
             length=options.length,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,21 +19,23 @@ from perfsuite.sdk import (
     GenerationComponent,
     Prepared,
     Tensors,
-    Workload,
     import_library,
 )
 from perfsuite.workloads import hub
-from perfsuite.workloads.generation import files
+from perfsuite.workloads import language_files as files
 from perfsuite.workloads.generation.answers import Answer, follow, spelled
 from perfsuite.workloads.generation.options import GenerationOptions
 from perfsuite.workloads.generation.prompts import Prompts, Tokens
+from perfsuite.workloads.traffic import Size, TrafficWorkload
 
 
-class GenerationWorkload(Workload[GenerationOptions]):
+class GenerationWorkload(TrafficWorkload[GenerationOptions]):
     options_type = GenerationOptions
     provides = ("generation", "completion")
     streams = True
     varies = True
+
+    _number = 0  # of the call, with which its prompts start
 
     def probe(self) -> None:
         import_library("tokenizers", extra="server", error=CaseError)
@@ -45,36 +48,50 @@ class GenerationWorkload(Workload[GenerationOptions]):
 
     def prepare(self) -> Prepared:
         options, context = self.options, self.context
-        folder = files.without_weights(options, context)
-        tokenizer = files.tokenizer_file(folder, context)
-        prompts = Prompts.of(options, files.load_tokenizer(tokenizer))
-        self._require_room(prompts.longest, files.read_config(folder))
+        folder = files.without_weights(options.model, options.revision, context)
+        self._tokenizer = files.tokenizer_file(folder, context)
+        self._prompts, config = Prompts.of(options, self._encoder), files.read_config(folder)
+        prepared, longest = super().prepare(), 0 if options.dataset else self._prompts.longest
+        self._require_room(longest, config)
+        for name, value in self.dataset if options.dataset else ():
+            try:
+                longest = max(longest, self._of_sample(value).longest)
+                self._require_room(longest, config)
+            except (CaseError, ValueError) as error:
+                raise CaseError(f"{options.dataset}, {name}: {error}") from error
         if self.form == "generation":
             folder = hub.fetch(options.model, options.revision, context)
             if not hub.weight_files(folder):
                 raise CaseError(f"{folder} has no weights, as save_pretrained writes them")
-        paths = {"folder": str(folder), "tokenizer": str(tokenizer)}
-        return paths | {"prompts": dataclasses.asdict(prompts)}
+        paths = {"folder": str(folder), "tokenizer": str(self._tokenizer)}
+        return prepared | paths | {"prompts": dataclasses.asdict(self._prompts), "longest": longest}
 
     def components(self, prepared: Prepared) -> Mapping[str, Component]:
         self._folder, self._tokenizer = Path(prepared["folder"]), Path(prepared["tokenizer"])
         self._prompts = Prompts(**prepared["prompts"])
+        self.remember(prepared)
         self._has_encoder = bool(files.read_config(self._folder).get("is_encoder_decoder"))
         component = GenerationComponent(
             folder=self._folder,
             name_or_path=self.options.model,
             identity=lambda: digest_files([*self.model_files(), self._tokenizer]),
             is_encoder_decoder=self._has_encoder,
-            longest=self._prompts.longest + self.options.new_tokens,
-            sample=self._request(self._batch(0)),
+            longest=prepared["longest"] + self.options.most("new_tokens"),
+            sample=self._request_at(0, number=0),
         )
         return {"model": component}
 
     def drive(self) -> Call:
-        return self.nth_call(0)
+        return self._only.bind(self._request_at(0, number=0))
 
     def nth_call(self, number: int) -> Call:
-        return self._only.bind(self._request(self._batch(number)))
+        return self._only.bind(self._request_at((number - 1) % self.calls_per_cycle(), number))
+
+    def inputs_of_sample(self, value: Any) -> Tensors:
+        return self._request(self._of_sample(value), {})
+
+    def inputs_of_size(self, index: int) -> Tensors:
+        return self._request(self._prompts, self._sizes[index])
 
     def named(self, result: Any) -> Any:
         return None  # tokens hold no NaN to look for
@@ -82,16 +99,26 @@ class GenerationWorkload(Workload[GenerationOptions]):
     def inputs(self) -> Tensors:
         import numpy as np
 
-        return {"prompts": np.array(self._batch(0))}
+        return {"prompts": np.array(self._request_at(0, number=0)["prompts"])}
 
     def leaves(self, inputs: Tensors) -> Leaves:
         import numpy as np
 
         for name in inputs.keys() - {"prompts"}:
             raise CaseError(f"there is no input {name!r}. {suggest(name, ['prompts'])}")
-        prompts = np.atleast_2d(inputs["prompts"]).tolist() if inputs else self._batch(0)
-        request = self._request(prompts) | {"is_checked": True}
-        answers = self._answers(request, files.load_tokenizer(self._tokenizer))
+        request = self._request_at(0, number=0)
+        if inputs:
+            prompts = np.atleast_2d(inputs["prompts"]).tolist()
+            request = {**request, "prompts": prompts, "begun": [[] for _ in prompts]}
+        return self._leaves(request)
+
+    def leaves_at(self, index: int) -> Leaves:
+        return self._leaves(self._request_at(index, number=index))
+
+    def _leaves(self, request: Tensors) -> Leaves:
+        import numpy as np
+
+        answers = self._answers(request)
         ids = [each.ids for each in answers] if all(each.ids for each in answers) else None
         text = {
             "value": ["".join(each.pieces) for each in answers],
@@ -101,20 +128,21 @@ class GenerationWorkload(Workload[GenerationOptions]):
         }
         return {"text": text} | ({"tokens": portable(np.array(ids))} if ids else {})
 
-    def follow(self, tokens: list[Tokens]) -> list[list[bool]]:
-        prompts, tokenizer = self._batch(0), files.load_tokenizer(self._tokenizer)
+    def follow(self, tokens: list[Tokens], index: int = 0) -> list[list[bool]]:
+        request = self._request_at(index, number=index)
 
         def answer(begun: list[Tokens], count: int) -> list[Answer]:
-            more = {"begun": begun, "new_tokens": count, "is_checked": True}
-            return self._answers(self._request(prompts) | more, tokenizer)
+            return self._answers({**request, "begun": begun, "new_tokens": count})
 
-        return follow(self._spelled(tokens, self._request(prompts), tokenizer), answer)
+        return follow(self._spelled(tokens, request), answer)
 
-    def items_per_call(self) -> int:
-        return self.options.batch_size
+    def items_per_call(self) -> float:
+        sizes = self.options.cycle.get("batch_size", [self.options.batch_size])
+        return sum(sizes) / len(sizes)
 
-    def calls_per_cycle(self) -> int:
-        return max(1, math.ceil(len(self.options.prompts) / self.options.batch_size))
+    def distinct_inputs(self) -> int:
+        batches = math.ceil(len(self.options.prompts) / self.options.batch_size)
+        return super().distinct_inputs() or (batches if batches > 1 else 0)
 
     def model_files(self) -> list[Path]:
         if self.form != "generation":
@@ -123,10 +151,10 @@ class GenerationWorkload(Workload[GenerationOptions]):
 
     def details(self) -> dict[str, Any]:
         sizes = {"prompt_tokens": self.options.length, "new_tokens": self.options.new_tokens}
-        return {name: size for name, size in sizes.items() if size}
+        return {k: size for k, size in sizes.items() if size and k not in self.options.cycle}
 
     def _require_room(self, prompt: int, config: dict[str, Any]) -> None:
-        room, new = files.context_length(config), self.options.new_tokens
+        room, new = files.context_length(config), self.options.most("new_tokens")
         needed = max(prompt, new + 1) if config.get("is_encoder_decoder") else prompt + new
         if room and needed > room:
             raise CaseError(
@@ -134,28 +162,49 @@ class GenerationWorkload(Workload[GenerationOptions]):
                 f"{self.options.model}, which is {room:,} tokens"
             )
 
-    def _batch(self, number: int) -> list[Tokens]:
-        size = self.options.batch_size
-        return [self._prompts.prompt(number * size + row) for row in range(size)]
+    @cached_property
+    def _encoder(self) -> Any:
+        return files.load_tokenizer(self._tokenizer)
 
-    def _request(self, prompts: list[Tokens]) -> dict[str, Any]:
+    def _of_sample(self, value: Any) -> Prompts:
+        text = value.get("prompt") if isinstance(value, dict) else value
+        if not (isinstance(text, str) and text.strip()):
+            raise ValueError('it needs a text, or a table with a "prompt"')
+        tokens = self._encoder.encode(text, add_special_tokens=False).ids
+        return dataclasses.replace(self._prompts, texts=[tokens])
+
+    def _request_at(self, index: int, number: int) -> Tensors:
+        self._number = number
+        if self.options.dataset or self.options.cycle:
+            return self.inputs_at(index)
+        if self.distinct_inputs():
+            first = (self.options.seed + number * self.options.batch_size) % len(
+                self.options.prompts
+            )
+            self._latest_name = f"prompt {first + 1}"
+        return self._request(self._prompts, {})
+
+    def _request(self, prompts: Prompts, size: Size) -> Tensors:
+        count = size.get("batch_size", self.options.batch_size)
+        prompts = dataclasses.replace(prompts, length=size.get("prompt_tokens", prompts.length))
+        first = self._number * self.options.most("batch_size")
         return {
-            "prompts": prompts,
-            "begun": [[] for _ in prompts],
-            "new_tokens": self.options.new_tokens,
+            "prompts": [prompts.prompt(first + row) for row in range(count)],
+            "begun": [[] for _ in range(count)],
+            "new_tokens": size.get("new_tokens", self.options.new_tokens),
             "is_checked": False,
         }
 
-    def _answers(self, request: Tensors, tokenizer: Any) -> list[Answer]:
-        result = self._only.bind(request)()
+    def _answers(self, request: Tensors) -> list[Answer]:
+        result = self._only.bind({**request, "is_checked": True})()
         self.synchronize()
         named = self._only.named(result)
         if "tokens" in named:
-            return self._spelled(named["tokens"], request, tokenizer)
+            return self._spelled(named["tokens"], request)
         return [Answer(None, pieces) for pieces in named["text"]]
 
-    def _spelled(self, tokens: list[Tokens], request: Tensors, tokenizer: Any) -> list[Answer]:
+    def _spelled(self, tokens: list[Tokens], request: Tensors) -> list[Answer]:
         return [
-            spelled(ids, begun if self._has_encoder else prompt + begun, tokenizer)
+            spelled(ids, begun if self._has_encoder else prompt + begun, self._encoder)
             for ids, prompt, begun in zip(tokens, request["prompts"], request["begun"], strict=True)
         ]

@@ -10,16 +10,14 @@ from perfsuite.base.files import digest_files
 from perfsuite.base.libraries import library_stamp
 from perfsuite.sdk import CaseError, Context, import_library
 from perfsuite.workloads import hub
-from perfsuite.workloads.generation.options import GenerationOptions
 
 _TOKENIZER = "tokenizer.json"
 _VOCABULARIES = ("*.model", "vocab.*", "merges.txt")  # of a tokenizer that has no such file
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
 
 
-def without_weights(options: GenerationOptions, context: Context) -> Path:
+def without_weights(model: str, revision: str | None, context: Context) -> Path:
     """The folder, with at least its config and its tokenizer."""
-    model, revision = options.model, options.revision
     folder = hub.local_folder(model, context)
     if folder is None:
         folder = hub.cached_folder(model, revision, "config.json")
