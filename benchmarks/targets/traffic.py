@@ -91,10 +91,10 @@ def faults(root: Path) -> None:
 
 def unchanged(root: Path) -> None:
     seen: Counter[str] = Counter()
-    gate = 'gate = ["latency", "latency_p99", "throughput"]\ncompare_time = "30s"\nmin_samples = 4'
+    times = 'compare_time = "30s"\nmin_samples = 4'
     for load in ["concurrency = 2", 'rate = "400/s"'] * 10:
-        commit_all(root, TOP + net(f"load = {{ {load} }}\n{gate}"))
-        code, found = run_perfsuite(root, "compare", "HEAD")
+        commit_all(root, TOP + net(f"load = {{ {load} }}\n{times}"))
+        code, found = run_perfsuite(root, "compare", "HEAD", "--gate", "latency_p99")
         (only,) = found["cases"]
         seen.update([f"exit {code}", only["verdict"]])
         seen.update(f"{name} {each['verdict']}" for name, each in only["metrics"].items())

@@ -99,7 +99,7 @@ class Trials:
         inspect = self.check.keep if self.check.applies and not self.launches else None
         sides, ratio = [base, self.head], None
         if self.why_apart:
-            # HEAD may have to follow the base's tokens, or to score its outputs.
+            # HEAD's worker may have to follow the base's tokens, or to score its outputs.
             follows = inspect and (
                 self._case.workload.streams or self._case.settings.tolerance.score
             )

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from perfsuite.errors import CaseError
 from perfsuite.host.watchdog import Watchdog
 from perfsuite.measuring.launch import Launch
 from perfsuite.verdict.outputs import Outputs
@@ -17,7 +18,8 @@ class Collected:
         self._only: Outputs | None = None
         self._agrees: dict[int, Agrees] = {}
         self.scores: dict[str, tuple[float, float]] = {}
-        if not (count := launch.facts.get("inputs")):
+        self._count = count = launch.facts.get("inputs", 0)
+        if not count:
             self._only = launch.trace() if as_trace else launch.outputs({})
             return
         # It must outlive the worker, and the host's folder goes even if this process is killed.
@@ -48,13 +50,15 @@ class Collected:
             want, got = generated_text(pair.expected), generated_text(pair.actual)
             if want and got and needs_following(want, got, tolerance.top1):
                 self._agrees[index] = ask("follow", tokens=want["ids"], index=index)["agrees"]
-        if target := tolerance.score:
+        if (target := tolerance.score) and self._count == expected._count > 0:
             before, after = (
                 ask("score", target=target, path=str(c._path)) for c in (expected, self)
             )
             self.scores[target] = before["score"], after["score"]
 
     def against(self, expected: "Collected") -> Iterator[Pair]:
+        if self._count != expected._count:  # as where a workload has changed its kind
+            raise CaseError("the two sides do not go through the same samples or sizes")
         for index, ((_, want), (name, got)) in enumerate(zip(expected, self, strict=True)):
             yield Pair(name, want, got, self._agrees.get(index))
 

@@ -53,6 +53,9 @@ class Windows:
         self._launch, self._plan = launch, plan
         self._seen: list[Message] = []
         with launch.awake():
+            # The matrix has checked only HEAD's engine, and not the base's or a reference.
+            if not (engine := launch.side.case.engine).is_concurrent:
+                raise CaseError(f"engine {engine.name!r} takes one call at a time")
             if not launch.facts["steps"]:
                 raise CaseError("that version of perfsuite cannot put a case under load")
             launch.worker.request("start_load", callers=plan.callers, seed=plan.seed)

@@ -31,7 +31,7 @@ class Rows:
             if has_rows:
                 row, lowest = self._lowest_cosine(want, got)
                 covered += [name] * bool(cosine)
-                if cosine and lowest < cosine:
+                if cosine and not lowest >= cosine:  # it may have overflowed
                     problem = problem or (
                         f"output {name!r} has a cosine of only {lowest:.4f} in row {row}"
                     )

@@ -4,14 +4,27 @@ from __future__ import annotations
 
 import json
 import re
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, ClassVar
 
 from perfsuite.base import paths
 from perfsuite.errors import CaseError
-from perfsuite.sdk import Context, import_library
+from perfsuite.sdk import UNDER_TEST, Context, Doc, PathText, WorkloadOptions, import_library
+from perfsuite.workloads.traffic import TrafficOptions
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _WEIGHT_PATTERNS = ("model*.safetensors", "pytorch_model*.bin")  # in order of preference
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions(TrafficOptions):
+    NOT_IN_FINGERPRINT: ClassVar[frozenset[str]] = WorkloadOptions.NOT_IN_FINGERPRINT | {"revision"}
+
+    model: Annotated[
+        PathText, UNDER_TEST, Doc("A hub id, or a folder relative to the matrix file.")
+    ]
+    revision: Annotated[str | None, UNDER_TEST, Doc("A branch, tag or commit on the Hub.")] = None
 
 
 def local_folder(model: str, context: Context) -> Path | None:

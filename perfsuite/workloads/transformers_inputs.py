@@ -7,12 +7,12 @@ import inspect
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 from perfsuite.errors import CaseError
-from perfsuite.sdk.options import JOB, UNDER_TEST, Count, Doc, PathText, WorkloadOptions
+from perfsuite.sdk.options import JOB, UNDER_TEST, Count, Doc
+from perfsuite.workloads.hub import ModelOptions
 from perfsuite.workloads.inputs import InputSpec
-from perfsuite.workloads.traffic import TrafficOptions
 
 _DEFAULT_IMAGE_SIDE = 224
 _DEFAULT_TOKENS = 128
@@ -20,13 +20,7 @@ _DEFAULT_AUDIO_SAMPLES = 16_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class TransformersOptions(TrafficOptions):
-    NOT_IN_FINGERPRINT: ClassVar[frozenset[str]] = WorkloadOptions.NOT_IN_FINGERPRINT | {"revision"}
-
-    model: Annotated[
-        PathText, UNDER_TEST, Doc("A hub id, or a folder relative to the matrix file.")
-    ]
-    revision: Annotated[str | None, UNDER_TEST, Doc("A branch, tag or commit on the Hub.")] = None
+class TransformersOptions(ModelOptions):
     architecture: Annotated[
         str | None, UNDER_TEST, Doc("The class. The default is the checkpoint's.")
     ] = None

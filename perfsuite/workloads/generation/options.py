@@ -3,23 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Annotated, ClassVar
+from typing import Annotated
 
-from perfsuite.sdk import JOB, UNDER_TEST, Count, Doc, Names, PathText, WorkloadOptions
-from perfsuite.workloads.traffic import TrafficOptions
+from perfsuite.sdk import JOB, Count, Doc, Names
+from perfsuite.workloads.hub import ModelOptions
 
 _DEFAULT_PROMPT_TOKENS = 128
 _MOST_TOKENS = 10_000_000  # in one call
 
 
 @dataclass(frozen=True, kw_only=True)
-class GenerationOptions(TrafficOptions):
-    NOT_IN_FINGERPRINT: ClassVar[frozenset[str]] = WorkloadOptions.NOT_IN_FINGERPRINT | {"revision"}
-
-    model: Annotated[
-        PathText, UNDER_TEST, Doc("A hub id, or a folder relative to the matrix file.")
-    ]
-    revision: Annotated[str | None, UNDER_TEST, Doc("A branch, tag or commit on the Hub.")] = None
+class GenerationOptions(ModelOptions):
     prompt_tokens: Annotated[
         Count | None, JOB, Doc("The default is 128, or the length of each of `prompts`.")
     ] = None
