@@ -37,7 +37,7 @@ SETTINGS = {
     "memory_floor": ["1GB"], "tolerance": [{"rtol": 1}], "compare_time": ["1ms"],
     "growth_floor": ["1GB"],
     "alternate": ["launches"],
-    "fork": [False],
+    "fork": [False], "tail_threshold": ["5000%"], "load": [{"concurrency": 2}],
 }  # fmt: skip
 EDITS = {
     "defaults": SETTINGS | {
@@ -51,7 +51,7 @@ EDITS = {
     "workload": {
         "name": ["v"], "was": ["w"], "factory": ["bench:slow", "absent:make"], "seed": [1],
         "repeatable": [False], "warmup": [False], "items": [9], "params": [{"heavy": True}],
-        "inputs": [{"x": {"shape": 1}}],
+        "inputs": [{"x": {"shape": 1}}], "dataset": ["absent.jsonl"], "cycle": [{"m": [1, 2]}],
     },
     "block": SETTINGS | {
         "workload": ["absent"], "engine": ["absent"], "reference": ["e"], "exclude": [{"n": 1}],
