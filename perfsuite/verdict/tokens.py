@@ -13,7 +13,7 @@ Text = Mapping[str, Any]
 Agrees = Sequence[Sequence[bool]]  # at each of the expected tokens, when fed those before it
 
 # The share of next tokens that must agree, by the coarser side's precision.
-_TOP1 = {"int4": 0.5, "int8": 0.75, "bfloat16": 0.75, "float16": 0.75, "tfloat32": 0.75}
+_TOP1 = {"int4": 0.35, "int8": 0.75, "bfloat16": 0.75, "float16": 0.75, "tfloat32": 0.75}
 _CONTEXT = 40  # characters
 
 

@@ -154,7 +154,9 @@ def test_the_page_draws_its_charts_offline_and_runs_none_of_the_users_text(proje
     artifacts = {"a.png": str(project.root / "a.png"), "secret": __file__}
     failed = result(HOSTILE, 1, status="failed", reason=HOSTILE, artifacts=artifacts)
     causes = [{"name": HOSTILE, "op": "Selu", "delta": 0.1}]
-    case = compared(HOSTILE, causes=causes, base=result("a", 1), head=result("a", 1.2))
+    calls = {"latency": {"unit": "s", "samples": [[1 + n % 7 for n in range(200)]]}}
+    base = result("a", 1) | {"metrics": calls}
+    case = compared(HOSTILE, causes=causes, base=base, head=result("a", 1.2))
     project.perfsuite("history", *runs_with_a_step(project))
     files = [save(project, "c.json", [case]), save(project, "r.json", [failed, result("b", 0.5)])]
     report(project, *files, project.json, "--html", "page.html")
@@ -167,6 +169,7 @@ def test_the_page_draws_its_charts_offline_and_runs_none_of_the_users_text(proje
     dom = re.sub("(?s)<(script|style).*?</\\1>", "", subprocess.check_output(command, text=True))
     for drawn in ('class="errorbar"', 'class="box"', 'class="annotation-text"', "b first"):
         assert drawn in dom
+    assert (">percentile<" in dom, "base, worst" in dom) == (True, True)
     assert ("<title>perfsuite: 1 regressed" in dom, dom.count("<img alt")) == (True, 1)
     assert not re.search(r'<img src="x"', dom)
 

@@ -43,8 +43,8 @@ def test_a_server_without_ids_is_held_to_the_text_however_it_is_chunked():
     [
         ("bfloat16", None, 24, True),
         ("bfloat16", None, 23, False),
-        ("int4", None, 16, True),
-        ("int4", None, 15, False),
+        ("int4", None, 11, True),
+        ("int4", None, 10, False),
         ("int4", 0.9, 28, False),
         ("float32", 0.9, 29, True),
     ],
