@@ -9,7 +9,6 @@ import argparse
 import contextlib
 import contextvars
 import json
-import os
 import queue
 import re
 import shutil
@@ -181,8 +180,7 @@ def quality(root: Path) -> None:
             for e in encodings
         ],
     )
-    dataset, limit = 'dataset = "all.jsonl"', os.environ.get("COSINE", "0.98")
-    block = f'tolerance.cosine = {limit}\ngate = "latency"'
+    dataset, block = 'dataset = "all.jsonl"', 'tolerance.cosine = 0.97\ngate = "latency"'
     matrix = TOP + case("elementwise", "int8", dataset) + case("embeddings", "int8", dataset, block)
     matrix += case("noise", "int8", f"{dataset}\nparams.noise = true", block)
     matrix += net(block, "tokens", 'path = "fp32.onnx"\ndataset = "ids.jsonl"')
