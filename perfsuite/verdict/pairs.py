@@ -8,7 +8,7 @@ from statistics import fmean, median
 _TRIMMED = 0.2  # from each end
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Turn:
     """Seconds per call, for one sample of one side."""
 

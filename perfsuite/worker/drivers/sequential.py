@@ -23,8 +23,8 @@ class Sequential:
     def sample(
         self, calls: int, count: int, *, with_cpu: bool, look_at_all: bool, shares_core: bool
     ) -> list[Any]:
-        call, synchronize = self._call, self._job.synchronize
-        looks = self._looks(count, look_at_all)
+        call, looks = self._call, self._begin(count, look_at_all)
+        synchronize = self._synchronize
         if with_cpu:
             return [self._turn(call, calls, look, shares_core) for look in looks]
         return [{"wall": clock.time_calls(call, synchronize, calls=calls, look=f)} for f in looks]
@@ -35,14 +35,16 @@ class Sequential:
     def _next_call(self) -> Callable[[], object]:
         return self._call
 
-    def _looks(self, count: int, at_all: bool) -> list[clock.Look | None]:
+    def _begin(self, count: int, at_all: bool) -> list[clock.Look | None]:
+        """Returns what looks at each sample. The engine may search for its device, so ask once."""
+        self._synchronize = self._job.synchronize
         return [self._look if at_all else None] * (count - 1) + [self._look]
 
     def _turn(
         self, call: Callable[[], object], calls: int, look: clock.Look | None, shares_core: bool
     ) -> dict[str, Any]:
         how = {"shares_core": shares_core, "has_pool": self._has_pool and not shares_core}
-        turn = clock.time_turn(call, self._job.synchronize, calls=calls, look=look, **how)
+        turn = clock.time_turn(call, self._synchronize, calls=calls, look=look, **how)
         self._has_pool = not turn["alone"]
         return turn
 

@@ -77,7 +77,7 @@ class Streaming(Sequential):
     ) -> None:
         """With `tells_each`, a sample has the time of each of its calls."""
         super().__init__(job, call, look)
-        self._tells_each = tells_each
+        self._tells_each, self._reads_waits = tells_each, False
         self._is_plain = False if tells_each or job.varies else None
 
     def sample(
@@ -87,7 +87,9 @@ class Streaming(Sequential):
             return super().sample(
                 calls, count, with_cpu=with_cpu, look_at_all=look_at_all, shares_core=shares_core
             )
-        samples = [self._batch(calls, f, shares_core) for f in self._looks(count, look_at_all)]
+        # Reading a pool's waits takes longer than a call that is short enough to be batched.
+        self._reads_waits = with_cpu and calls == 1
+        samples = [self._batch(calls, f, shares_core) for f in self._begin(count, look_at_all)]
         if self._is_plain is None:
             self._is_plain = not samples[0]["parts"]
         return samples if with_cpu else [each | {"alone": False, "queued": 0} for each in samples]
@@ -117,7 +119,8 @@ class Streaming(Sequential):
         }
 
     def _one(self, look: clock.Look | None, shares_core: bool) -> Sample:
-        stream = _Stream(self._job.synchronize, shares_core)
+        self._has_pool &= self._reads_waits
+        stream = _Stream(self._synchronize, shares_core)
         call = stream.around(self._next_call())
         before = self._job.listener.set(stream.arrived)
         try:
