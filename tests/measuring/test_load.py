@@ -131,6 +131,7 @@ def test_a_new_lock_fails_only_under_load(project):
     assert outcome.cases["napping-plain-concurrency_4"]["verdict"] == "regressed"
 
 
+@pytest.mark.slow
 def test_a_rare_stall_fails_on_its_tail_alone(project):
     block = 'gate = ["latency", "latency_p99"]'
     project.factories(BENCH, "stalling", block=block, defaults=WIDE)

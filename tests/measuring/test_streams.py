@@ -72,6 +72,7 @@ def test_budgets_hold_them_and_history_follows_them(project):
     assert (change["metric"], change["index"]) == (LATER, 5)
 
 
+@pytest.mark.slow
 def test_each_part_is_gated_and_explained_by_itself(project):
     project.factories(STREAMS, "decode", "prefill", "burst", defaults=WIDE)
     project.commit()
