@@ -22,6 +22,7 @@ _FEWEST_CALLERS = 8
 
 _FALLING_BEHIND = 1.1  # the stretch of a typical window
 _DRIVERS_SHARE = 0.5  # of a call's time, past which the figures are more the driver's
+_MOST_STRETCHED = 20  # past that, it is slow calls among the quick ones
 _IDLE_CALLS, _IDLE_RATE, _IDLE_TRIES = 100, 1000.0, 5
 
 
@@ -93,6 +94,8 @@ class Windows:
         """It tries again, as a busy moment is no limit of the driver's."""
         key, rate = ("wall", max(_IDLE_RATE, rate)) if rate else ("period", None)
         measured, own = _typical(windows, key), math.inf
+        if not rate:  # a busy machine stretches the time between ends, but hardly a typical call
+            measured = max(min(measured, _typical(windows, "wall")), measured / _MOST_STRETCHED)
         for _ in range(_IDLE_TRIES):
             idle = self._launch.worker.request("idle_window", calls=_IDLE_CALLS, rate=rate)
             if (own := min(own, idle[key])) < _DRIVERS_SHARE * measured:
