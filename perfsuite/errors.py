@@ -10,6 +10,11 @@ class PerfsuiteError(Exception):
     # instead of testing the type.
     perfsuite_category = "error"
 
+    def __str__(self) -> str:
+        from perfsuite.masking import mask
+
+        return str(mask(super().__str__()))
+
 
 class UsageError(PerfsuiteError):
     """Wrong usage or a bad input file. Nothing ran."""

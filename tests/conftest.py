@@ -25,6 +25,13 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def packages(tmp_path, monkeypatch):
+    from support.packages import Packages
+
+    return Packages(tmp_path, monkeypatch)
+
+
+@pytest.fixture
 def warm_project(project, monkeypatch):
     """With the user's own cache, so that seeded weights and exports are made once."""
     if SHARED_CACHE is None:

@@ -16,7 +16,7 @@ import rivals
 
 from perfsuite.comparing.explain import explain
 from perfsuite.comparing.sequential import SequentialComparison
-from perfsuite.environments.environment import Overrides, Side
+from perfsuite.environments.side import Overrides, Side
 from perfsuite.host.host import Host
 from perfsuite.matrix.load import load_matrix
 from perfsuite.measuring.case_on_side import CaseOnSide

@@ -18,7 +18,7 @@ from pathlib import Path
 from common import commit_all, mean_and_margin, run_perfsuite
 
 import perfsuite
-from perfsuite.environments.environment import Side
+from perfsuite.environments.side import Side
 from perfsuite.host.host import Host
 from perfsuite.measuring.case_on_side import CaseOnSide
 from perfsuite.measuring.launch import Launch

@@ -15,7 +15,7 @@ import psutil
 from common import mean_and_margin
 
 from perfsuite.engines.ggml.library import default_folder
-from perfsuite.environments.environment import Side
+from perfsuite.environments.side import Side
 from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case
 from perfsuite.matrix.load import load_matrix

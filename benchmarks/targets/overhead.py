@@ -13,7 +13,7 @@ from pathlib import Path
 
 from common import mean_and_margin, save_convolutions
 
-from perfsuite.environments.environment import Side
+from perfsuite.environments.side import Side
 from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case
 from perfsuite.matrix.load import load_matrix

@@ -15,7 +15,7 @@ from real_models import build_repository
 from scipy.stats import f_oneway
 
 from perfsuite import load_matrix
-from perfsuite.environments.environment import Overrides, Side
+from perfsuite.environments.side import Overrides, Side
 from perfsuite.host.host import Host
 from perfsuite.measuring.case_on_side import CaseOnSide
 from perfsuite.measuring.launch_group import LaunchGroup, Wanted

@@ -68,8 +68,7 @@ class Commit:
     def __init__(self, matrix: Matrix, side: Side) -> None:
         self.ref = side.ref
         self._host = Host()
-        self._checkouts = Checkouts(matrix.path, self._host)
-        self._alone = Alone(side_request(side, "head"), self._checkouts, matrix)
+        self._alone = Alone(side_request(side, "head"), Checkouts(matrix.path, self._host), matrix)
 
     def launch(self, case: Case, *, min_samples: int) -> CaseResult:
         fewest = max(case.settings.min_samples, min_samples)
@@ -82,5 +81,4 @@ class Commit:
             raise CaseError(f"{case.id}: {result.reason}")
 
     def close(self) -> None:
-        self._checkouts.close()
         self._host.close()

@@ -1,7 +1,7 @@
 """`compare`: HEAD against a base."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from perfsuite.api.outcome import recorded, saved
@@ -12,13 +12,17 @@ from perfsuite.base.units import PERCENT, SECONDS
 from perfsuite.comparing.request import Request, SideRequest
 from perfsuite.comparing.scheduler import Scheduler
 from perfsuite.comparing.stored import compare_with_files
-from perfsuite.environments.environment import Overrides, find_interpreter
+from perfsuite.environments.environment import find_interpreter
+from perfsuite.environments.git import find_commit
+from perfsuite.environments.side import Overrides
 from perfsuite.errors import CaseError, UsageError
+from perfsuite.masking import remember_secrets_in, remember_variables
 from perfsuite.matrix.case import Matrix
 from perfsuite.measuring.resume import interrupted
 from perfsuite.measuring.shards import take_shard
 from perfsuite.results.comparison import Comparison
 from perfsuite.results.outputs import guard_outputs
+from perfsuite.results.read import is_results_file
 from perfsuite.results.store import ComparisonWriter, claim_output, write_json
 from perfsuite.verdict.judge import DEFAULT_FALSE_ALARM_RATE
 
@@ -57,10 +61,12 @@ def compare(
 ) -> Comparison:
     """Say whether `head` is slower, bigger or wrong. Each side reads its own copy of the matrix."""
     rate = as_quantity("false_alarm_rate", false_alarm_rate, PERCENT) or DEFAULT_FALSE_ALARM_RATE
+    matrix_path = matrix.path if isinstance(matrix, Matrix) else as_path(matrix)
+    folder = matrix_path.parent if matrix_path else Path.cwd()
     request = Request(
-        base=side_request(base, "base"),
-        head=side_request(head, "head"),
-        matrix=matrix.path if isinstance(matrix, Matrix) else as_path(matrix),
+        base=_marking_files(side_request(base, "base"), folder),
+        head=_marking_files(side_request(head, "head"), folder),
+        matrix=matrix_path,
         cache_dir=as_path(cache_dir),
         expression=k,
         tags=as_list(tags),
@@ -123,6 +129,9 @@ def _compare_live(
 
 def side_request(given: Side | AnyPath, name: str) -> SideRequest:
     side = given if isinstance(given, Side) else Side(given)
+    variables = {key: str(value) for key, value in side.env.items()}
+    remember_variables(variables)
+    remember_secrets_in([*as_list(side.requires), side.build])
     try:
         python = find_interpreter(str(side.python), Path.cwd()) if side.python else None
     except CaseError as error:
@@ -134,5 +143,14 @@ def side_request(given: Side | AnyPath, name: str) -> SideRequest:
         else item
         for item in as_list(side.requires)
     ]
-    variables = {key: str(value) for key, value in side.env.items()}
-    return SideRequest(str(side.ref), Overrides(python, tuple(requires), variables), side.build)
+    overrides = Overrides(python, tuple(requires), variables)
+    return SideRequest(str(side.ref), overrides, side.build)
+
+
+def _marking_files(side: SideRequest, folder: Path) -> SideRequest:
+    """A ref wins over a file of the same name that holds no results, such as a built program."""
+    path = Path(side.ref)
+    if path.is_fifo() or is_results_file(path):
+        return replace(side, is_file=True)
+    may_be_file = side.ref.endswith(".json") or path.is_file()
+    return replace(side, is_file=may_be_file and not find_commit(folder, side.ref))

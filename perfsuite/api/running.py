@@ -8,7 +8,7 @@ from pathlib import Path
 from perfsuite.api.outcome import recorded
 from perfsuite.api.selection import AnyPath, Words, as_path, empty_selection, selected
 from perfsuite.base.log import log
-from perfsuite.environments.environment import Side
+from perfsuite.environments.side import Side
 from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.measuring.case_on_side import CaseOnSide
@@ -77,7 +77,7 @@ class Bench:
     @cached_property
     def provenance(self) -> Provenance:
         with self._host.lock.shared():
-            return collect_provenance(self.matrix.root)
+            return collect_provenance(self.matrix.root, self._host.cache_dir)
 
     def finished(self, cases: Sequence[Case]) -> dict[str, CaseResult]:
         """Those that an interrupted run has measured."""

@@ -10,7 +10,7 @@ from perfsuite.base.log import log
 from perfsuite.comparing import ranking
 from perfsuite.comparing.bisect import Bisector
 from perfsuite.comparing.request import Request, SideRequest
-from perfsuite.environments.environment import Side
+from perfsuite.environments.side import Side
 from perfsuite.errors import CaseError
 from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case, Matrix

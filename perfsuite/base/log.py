@@ -5,9 +5,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from perfsuite.base.text import printable
+from perfsuite.masking import mask
+
+
+def _mask_message(record: logging.LogRecord) -> bool:
+    record.msg, record.args = mask(record.getMessage()), ()
+    return True
+
 
 log = logging.getLogger("perfsuite")
 log.addHandler(logging.NullHandler())
+log.addFilter(_mask_message)
 
 Listener = Callable[[str], object]
 

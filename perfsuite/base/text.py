@@ -6,6 +6,8 @@ import math
 import re
 from typing import TYPE_CHECKING, BinaryIO
 
+from perfsuite.masking import mask
+
 if TYPE_CHECKING:
     from charset_normalizer import CharsetMatch
 
@@ -57,7 +59,7 @@ def read_text(stream: BinaryIO, most_bytes: int) -> str:
 
 
 def printable(text: str) -> str:
-    """Users' names and messages must not steer the terminal, nor GitHub's runner."""
-    text = re.sub(r"\x1b\[[0-9;]*m", "", text)
+    """Users' names and messages must not steer the terminal or GitHub's runner, nor leak."""
+    text = mask(re.sub(r"\x1b\[[0-9;]*m", "", text))
     text = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", "?", text)
     return re.sub(r"(?m)^(?:[^\S\n]|[\u200b-\u200f\u2060\ufeff])*:(?=:)|##(?=\[)", r"\g<0> ", text)

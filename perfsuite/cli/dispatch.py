@@ -2,7 +2,6 @@
 
 import contextlib
 import signal
-import sys
 from collections.abc import Sequence
 from types import FrameType
 
@@ -53,6 +52,8 @@ def _status_of(error: Exception) -> int:
     if isinstance(error, PerfsuiteError):
         say(f"perfsuite: {error}")
     else:
-        sys.excepthook(type(error), error, error.__traceback__)
+        import traceback
+
+        say("".join(traceback.format_exception(error)).rstrip())
     # Python's own status for a crash is 1, which here would mean a regression.
     return ExitCode.USAGE if isinstance(error, UsageError) else ExitCode.NOT_MEASURED

@@ -10,7 +10,7 @@ from perfsuite.base.units import BYTES, format_quantity
 from perfsuite.cli.common import selection
 from perfsuite.cli.gpu_doctor import gpu_doctor
 from perfsuite.cli.streams import show
-from perfsuite.environments.environment import Side
+from perfsuite.environments.side import Side
 from perfsuite.host.gpu.devices import all_gpus
 from perfsuite.host.host import Host
 from perfsuite.host.machine import describe_machine, platform_caveat

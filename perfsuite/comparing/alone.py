@@ -6,7 +6,7 @@ from perfsuite.comparing.contender import Contender, Source
 from perfsuite.comparing.pins import Pins
 from perfsuite.comparing.request import SideRequest
 from perfsuite.environments.checkouts import WORKING_TREE, Checkouts
-from perfsuite.environments.environment import Side
+from perfsuite.environments.side import Side
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.measuring.case_on_side import CaseOnSide
 from perfsuite.measuring.measure import measure
@@ -30,12 +30,12 @@ class Alone:
 
     def measure(self, job: Case) -> CaseResult:
         case = self._contender.case_for(job)
-        side = self._pins.sides_for([case, None])[0]
+        side = self._pins.side_for(0, case)
         return measure(CaseOnSide(case, side, self._checkouts.host))
 
     @cached_property
     def _pins(self) -> Pins:
-        """What is installed is taken to suit the working tree, so pins that differ are laid."""
+        """What is installed is taken to suit the working tree, so pins that differ are applied."""
         own = self._contender.side(self._checkouts, self._wanted)
-        sides = [own, Side(self._working.root, checkout=self._working.top)]
+        sides = [own, Side(self._working.root, own.pythonpath, checkout=self._working.top)]
         return Pins(sides, [self._contender.defaults.pins, ()], self._checkouts.host)

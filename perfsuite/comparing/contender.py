@@ -1,14 +1,16 @@
 """One side of a comparison: its tree, its own matrix, and how it runs the common job."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
 from perfsuite.comparing.factories import Factory, find_factory
 from perfsuite.comparing.request import SideRequest
-from perfsuite.environments.checkouts import Checkouts, Tree
-from perfsuite.environments.environment import Side
+from perfsuite.environments.checkouts import Checkouts, Tree, longest_timeout
 from perfsuite.environments.harness import Harness
+from perfsuite.environments.side import Side
 from perfsuite.errors import MatrixError
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.matrix.pairing import pair_cases
@@ -68,9 +70,17 @@ class Contender:
             case = replace(case, workload=replace(case.workload, options=options))
         return case
 
-    def side(self, checkouts: Checkouts, wanted: SideRequest) -> Side:
-        """Lays the harness over the tree, and builds it."""
+    def side(
+        self,
+        checkouts: Checkouts,
+        wanted: SideRequest,
+        *,
+        changed: Sequence[str] = (),
+        lacking: Sequence[str] = (),
+    ) -> Side:
+        """Lays the harness over the tree, with any `lacking` files of the job, and builds it."""
         job_files = {name for case in self._job.cases for name in case.workload.job_files}
+        job_files.update(lacking)
         needed = set()
         for job in self._job.cases:
             own = self.own_cases.get(job.id)
@@ -78,10 +88,22 @@ class Contender:
             if own and factory and not self._harness_factory(own, job):
                 needed.add(factory.file)
         harness = replace(self._harness, job_files=job_files, still_needed=needed)
-        timeout = max((case.settings.timeout for case in self._job.cases), default=None)
+        timeout = longest_timeout(self._job)
         return checkouts.side(
-            self.source.tree, self.defaults, wanted.overrides, wanted.build, harness, timeout
+            self.source.tree,
+            self.defaults,
+            wanted.overrides,
+            wanted.build,
+            harness,
+            timeout,
+            changed,
         )
+
+    def factory_files(self) -> set[str]:
+        """Those of all its cases, selected or not, from the top of its tree."""
+        cases = (self.source.matrix or self._job).cases
+        found = filter(None, (self._own_factory(_factory_name(case)) for case in cases))
+        return {os.path.relpath(factory.file, self.source.tree.top) for factory in found}
 
     def _harness_factory(self, own: Case, job: Case) -> Factory | None:
         """The job's, if both are in harness files."""

@@ -1,126 +1,129 @@
-"""Finds which of the differing pins a case depends on, and gives each side its own."""
+"""Gives each side of a case the environment that its own dependency files describe."""
 
-import contextlib
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from perfsuite.base.files import digest_value
 from perfsuite.base.log import log
-from perfsuite.environments.environment import Side, environment_for
-from perfsuite.environments.packages import packages_of
+from perfsuite.environments.amending import asked_for
+from perfsuite.environments.conda import Recipe, differing_recipes
+from perfsuite.environments.environment import interpreter_of, starting_point, users_environment
+from perfsuite.environments.interpreter import Interpreter
 from perfsuite.environments.pins.files import Listed, read_both
-from perfsuite.environments.pins.wanted import Wanted, unreadable, wanted_by
-from perfsuite.environments.requirements import package_name
-from perfsuite.errors import CaseError
+from perfsuite.environments.pins.wanted import amendment_for
+from perfsuite.environments.side import Side
+from perfsuite.errors import CaseError, SetupError
 from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case
 from perfsuite.measuring.case_on_side import CaseOnSide
-
-
-@dataclass(frozen=True)
-class _Needs:
-    """Of one side on one engine."""
-
-    side: Side
-    wanted: Mapping[str, Wanted]
-    installed: Mapping[str, str]
-
-    @property
-    def unmet(self) -> set[str]:
-        return {n for n, each in self.wanted.items() if not each.is_met_by(self.installed.get(n))}
-
-    @property
-    def absent(self) -> set[str]:
-        return self.wanted.keys() - self.installed.keys()
-
-    def side_with(self, names: Collection[str]) -> Side:
-        if self.side.failure or self.unmet.isdisjoint(names):
-            return self.side
-        # Those that are met go too, or pip could replace one while it installs another.
-        chosen = [self.wanted[name] for name in sorted(self.wanted.keys() & set(names))]
-        options = dict.fromkeys(each.options for each in chosen)
-        return replace(
-            self.side,
-            pins=[each.requirement for each in chosen],
-            pip_options=[word for each in options for word in each],
-            failure=next((each.conflict for each in chosen if each.conflict), None),
-        )
+from perfsuite.measuring.launch import Launch
+from perfsuite.measuring.observations import Observations
 
 
 class Pins:
     def __init__(self, sides: Sequence[Side], lists: Sequence[Listed], host: Host) -> None:
-        """Of two sides, with their matrices' `pins`."""
-        self._sides = sides
-        self._pins = read_both(sides, lists)
-        self._host = host
-        self._needs: dict[str, _Needs] = {}
+        """Of two sides, the older first, with their matrices' `pins`."""
+        self._sides, self._host = sides, host
+        self._declared = read_both(sides, lists)
+        self._recipes = differing_recipes(sides) if None in lists else None
+        self._amended: dict[str, Side] = {}
 
-    def sides_for(self, cases: Sequence[Case | None]) -> list[Side]:
-        """Each side as it runs its case. None stands for a side that will not run."""
-        if self._pins[0] == self._pins[1]:
-            return list(self._sides)
-        running = {n: (case, self._needs_of(n, case)) for n, case in enumerate(cases) if case}
-        used = self._used(list(running.values()))
-        return [
-            running[n][1].side_with(used) if n in running else side
-            for n, side in enumerate(self._sides)
-        ]
+    @property
+    def files(self) -> set[str]:
+        """Those from which environments are made, from the top of a checkout."""
+        pairs = zip(self._recipes or (), self._sides, strict=False)
+        made = {str(path.relative_to(side.top)) for recipe, side in pairs for path in recipe.files}
+        return made.union(*(each.files for each in self._declared))
 
-    def _used(self, running: Sequence[tuple[Case, _Needs]]) -> set[str]:
-        """Another version may import other packages, so look again until none is new."""
-        changed = {name for _, needs in running for name in needs.wanted}
-        unmet = {name for _, needs in running for name in needs.unmet}
-        one_sided = {n for n in changed if not all(n in needs.wanted for _, needs in running)}
-        used: set[str] = set()
-        looked: dict[int, Side] = {}
-        if unmet:
-            log.info(f"finding which of the changed pins {running[-1][0].id} depends on")
-        while unmet - used:
-            known = set(used)
-            for index, (case, needs) in enumerate(running):
-                if (side := needs.side_with(used)) != looked.get(index) and not side.failure:
-                    looked[index] = side
-                    found = self._survey(CaseOnSide(case, side, self._host), needs, changed, used)
-                    # It imports what only the other pins, which may have replaced one of its own.
-                    is_replaced = found & (needs.installed.keys() - needs.wanted.keys())
-                    used |= found | (needs.absent & one_sided if is_replaced else set())
-            if used == known:
-                break
-        return used
-
-    def _survey(
-        self, subject: CaseOnSide, needs: _Needs, changed: set[str], used: set[str]
-    ) -> set[str]:
-        with subject.lock.shared():
-            try:
-                worker = subject.start_worker()
-            except CaseError:
-                return set()  # the case will report it
-            try:
-                with closing(worker):
-                    calls = subject.case.engine.traits.is_called
-                    seen = worker.request("survey", spec=subject.spec, calls=calls, of=[*changed])
-            except CaseError:
-                return needs.unmet  # a crash, which any of them may mend
-        found = set(seen["used"])
-        # A module's name need not be its package's.
-        stuck = seen["lacks_a_module"] and needs.unmet.isdisjoint(found - used)
-        return found | needs.absent if stuck else found
-
-    def _needs_of(self, index: int, case: Case) -> _Needs:
+    def side_for(self, index: int, case: Case) -> Side:
+        """One of the two sides, as it runs its case. That may take untimed loads of the case."""
+        if self._declared[0].pins == self._declared[1].pins and not self._recipes:
+            return self._sides[index]
         key = digest_value([index, case.engine.kind, case.engine.options])
-        if key not in self._needs:
-            side, own, other = self._sides[index], self._pins[index], self._pins[1 - index]
-            side = replace(side, failure=side.failure or unreadable(own, other))
-            self._needs[key] = _Needs(side, {}, {})
-            with contextlib.suppress(CaseError), self._host.lock.shared():  # the case reports it
-                packages = packages_of(environment_for(side, case.engine, self._host))
-                installed = {name: package.version for name, package in packages.items()}
-                engine = [*case.engine.traits.requires, *case.engine.options.get("requires", ())]
+        if key not in self._amended:
+            self._amended[key] = self._amend(index, case)
+        return _with_what_it_needs(CaseOnSide(case, self._amended[key], self._host))
+
+    def _amend(self, index: int, case: Case) -> Side:
+        side = self._sides[index]
+        try:
+            side = replace(side, recipe=self._recipe(index, case))
+            interpreter = interpreter_of(starting_point(side, case, self._host), self._host)
+            amendment = amendment_for(
+                self._declared[index],
+                self._declared[1 - index],
+                interpreter,
+                is_newer=bool(index),
+                projects=_copies_of_the_project(interpreter, side),
                 # Workers run the parent's perfsuite, whichever is pinned.
-                settled = {"perfsuite", *map(package_name, [*engine, *side.overrides.requires])}
-                differing = wanted_by(own, other, installed)
-                wanted = {name: each for name, each in differing.items() if name not in settled}
-                self._needs[key] = _Needs(side, wanted, installed)
-        return self._needs[key]
+                settled={"perfsuite", *(pin.name for pin in asked_for(side, case))},
+            )
+        except SetupError as error:
+            return replace(side, failure=str(error))
+        except CaseError:
+            return side  # the case reports it
+        is_needed = amendment.wanted or amendment.rivals or amendment.uncapped or side.recipe
+        return replace(side, amendment=amendment) if is_needed else side
+
+    def _recipe(self, index: int, case: Case) -> Recipe | None:
+        """An interpreter that the user has chosen stays, unless it is one that the tool made."""
+        side = self._sides[index]
+        if self._recipes is None or any(each.overrides.python for each in self._sides):
+            return None
+        if case.engine.options.get("python"):
+            chosen = interpreter_of(users_environment(side, case), self._host)
+            if not (chosen.prefix / "conda-meta").is_dir():
+                return None
+        return self._recipes[index]
+
+
+def _copies_of_the_project(interpreter: Interpreter, side: Side) -> list[str]:
+    tops = [top for top in (side.working_tree, side.checkout) if top]
+    return [
+        name
+        for name, package in interpreter.packages.items()
+        if package.source_folder not in interpreter.sites
+        and any(package.source_folder.resolve().is_relative_to(top) for top in tops)
+    ]
+
+
+def _with_what_it_needs(subject: CaseOnSide) -> Side:
+    """A side may import a package that it does not declare. Then that one stays, and no other."""
+    side, amendment = subject.side, subject.side.amendment
+    try:
+        absent = subject.environment().absent if amendment else ()
+    except CaseError:
+        return side  # the case reports it
+
+    def keeping(names: Collection[str]) -> Side:
+        assert amendment is not None
+        return replace(side, amendment=replace(amendment, kept=sorted(names)))
+
+    def loads(names: Collection[str]) -> bool:
+        return _loads(replace(subject, side=keeping(names)) if names else subject)
+
+    def needed_among(names: Sequence[str], sure: Sequence[str]) -> list[str]:
+        """It loads with `sure` and `names`, and not with `sure` alone. Halving saves loads."""
+        if len(names) == 1:
+            return list(names)
+        first, second = names[: len(names) // 2], names[len(names) // 2 :]
+        of_second = [] if loads([*sure, *first]) else needed_among(second, [*sure, *first])
+        is_enough = of_second and loads([*sure, *of_second])
+        return of_second + ([] if is_enough else needed_among(first, [*sure, *of_second]))
+
+    if not absent:
+        return side
+    log.info("trying %s without %s", subject.case.id, ", ".join(absent))
+    return side if loads(()) or not loads(absent) else keeping(needed_among(absent, ()))
+
+
+def _loads(subject: CaseOnSide) -> bool:
+    try:
+        with subject.lock.shared(), Launch(Observations(subject)) as launch:
+            launch.await_load()
+            if subject.case.engine.traits.is_called:
+                with launch.awake():
+                    launch.sample(1, 1)
+    except CaseError:
+        return False
+    return True

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from perfsuite.comparing.sequential import SequentialComparison
 from perfsuite.comparing.terms import Terms
-from perfsuite.environments.environment import Side
+from perfsuite.environments.side import Side
 from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case
 from perfsuite.measuring.case_on_side import CaseOnSide

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from perfsuite.base.files import digest_value
 from perfsuite.environments.checkouts import Checkouts
-from perfsuite.environments.environment import Overrides
+from perfsuite.environments.side import Overrides
 from perfsuite.errors import UsageError, suggest
 from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case, Matrix
@@ -23,22 +23,18 @@ class SideRequest:
     ref: str  # a git ref, "." or a results file
     overrides: Overrides = dataclasses.field(default_factory=Overrides)
     build: str | None = None  # replaces the matrix's
+    is_file: bool = False  # `ref` names a results file, or a pipe
 
-    @property
-    def is_file(self) -> bool:
-        """Or a pipe."""
-        path = Path(self.ref)
-        return self.ref.endswith(".json") or path.is_file() or path.is_fifo()
-
-    def label(self, commit: str | None, digest: str | None = None) -> dict[str, object]:
-        """Variables go by name alone, as their values may be secret."""
+    def label(self, commit: str | None, tree: str | None = None) -> dict[str, object]:
+        """`tree` is the working tree's digest. Variables go by name, as they may be secret."""
         changes = [self.overrides.python, *self.overrides.requires, *self.overrides.env]
-        state = digest_value([digest, self.build, dataclasses.asdict(self.overrides)])[:16]
+        state = digest_value([tree, self.build, dataclasses.asdict(self.overrides)])[:16]
         return {
             "ref": self.ref,
             "commit": commit,
             "with": list(filter(None, changes)),
             "state": state,
+            **({"tree": tree} if tree else {}),
         }
 
 
@@ -71,8 +67,8 @@ class Request:
     @contextmanager
     def checkouts(self) -> Iterator[Checkouts]:
         path = matrix_path(self.matrix)
-        with closing(Host(self.cache_dir)) as host, closing(Checkouts(path, host)) as checkouts:
-            yield checkouts
+        with closing(Host(self.cache_dir)) as host:
+            yield Checkouts(path, host)
 
     def select(self, matrix: Matrix) -> list[Case]:
         return select(

@@ -20,7 +20,15 @@ from perfsuite.comparing.untouched.decision import Untouched
 from perfsuite.environments.checkouts import Checkouts
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.measuring.resume import decided_cases
-from perfsuite.results.comparison import CaseComparison, Comparison, Difference, PackageChange
+from perfsuite.results.comparison import (
+    CaseComparison,
+    ChangedFile,
+    Comparison,
+    Difference,
+    PackageChange,
+    merged_files,
+    merged_packages,
+)
 from perfsuite.results.records import Shard
 from perfsuite.results.store import make_ignored_folder
 from perfsuite.verdict.judge import ErrorBudget
@@ -48,7 +56,8 @@ class Scheduler:
             results_dir(checkouts.matrix_folder) / "traces" / time.strftime("%Y%m%dT%H%M%S")
         )
         self.shard: Shard | None = None
-        self._packages: dict[str, PackageChange] = {}
+        self._packages: list[PackageChange] = []
+        self._earlier_files: list[ChangedFile] = []
 
     def narrow(self, working_cases: Sequence[Case]) -> dict[str, Case]:
         """To a selection made by other means. Returns HEAD's case for each id that has one."""
@@ -88,8 +97,7 @@ class Scheduler:
             for comparison in next_round(waiting, seconds_left):
                 out_of_time = clock() >= deadline and comparison.has_outcome
                 if not out_of_time:
-                    comparison.advance()
-                    self._note_packages(comparison)
+                    self._advance(comparison)
                 if out_of_time or comparison.finished:
                     waiting.remove(comparison)
                     yield self._conclude(comparison)
@@ -101,7 +109,7 @@ class Scheduler:
         decided = [c for c in decided if self._request.skip_untouched or c.verdict != "untouched"]
         self._decided = {case.id: case for case in decided}
         if decided:
-            self._packages = {repr(change): change for change in earlier.packages}
+            self._packages, self._earlier_files = earlier.packages, earlier.files
         return decided
 
     def record(
@@ -121,7 +129,8 @@ class Scheduler:
             gate=list(self._request.also_gate),
             command=self._command,
             model_files=self._sides.model_files,
-            packages=list(self._packages.values()),
+            files=merged_files([*self._earlier_files, *self._sides.ledger.entries()]),
+            packages=self._packages,
             warnings=list(dict.fromkeys(self._warnings)),
             cases=cases,
         )
@@ -147,25 +156,31 @@ class Scheduler:
                 yield self._decided[outcome.id]
 
     def _conclude(self, comparison: SequentialComparison) -> CaseComparison:
-        outcome = comparison.outcome()
+        outcome = self._outcome(comparison)
         if self._request.explain and outcome.verdict == "regressed":
             make_ignored_folder(self._traces.parents[1])
-            outcome = comparison.explained(self._traces)
+            outcome = comparison.explained(outcome, self._traces)
         outcome = self._described(outcome)
         if outcome.explanation and comparison.subjects:
             old, new = (side.overrides.env for side in (self._request.base, self._request.head))
             outcome = with_suspects(
                 outcome,
-                self._sides.package_changes(*comparison.subjects),
+                self._sides.package_changes(*comparison.observations),
                 model_files=self._sides.model_files,
                 variables=[name for name in {**old, **new} if old.get(name) != new.get(name)],
             )
         self._decided[outcome.id] = outcome
         return outcome
 
+    def _outcome(self, comparison: SequentialComparison) -> CaseComparison:
+        if not comparison.trials.launches:
+            return comparison.outcome()
+        ledger, sides = self._sides.ledger, comparison.observations
+        return comparison.outcome(ledger.why_not_compared(comparison.case.id, *sides))
+
     def _outcomes(self) -> list[CaseComparison]:
         undecided = (each for each in self._comparisons if each.case.id not in self._decided)
-        known = self._decided | {c.case.id: self._described(c.outcome()) for c in undecided}
+        known = self._decided | {c.case.id: self._described(self._outcome(c)) for c in undecided}
         return [known[case.id] for case in self.matrix.cases if case.id in known]
 
     def _described(self, outcome: CaseComparison) -> CaseComparison:
@@ -183,11 +198,13 @@ class Scheduler:
         on_base = self._request.select_in_other(matrix) if matrix else []
         return self._unpaired.removed(self.cases, {case.id for case in on_base})
 
-    def _note_packages(self, comparison: SequentialComparison) -> None:
-        # Later launches run in the same environments.
-        if comparison.subjects and comparison.trials.launches <= 1:
-            changes = self._sides.package_changes(*comparison.subjects)
-            self._packages |= {repr(change): change for change in changes}
+    def _advance(self, comparison: SequentialComparison) -> None:
+        is_first = not comparison.trials.launches
+        with self._sides.ledger.turn_of(comparison.case.id, comparison.observations):
+            comparison.advance()
+        if comparison.subjects and is_first:  # later launches run in the same environments
+            changes = self._sides.package_changes(*comparison.observations)
+            self._packages = merged_packages([*self._packages, *changes])
 
 
 def _model_difference(outcome: CaseComparison) -> list[Difference]:

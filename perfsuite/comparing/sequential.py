@@ -34,6 +34,7 @@ class SequentialComparison:
         self._terms = terms or Terms()
         self.trials = Trials(base, head, budget, self._terms)
         self._base, self._head = self.trials.base, self.trials.head
+        self.observations = [each for each in (self._base, self._head) if each]
 
     @property
     def has_outcome(self) -> bool:
@@ -77,7 +78,8 @@ class SequentialComparison:
     def advance(self) -> None:
         self.trials.add()
 
-    def outcome(self) -> CaseComparison:
+    def outcome(self, not_compared: str | None = None) -> CaseComparison:
+        """`not_compared` tells of a change that bears on the case, and that the sides lack."""
         if not self.has_outcome:
             reason = "the run ended before it was measured"
             return CaseComparison(**self.case.identity(), verdict="error", reason=reason)
@@ -86,6 +88,11 @@ class SequentialComparison:
         base = self._base.result() if self._base and ran else None
         changes = {} if cases.without_both(base, head) else self.trials.changes(self.case)
         verdict, why = self._verdict(base, head, changes)
+        notes = self._notes(base, head, verdict, compared=bool(changes))
+        if not_compared and verdict in ("wrong", "regressed", "error"):
+            notes.append(not_compared)
+        elif not_compared:
+            verdict, why = "error", not_compared
         return cases.conclude(
             None if self._terms.on_trial and verdict in cases.UNPAIRED else base,
             head,
@@ -104,7 +111,7 @@ class SequentialComparison:
             tests=None if self._budget == self._planned else self._budget.tests,
             duration=self.trials.seconds or None,
             open=not self.finished,
-            notes=self._notes(base, head, verdict, compared=bool(changes)),
+            notes=notes,
         )
 
     def _verdict(
@@ -153,9 +160,15 @@ class SequentialComparison:
     ) -> list[str]:
         notes = [f"HEAD's matrix has loosened {change}" for change in self._terms.loosened]
         notes += [*self.trials.check.notes, *head.notes]
-        for side in (self._base, self._head):
-            if side and side.error and (hint := hint_at_withheld(side)):
+        for side in self.observations:
+            if side.error and (hint := hint_at_withheld(side)) and hint not in notes:
                 notes.append(hint)
+            if (amendment := side.subject.side.amendment) and amendment.kept:
+                where = "HEAD" if side is self._head else "the base"
+                kept = ", ".join(amendment.kept)
+                notes.append(
+                    f"{where} does not ask for {kept}, but has it, as it cannot load without"
+                )
         if not (self._base and base and compared):
             return notes
         builds = [side.details.get("builds") for side in (base, head)]
@@ -173,9 +186,8 @@ class SequentialComparison:
             notes.append("time ran out before enough trials to rule out a streak of slow processes")
         return notes
 
-    def explained(self, traces: Path) -> CaseComparison:
-        outcome = self.outcome()
-        if self._base is None or outcome.verdict != "regressed":
+    def explained(self, outcome: CaseComparison, traces: Path) -> CaseComparison:
+        if self._base is None:
             return outcome
         return explain(
             outcome, self._base, self._head, together=not self.trials.why_apart, traces=traces

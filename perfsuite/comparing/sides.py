@@ -2,25 +2,34 @@
 
 import contextlib
 import dataclasses
+import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from perfsuite.base.files import digest_value
+from perfsuite.comparing.account.ledger import Ledger
+from perfsuite.comparing.account.unapplied import UnappliedFiles
 from perfsuite.comparing.contender import Contender, Source
+from perfsuite.comparing.factory_files import lacking_factory_files
 from perfsuite.comparing.pins import Pins
 from perfsuite.comparing.request import Request
 from perfsuite.comparing.terms import Terms
 from perfsuite.comparing.waivers import waivers_between
+from perfsuite.environments.changes import describe_tree
 from perfsuite.environments.checkouts import WORKING_TREE, Checkouts, Tree
-from perfsuite.environments.environment import environment_for
+from perfsuite.environments.environment import interpreter_of
 from perfsuite.environments.packages import package_changes
+from perfsuite.environments.pins.stated import is_dependency_file
+from perfsuite.environments.side import Side
 from perfsuite.errors import CaseError
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.matrix.loosened import loosened
 from perfsuite.matrix.sides import differences
 from perfsuite.matrix.waivers import naming
 from perfsuite.measuring.case_on_side import CaseOnSide
-from perfsuite.measuring.provenance import describe_tree
+from perfsuite.measuring.observations import Observations
 from perfsuite.results.comparison import Difference, PackageChange
 from perfsuite.results.records import StoredWaiver
 
@@ -58,11 +67,11 @@ class Sides:
         self._request, self._host = request, checkouts.host
         base_tree, head_tree = (checkouts.tree(s.ref) for s in (request.base, request.head))
         base, fixed = Source.read(base_tree), request.job_is_fixed
-        head, job_tree = self._read_head(head_tree, working), head_tree
+        head, job_tree = self._read_head(head_tree, checkouts, working), head_tree
         job = None if fixed else head.matrix
         if job is None:
-            assert working is not None
-            job, job_tree = working, checkouts.tree(WORKING_TREE)
+            job_tree = checkouts.tree(WORKING_TREE)
+            job = working or job_tree.read_matrix()
         self.heirs = {case.id: case for case in job.cases}  # by the working tree's id
         self._heads_own = {case.id for case in head.matrix.cases} if head.matrix else set()
         if working and job is not working:
@@ -71,6 +80,8 @@ class Sides:
         # Before any build, so that a wrong selection is refused at once.
         self.selected = (request.select_in_other if working else request.select)(job)
         request.check_gate(() if working else self.selected)
+        # Where neither commit has a matrix, no case is new, so each must run on both.
+        self._all_must_run = not (working or head.matrix or base.matrix)
         self._base = Contender(base, job, job_tree, own_harness=not fixed)
         self._head = Contender(head, job, job_tree, own_harness=False)
         self.waivers: list[StoredWaiver] = []
@@ -81,15 +92,22 @@ class Sides:
         builders = (request.base, request.head, self._base.defaults, self._head.defaults)
         self.are_built = any(each.build for each in builders)
         self.labels = [
-            side.label(tree.commit, None if tree.commit else describe_tree(tree.top))
+            side.label(
+                tree.commit, None if tree.commit else describe_tree(tree.top, self._host.cache_dir)
+            )
             for side, tree in ((request.base, base_tree), (request.head, head_tree))
         ]
-        # The base first, as it copies files that HEAD's build may change.
-        sides = [self._base.side(checkouts, request.base), self._head.side(checkouts, request.head)]
+        trees = [base_tree, head_tree]
+        lacking = [] if head.matrix else lacking_factory_files(job, job_tree, trees)
+        sides = [
+            each.side(checkouts, wanted, changed=self.changed_files, lacking=lacking)
+            for each, wanted in ((self._base, request.base), (self._head, request.head))
+        ]
         if base.problem and not fixed:
             sides[0] = replace(sides[0], failure=f"its matrix is not valid: {base.problem}")
-        self._pins = Pins(sides, [self._base.defaults.pins, self._head.defaults.pins], self._host)
-        self._packages: dict[tuple[int, int], list[PackageChange]] = {}
+        lists = [self._base.defaults.pins, self._head.defaults.pins]
+        self._pins = Pins(sides, lists, self._host)
+        self.ledger = self._host.shared(partial(self._open_ledger, sides, trees, None in lists))
 
     @property
     def base_matrix(self) -> Matrix | None:
@@ -105,7 +123,9 @@ class Sides:
         own, head = self.paired.get(job.id), self._head.case_for(job)
         head = replace(head, id=job.id)
         is_invalid = self._base.source.problem is not None and not fixed
-        terms = Terms(self.waivers_for(job), on_trial=own is None and not is_invalid)
+        terms = Terms(
+            self.waivers_for(job), on_trial=own is None and not (is_invalid or self._all_must_run)
+        )
         if own is None and self.base_matrix and job.id in self._heads_own and not fixed:
             return Match(None, head, terms, [])
         if own and not fixed:
@@ -120,25 +140,46 @@ class Sides:
         return naming(self.waivers, [case.id, *case.tags])
 
     def subjects(self, match: Match) -> tuple[CaseOnSide | None, CaseOnSide]:
-        """May run the case once, to see which pins matter to it."""
-        base, head = self._pins.sides_for([match.base, match.head])
-        on_base = CaseOnSide(match.base, base, self._host) if match.base else None
-        return on_base, CaseOnSide(match.head, head, self._host)
+        """May load the case, to see whether a side can do without a package."""
 
-    def package_changes(self, base: CaseOnSide, head: CaseOnSide) -> list[PackageChange]:
-        with contextlib.suppress(CaseError), self._host.lock.shared():  # the case reports it
-            old, new = (
-                environment_for(each.side, each.case.engine, self._host) for each in (base, head)
-            )
-            if (key := (id(old), id(new))) not in self._packages:  # the host keeps them
-                self._packages[key] = package_changes(old, new)
-            return self._packages[key]
+        def on_side(index: int, case: Case) -> CaseOnSide:
+            return CaseOnSide(case, self._pins.side_for(index, case), self._host)
+
+        return on_side(0, match.base) if match.base else None, on_side(1, match.head)
+
+    def package_changes(self, base: Observations, head: Observations) -> list[PackageChange]:
+        with contextlib.suppress(CaseError):  # the case reports it
+            old, new = (each.subject.environment() for each in (base, head))
+            overrides = [each.subject.side.overrides.env for each in (base, head)]
+            paths = [each.subject.case.engine.options.get("env", {}) for each in (base, head)]
+            if (old.python, overrides[0], paths[0]) != (new.python, overrides[1], paths[1]):
+                before, after = (interpreter_of(each, self._host) for each in (old, new))
+                return package_changes(before, after, base.imported | head.imported)
         return []
 
-    def _read_head(self, tree: Tree, working: Matrix | None) -> Source:
+    def _open_ledger(
+        self, sides: Sequence[Side], trees: Sequence[Tree], finds_pins: bool
+    ) -> Ledger:
+        applied = dict.fromkeys(sides[0].built_from | sides[1].built_from, "build")
+        applied |= dict.fromkeys(self._pins.files, "environment")
+        applied |= {os.path.relpath(tree.matrix_path, tree.top): "matrix" for tree in trees}
+        # setup.py is read and not run, so it may state more than was applied.
+        left = (
+            n for n in self.changed_files if n not in self._pins.files or n.endswith("setup.py")
+        )
+        unapplied = UnappliedFiles(
+            list(filter(is_dependency_file, left)) if finds_pins else [], sides
+        )
+        factories = self._head.factory_files() | self._base.factory_files()
+        return Ledger(
+            self.changed_files, sides, applied=applied, factories=factories, unapplied=unapplied
+        )
+
+    def _read_head(self, tree: Tree, checkouts: Checkouts, working: Matrix | None) -> Source:
         if working and tree.commit is None:
             return Source(tree, working)
-        if working and (self._request.job_is_fixed or not tree.matrix_path.exists()):
+        is_before_the_matrix = not tree.matrix_path.exists() and checkouts.matrix_path.exists()
+        if self._request.job_is_fixed or is_before_the_matrix:
             return Source.read(tree)
         return Source(tree, tree.read_matrix())
 

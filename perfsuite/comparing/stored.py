@@ -63,7 +63,7 @@ def compare_with_files(request: Request) -> Comparison:
 
 
 def _read(side: SideRequest, warnings: list[str]) -> Run:
-    if side != SideRequest(side.ref):
+    if side != SideRequest(side.ref, is_file=True):
         raise UsageError(f"{side.ref} is already measured, so its environment cannot be changed")
     return read_run(Path(side.ref), warnings.append)
 
@@ -90,7 +90,7 @@ def _measure(
     for number, case in enumerate(cases, 1):
         log.info(f"[{number}/{len(cases)}] {case.id}")
         results.append(alone.measure(case).model_copy(update={"artifacts": {}}))
-    provenance = collect_provenance(checkouts.matrix_folder).model_dump()
+    provenance = collect_provenance(checkouts.matrix_folder, checkouts.host.cache_dir).model_dump()
     provenance.update(matrix=matrix_facts(matrix))
     if tree.commit:
         provenance.update(commit=tree.commit, dirty=False)

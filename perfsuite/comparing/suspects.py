@@ -7,7 +7,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from perfsuite.base.text import decode_text
-from perfsuite.environments.environment import Side
+from perfsuite.environments.side import Side
 from perfsuite.results.comparison import (
     CaseComparison,
     Cause,

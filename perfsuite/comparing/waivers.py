@@ -17,7 +17,11 @@ def waivers_between(
     base: Tree, head: Tree, job: Matrix, checkouts: Checkouts
 ) -> list[StoredWaiver]:
     path = base.matrix_path
-    spent = as_stored(waivers_in(decode_text(path.read_bytes()))) if path.is_file() else []
+    text = decode_text(path.read_bytes()) if path.is_file() else ""
+    if not head.matrix_path.exists():
+        # The working tree's matrix serves, and what it has accepted before was for other changes.
+        text = ask_git(job.root, "show", f"HEAD:./{job.path.name}") or ""
+    spent = as_stored(waivers_in(text))
     found = new_waivers(spent, as_stored(job.waivers))
     checkouts.warnings += [
         f"the waiver for {each.cases!r} names no case"

@@ -1,5 +1,6 @@
-"""Files that git ignores and that a checkout lacks, because their source has changed."""
+"""Ignored files that a checkout lacks, as their source has changed or they are too many."""
 
+from perfsuite.environments.ignored import MOST_FILES
 from perfsuite.errors import SetupError
 from perfsuite.measuring.observations import Observations
 
@@ -8,7 +9,7 @@ _MEND = "Set defaults.build to the command that makes it"
 
 def check_withheld(side: Observations, other: Observations) -> None:
     """A side may get by without one, as on a slow path, and would then not run as it ships."""
-    for name, source in side.subject.side.withheld.items():
+    for name, source in side.subject.side.loan.withheld.items():
         if any(f"{used}/".startswith(f"{name}/") for used in other.description["own_files"]):
             error = SetupError(
                 f"it ran without {name}, which git ignores and the other side uses. That file is "
@@ -19,6 +20,11 @@ def check_withheld(side: Observations, other: Observations) -> None:
 
 
 def hint_at_withheld(failed: Observations) -> str | None:
-    for name, source in failed.subject.side.withheld.items():
+    for name, source in failed.subject.side.loan.withheld.items():
         return f"{name}, which git ignores, is not shared, as {source} has changed. {_MEND}"
+    if folders := ", ".join(failed.subject.side.loan.too_large):
+        return (
+            f"the sides do not have {folders}, as git ignores it and it holds over {MOST_FILES:,} "
+            "files. If they need it, move it out of the repository and put a link in its place"
+        )
     return None

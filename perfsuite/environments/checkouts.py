@@ -2,22 +2,26 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 
-from perfsuite.base.cache import Cache
 from perfsuite.base.log import log
 from perfsuite.base.text import decode_text
 from perfsuite.base.variables import NO_TELEMETRY
 from perfsuite.environments import export, git
-from perfsuite.environments.environment import Overrides, Side, default_interpreter, log_event
+from perfsuite.environments.changes import changed_files
+from perfsuite.environments.environment import default_interpreter
 from perfsuite.environments.harness import Harness
 from perfsuite.environments.ignored import IgnoredFiles
+from perfsuite.environments.lending import Lender
+from perfsuite.environments.side import Loan, Overrides, Side
 from perfsuite.errors import CaseError, MatrixError, UsageError
 from perfsuite.host.host import Host
-from perfsuite.host.process import run_to_end
-from perfsuite.host.watchdog import Watchdog
+from perfsuite.host.open_watch import OpenWatch
+from perfsuite.host.programs import run_build
 from perfsuite.matrix.case import Matrix
 from perfsuite.matrix.load import load_matrix
 from perfsuite.matrix.tables import Defaults
@@ -48,15 +52,14 @@ class Tree:
 
 
 class Checkouts:
-    """Temporary trees, which are removed however this process ends."""
+    """Each side gets a tree of its own, the working tree too, which lasts as long as the host."""
 
     def __init__(self, matrix_path: Path, host: Host) -> None:
         self.matrix_path = matrix_path.parent.resolve() / matrix_path.name
         self.matrix_folder = self.matrix_path.parent
         self.host = host
         self.warnings: list[str] = []
-        self._folders: list[Watchdog] = []
-        self._changed_files = cache(git.changed_files)
+        self._changed_files = cache(changed_files)
 
     @cached_property
     def repository(self) -> Path | None:
@@ -78,8 +81,12 @@ class Checkouts:
         if commit is None:
             return Tree(ref, None, self._working_tree, self.matrix_path)
         top = self._new_folder()
-        with self.host.lock.shared():
-            export.export_commit(self._working_tree, commit, top, self.warnings.append)
+        try:
+            with self.host.lock.shared():
+                warn = self.warnings.append
+                export.export_commit(self._working_tree, commit, top, warn, self._timeout)
+        except CaseError as error:
+            raise UsageError(f"{ref} cannot be checked out: {error}") from error
         return Tree(ref, commit, top, self._matrix_in(top))
 
     def side(
@@ -90,44 +97,53 @@ class Checkouts:
         build: str | None = None,
         harness: Harness | None = None,
         timeout: float | None = None,
+        changed: Sequence[str] = (),
     ) -> Side:
-        """Builds the tree if there is a command for it. The user's own tree is copied first."""
+        """Builds the tree if there is a command for it. `changed` differ from the other side's."""
         build = build or defaults.build
         if harness and (harness.source == tree.root or not tree.root.is_relative_to(tree.top)):
             harness = None
-        top, root = tree.top, tree.root
-        if (build or harness) and tree.commit is None:
-            if self.repository is None:
+        if self.repository is None:
+            if build:
                 raise UsageError("a build command needs a git repository, to know what to copy")
-            top = self._new_folder()
-            with self.host.lock.shared():
-                export.copy_working_tree(self.repository, top)
-            root = self._moved_to(top).parent
-        root.mkdir(parents=True, exist_ok=True)
-        side = Side(root, defaults.pythonpath, overrides, top, self._working_tree)
-        if top == self._working_tree:
-            return side
+            return Side(tree.root, defaults.pythonpath, overrides, tree.top, tree.top)
+        top, root = tree.top, tree.root
         with self.host.lock.shared():
+            if tree.commit is None:
+                top = self._new_folder()
+                root = self._moved_to(top).parent
+                export.copy_working_tree(self.repository, top, self._lender)
+            root.mkdir(parents=True, exist_ok=True)
+            side = Side(root, defaults.pythonpath, overrides, top, self.repository, not tree.commit)
             if harness:
                 harness.copy_to(root, top)
-            export.repoint_links(top, self._working_tree)
+            export.repoint_links(top, self.repository)
             try:
                 if build:
-                    _build(side, build, tree.ref, timeout or defaults.timeout)
+                    side = _built(side, build, tree.ref, timeout or defaults.timeout, changed)
             except CaseError as error:
                 return dataclasses.replace(side, failure=str(error))
-            # After the build, which must not write through a link.
-            withheld = self._lend_ignored_files(tree, top, is_built=bool(build))
-        return dataclasses.replace(side, withheld=withheld)
+            # After the build, which is to make its own copy of what it can.
+            loan = self._lend_ignored_files(tree, top, is_built=bool(build))
+        return dataclasses.replace(side, loan=loan)
 
     def changed_files(self, one: Tree, other: Tree) -> list[str]:
         commits = [tree.commit for tree in (one, other) if tree.commit]
-        return self._changed_files(self._working_tree, *commits) if commits else []
+        return (
+            self._changed_files(self._working_tree, self._lender.cache, *commits) if commits else []
+        )
 
-    def close(self) -> None:
-        self._changed_files.cache_clear()
-        while self._folders:
-            self._folders.pop().close()
+    @cached_property
+    def _lender(self) -> Lender:
+        return self.host.shared(partial(Lender, self.host.cache_dir.resolve()))
+
+    @cached_property
+    def _timeout(self) -> float:
+        """A commit's own matrix cannot be read until it is checked out."""
+        try:
+            return longest_timeout(load_matrix(self.matrix_path))
+        except MatrixError:
+            return Defaults().timeout
 
     @property
     def _working_tree(self) -> Path:
@@ -149,31 +165,40 @@ class Checkouts:
         return gone[0] if len(gone) == 1 else usual
 
     def _new_folder(self) -> Path:
-        try:  # not in /tmp, which may be held in memory
-            parent = Cache(self.host.cache_dir, log_event).workspace("checkouts")
-            self._folders.append(Watchdog(parent))
+        try:
+            top = self.host.new_folder() / (self._working_tree.name or "checkout")
         except (CaseError, OSError) as error:
             raise UsageError(str(error)) from error
-        top = self._folders[-1].folder / (self._working_tree.name or "checkout")
         top.mkdir()
         return top
 
-    def _lend_ignored_files(self, tree: Tree, top: Path, *, is_built: bool) -> dict[str, str]:
-        """Returns those that were withheld."""
-        changed = self._changed_files(self._working_tree, tree.commit) if tree.commit else []
-        matrix = tree.matrix_path.read_bytes() if tree.matrix_path.is_file() else b""
-        ignored = IgnoredFiles(self._working_tree, top, changed, decode_text(matrix))
-        if lent := ignored.lend(is_built=is_built):
-            shown = ", ".join(lent[:5]) + (", ..." if len(lent) > 5 else "")
-            self.warnings.append(f"git ignores {shown}, so both sides read the working tree's copy")
+    def _lend_ignored_files(self, tree: Tree, top: Path, *, is_built: bool) -> Loan:
+        changed = self.changed_files(tree, self.tree(WORKING_TREE))
+        matrices = filter(Path.is_file, (tree.matrix_path, self.matrix_path))
+        text = "".join(decode_text(path.read_bytes()) for path in matrices)
+        loan = IgnoredFiles(self._working_tree, top, changed, text, self._lender).lend(
+            is_built=is_built
+        )
         export.link_neighbours(top, self._working_tree)
-        return ignored.withheld
+        return loan
 
 
-def _build(side: Side, command: str, ref: str, timeout: float) -> None:
+def longest_timeout(matrix: Matrix) -> float:
+    """For what serves all the cases, such as a build."""
+    return max((case.settings.timeout for case in matrix.cases), default=matrix.defaults.timeout)
+
+
+def _built(side: Side, command: str, ref: str, timeout: float, changed: Sequence[str]) -> Side:
+    """Returns the side with the changed files that the build has opened."""
     log.info("building %s", ref)
     programs = str(Path(side.overrides.python or default_interpreter()).parent)
-    env = {**NO_TELEMETRY, **git.outside_hooks(), **side.overrides.env}
+    env = {**NO_TELEMETRY, **git.outside_hooks(), **git.NO_QUESTIONS, **side.overrides.env}
     env["PATH"] = os.pathsep.join([programs, env.get("PATH", os.defpath)])
-    doing = f"the build of {ref}"
-    run_to_end(["/bin/sh", "-c", command], cwd=side.root, env=env, doing=doing, timeout=timeout)
+    files = {path: name for name in changed if (path := side.top / name).is_file()}
+    with ExitStack() as stack:
+        try:
+            opened = stack.enter_context(closing(OpenWatch(files))).opened
+        except OSError:  # then any of them may have been read
+            opened = partial(set, files)
+        run_build(command, cwd=side.root, env=env, doing=f"the build of {ref}", timeout=timeout)
+        return dataclasses.replace(side, built_from=frozenset(files[path] for path in opened()))

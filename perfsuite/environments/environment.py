@@ -1,24 +1,26 @@
-"""What a worker runs in: a checkout, an interpreter, laid-over requirements and variables."""
+"""What a worker runs in: a checkout, an interpreter with its side's packages, and variables."""
 
 import os
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import perfsuite
 from perfsuite.base.cache import Cache, Emit
 from perfsuite.base.files import digest_value
 from perfsuite.base.log import log
 from perfsuite.base.variables import NO_TELEMETRY
-from perfsuite.environments.git import outside_hooks
-from perfsuite.environments.overlay import install_overlay
-from perfsuite.environments.requirements import merge_requirements
+from perfsuite.environments.git import NO_QUESTIONS, outside_hooks
+from perfsuite.environments.side import Side
 from perfsuite.errors import CaseError, EngineUnavailableError, SetupError, UsageError
 from perfsuite.host.host import Host
-from perfsuite.matrix.case import Matrix, Part
+from perfsuite.matrix.case import Case
+
+if TYPE_CHECKING:
+    from perfsuite.environments.interpreter import Interpreter
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -28,59 +30,16 @@ _THREAD_VARIABLES = (
 )
 # These describe this process's interpreter, and would show its packages to another.
 _INTERPRETER_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
-
-
-@dataclass(frozen=True)
-class Overrides:
-    """What one side of a comparison changes in every engine's environment."""
-
-    python: str | None = None
-    requires: Sequence[str] = ()
-    env: Mapping[str, str] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Side:
-    """The code under test."""
-
-    root: Path  # the matrix file's folder
-    pythonpath: Sequence[str] = ()
-    overrides: Overrides = Overrides()
-    # Only in a comparison: the top of this side's files, and of the user's own.
-    checkout: Path | None = None
-    working_tree: Path | None = None
-    failure: str | None = None  # why nothing can run on this side
-    # Files that git ignores and this checkout lacks, each with the changed file it may come from.
-    withheld: Mapping[str, str] = field(default_factory=dict, repr=False)
-    pins: Sequence[str] = ()  # the project's own, of the packages that one case imports
-    pip_options: Sequence[str] = ()  # that came with them
-
-    @classmethod
-    def of(cls, matrix: Matrix) -> "Side":
-        return cls(matrix.root, matrix.defaults.pythonpath)
-
-    @property
-    def import_folders(self) -> list[Path]:
-        folders = [self.root / name for name in (*self.pythonpath, ".", "src")]
-        if self.checkout:
-            folders += [self.checkout, self.checkout / "src"]
-        return [folder for folder in dict.fromkeys(folders) if folder.is_dir()]
-
-    @property
-    def users_root(self) -> Path:
-        """`root` in the working tree, which has the interpreters that git ignores."""
-        if self.checkout and self.working_tree and self.root.is_relative_to(self.checkout):
-            return self.working_tree / self.root.relative_to(self.checkout)
-        return self.root
+_SEARCH_PATHS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 
 
 @dataclass(frozen=True)
 class Environment:
     root: Path
     python: str
-    overlay: Path | None
     variables: Mapping[str, str]
     worker_config: Mapping[str, Any]
+    absent: tuple[str, ...] = ()  # installed packages that it leaves out
 
 
 def log_event(kind: str, text: str) -> None:
@@ -88,46 +47,114 @@ def log_event(kind: str, text: str) -> None:
         log.info("%s", text)
 
 
-def environment_for(side: Side, engine: Part, host: Host, emit: Emit = log_event) -> Environment:
-    """May install the engine's requirements, the first time."""
-    key = digest_value([repr(side), engine.kind, engine.options])
-    return host.once(key, lambda: _build(side, engine, Cache(host.cache_dir, emit)))
+def environment_for(side: Side, case: Case, host: Host, emit: Emit = log_event) -> Environment:
+    """May install packages, the first time."""
+    key = digest_value([repr(side), case.engine.kind, case.engine.options, case.workload.kind])
+    return host.once(key, lambda: _build(side, case, host, emit))
 
 
-def _build(side: Side, engine: Part, cache: Cache) -> Environment:
+def interpreter_of(environment: Environment, host: Host) -> "Interpreter":
+    from perfsuite.environments.interpreter import inspect_interpreter
+
+    python, variables = environment.python, environment.variables
+    key = digest_value(["interpreter", python, variables.get("PYTHONPATH")])
+    return host.once(key, lambda: inspect_interpreter(python, variables))
+
+
+def starting_point(side: Side, case: Case, host: Host) -> Environment:
+    """The side's environment before any package is changed."""
     if side.failure:
         raise CaseError(side.failure)
-    options = engine.options
-    written = side.overrides.python or options.get("python")
-    python = find_interpreter(written, side.users_root) if written else default_interpreter()
-    variables = dict(NO_TELEMETRY | outside_hooks(), PYTHONUNBUFFERED="1")
+    users = users_environment(side, case)
+    if (recipe := side.recipe) is None:
+        return users
+
+    def make() -> tuple[str, dict[str, str]]:
+        from perfsuite.environments.conda import make_interpreter
+
+        inherited = {k: v for k, v in _inherited().items() if k not in _INTERPRETER_VARIABLES}
+        variables = inherited | {**side.overrides.env}
+        return make_interpreter(recipe, host.new_folder(), variables, case.settings.timeout)
+
+    python, activated = host.once(digest_value([repr(recipe), side.overrides.env]), make)
+    return _with_interpreter(side, case, python, activated)
+
+
+def users_environment(side: Side, case: Case) -> Environment:
+    written = side.overrides.python or case.engine.options.get("python")
+    python = _find_for_side(written, side) if written else default_interpreter()
+    variables = _inherited()
     if python != sys.executable:
         for name in _INTERPRETER_VARIABLES:
             variables.pop(name, None)
+    return _with_interpreter(side, case, python, variables)
+
+
+def _inherited() -> dict[str, str]:
+    return dict(NO_TELEMETRY | outside_hooks() | NO_QUESTIONS, PYTHONUNBUFFERED="1")
+
+
+def _with_interpreter(
+    side: Side, case: Case, python: str, inherited: Mapping[str, str]
+) -> Environment:
+    options, variables = case.engine.options, dict(inherited)
     if "threads" in options:
         variables.update(dict.fromkeys(_THREAD_VARIABLES, str(options["threads"])))
     variables.update({**options.get("env", {}), **side.overrides.env})
-    overlay = None
-    engines = merge_requirements(engine.traits.requires, options.get("requires", []))
-    asked_for = merge_requirements(engines, side.overrides.requires)
-    if requires := merge_requirements(side.pins, asked_for):
-        try:
-            overlay = install_overlay(
-                python, requires, side.pip_options, root=side.root, env=variables, cache=cache
-            )
-        except CaseError as error:
-            if side.pins:
-                raise SetupError(f"its pins cannot be installed: {error}") from error
-            if side.overrides.requires:
-                raise SetupError(str(error)) from error
-            raise
-        variables["PATH"] = os.pathsep.join(
-            [str(overlay / "bin"), variables.get("PATH", os.defpath)]
-        )
-    return Environment(side.root, python, overlay, variables, _worker_config(side, overlay, cache))
+    for name in variables.keys() & _SEARCH_PATHS:
+        variables[name] = os.pathsep.join(_own(e, side) for e in variables[name].split(os.pathsep))
+    variables["PATH"] = _path_for(python, variables)
+    return Environment(side.root, python, variables, {})
 
 
-def _worker_config(side: Side, overlay: Path | None, cache: Cache) -> dict[str, Any]:
+def _own(entry: str, side: Side) -> str:
+    """A folder of the working tree stands for the side's copy of it, if the side has one."""
+    if side.checkout and side.working_tree and entry.startswith(os.sep):
+        path = Path(entry).resolve()
+        if path.is_relative_to(side.working_tree) and not path.is_relative_to(side.checkout):
+            own = side.checkout / path.relative_to(side.working_tree)
+            return str(own) if own.exists() else entry
+    return entry
+
+
+def _path_for(python: str, variables: Mapping[str, str], without: Iterable[str] = ()) -> str:
+    """So that `python`, and the programs of its packages, are the side's own."""
+    entries = [str(Path(python).parent), *variables.get("PATH", os.defpath).split(os.pathsep)]
+    return os.pathsep.join(entry for entry in dict.fromkeys(entries) if entry not in without)
+
+
+def _build(side: Side, case: Case, host: Host, emit: Emit) -> Environment:
+    start, cache = starting_point(side, case, host), Cache(host.cache_dir, emit)
+    config = _worker_config(side, cache)
+    requires = [*case.engine.traits.requires, *case.engine.options.get("requires", ())]
+    if not (requires or side.overrides.requires or side.amendment or side.recipe):
+        return replace(start, worker_config=config)
+
+    from perfsuite.environments.amending import amend
+
+    users = interpreter_of(users_environment(side, case), host)
+    interpreter = interpreter_of(start, host)
+    try:
+        amended = amend(interpreter, users, side, case, start.variables, host, cache)
+    except CaseError as error:
+        if side.amendment and side.amendment.wanted:
+            raise SetupError(f"its pins cannot be installed: {error}") from error
+        if side.overrides.requires or side.recipe:
+            raise SetupError(str(error)) from error
+        raise
+    python, variables = amended.python, dict(start.variables)
+    if python != start.python:
+        # The new folder has all the programs of the old one that this side is to have.
+        replaced = {str(interpreter.scripts)}
+        variables["PATH"] = _path_for(python, variables, without=replaced)
+        variables["VIRTUAL_ENV"] = str(Path(python).parents[1])
+    if python != users.python:
+        config["replaces"] = [str(users.prefix), os.path.realpath(users.program)]
+    config["project_path"] = [*map(str, amended.before_project), *config["project_path"]]
+    return Environment(side.root, python, variables, config, amended.absent)
+
+
+def _worker_config(side: Side, cache: Cache) -> dict[str, Any]:
     package = Path(perfsuite.__file__).parent
     own_code = None
     if side.checkout:
@@ -135,14 +162,15 @@ def _worker_config(side: Side, overlay: Path | None, cache: Cache) -> dict[str, 
             "checkout": str(side.checkout),
             "working_tree": str(side.working_tree),
             "exempt": [str(package), str(cache.folder)],
+            "is_working_tree": side.is_working_tree,
         }
         if (side.checkout / "perfsuite" / "job.py").is_file():
             package = side.checkout / "perfsuite"  # the code under test is perfsuite itself
     return {
         "package": str(package),
-        "overlay": overlay and str(overlay),
         "project_path": list(map(str, side.import_folders)),
         "own_code": own_code,
+        "replaces": None,
     }
 
 
@@ -154,6 +182,14 @@ def default_interpreter() -> str:
         return find_interpreter(written, Path.cwd())
     except CaseError as error:  # or an optional engine would skip
         raise UsageError(f"PERFSUITE_PYTHON: {error}") from None
+
+
+def _find_for_side(written: str, side: Side) -> str:
+    """An environment that the side's build has made comes before the user's of that name."""
+    made = Path(os.path.normpath(side.root / written))
+    marks = (f / mark for f in (made, *made.parents[1:2]) for mark in ("pyvenv.cfg", "conda-meta"))
+    is_built = made.is_relative_to(side.top) and any(map(Path.exists, marks))
+    return find_interpreter(written, side.root if is_built else side.users_root)
 
 
 def find_interpreter(written: str, root: Path) -> str:

@@ -7,8 +7,10 @@ import shutil
 from pathlib import Path
 
 from perfsuite.base.files import is_lfs_pointer
-from perfsuite.environments.git import ask_git, list_paths, run_git
-from perfsuite.errors import UsageError
+from perfsuite.environments.changes import untracked_files
+from perfsuite.environments.git import ask_git, list_paths, run_git, run_remote_git
+from perfsuite.environments.lending import Lender
+from perfsuite.errors import CaseError, UsageError
 from perfsuite.results.read import Warn
 
 SUBMODULE_MODE = "160000"
@@ -23,26 +25,31 @@ fsmonitor = false
 sparseCheckout = false
 splitIndex = false
 """
-_NO_QUESTIONS = {"GIT_TERMINAL_PROMPT": "0", "GIT_LFS_SKIP_DOWNLOAD_ERRORS": "1"}
 
 
-def export_commit(repository: Path, commit: str, folder: Path, warn: Warn) -> None:
+def export_commit(repository: Path, commit: str, folder: Path, warn: Warn, timeout: float) -> None:
+    """`timeout` limits each wait for a host that has submodules, LFS files or missing objects."""
     _borrow_history(repository, commit, folder)
-    _write_files(repository, commit, folder, repository, warn)
+    _write_files(repository, commit, folder, repository, warn, timeout)
 
 
-def copy_working_tree(repository: Path, folder: Path) -> None:
-    """Copy what git tracks or would add."""
+def copy_working_tree(repository: Path, folder: Path, lender: Lender) -> None:
+    """Copy what git tracks, and lend what it would add, which may be of any size."""
     if commit := ask_git(repository, "rev-parse", "--verify", "HEAD"):
         _borrow_history(repository, commit, folder)
         run_git(folder, "read-tree", commit)
-    for name in set(list_paths(repository, "ls-files", "-z", "-c", "-o", "--exclude-standard")):
+    else:
+        _create_repository(folder, like=repository)
+    tracked = set(list_paths(repository, "ls-files", "-z"))
+    for name in (*tracked, *untracked_files(repository, lender.cache)):
         source, target = repository / name, folder / name
-        if source.is_symlink() or source.is_file():
+        if source.is_symlink() or (name in tracked and source.is_file()):
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(source, target, follow_symlinks=False)
         elif (source / ".git").exists():
-            copy_working_tree(source, target)
+            copy_working_tree(source, target, lender)
+        elif source.is_file():
+            lender.lend(source, target)
 
 
 def repoint_links(top: Path, working_tree: Path) -> None:
@@ -100,12 +107,15 @@ def _common_folder(repository: Path) -> Path:
     return (repository / run_git(repository, "rev-parse", "--git-common-dir")).resolve()
 
 
-def _write_files(source: Path, commit: str, folder: Path, users: Path, warn: Warn) -> None:
+def _write_files(
+    source: Path, commit: str, folder: Path, users: Path, warn: Warn, timeout: float
+) -> None:
     """Through `source`, so that its filters apply. `users` is the folder in the working tree."""
 
     def through_index(*arguments: str, stdin: str = "", **variables: str) -> None:
-        env = {**_NO_QUESTIONS, **variables, "GIT_INDEX_FILE": str(folder / ".git/index")}
-        run_git(source, *_WHOLE_INDEX, *arguments, env=env, stdin=stdin)
+        env = {"GIT_INDEX_FILE": str(folder / ".git/index"), "GIT_LFS_SKIP_DOWNLOAD_ERRORS": "1"}
+        env |= variables
+        run_remote_git(source, *_WHOLE_INDEX, *arguments, env=env, stdin=stdin, timeout=timeout)
 
     write = ("checkout-index", "--force", f"--prefix={folder}/")
     through_index("read-tree", commit)
@@ -115,7 +125,9 @@ def _write_files(source: Path, commit: str, folder: Path, users: Path, warn: War
     if wanted := [
         n for n in in_lfs if is_lfs_pointer(folder / n) and not is_lfs_pointer(users / n)
     ]:
-        with contextlib.suppress(UsageError):  # git-lfs is missing, which the warning covers
+        with contextlib.suppress(
+            CaseError
+        ):  # git-lfs is missing or hangs, which the warning covers
             listed = "\0".join(wanted)
             through_index(
                 *_lfs_on(source), *write, "-z", "--stdin", stdin=listed, GIT_LFS_SKIP_SMUDGE=""
@@ -128,7 +140,7 @@ def _write_files(source: Path, commit: str, folder: Path, users: Path, warn: War
         facts, _, name = entry.partition("\t")
         mode, _, pinned = facts.split()
         if mode == SUBMODULE_MODE:
-            _write_submodule(source, name, pinned, folder, users / name, warn)
+            _write_submodule(source, name, pinned, folder, users / name, warn, timeout)
 
 
 def _lfs_on(repository: Path) -> list[str]:
@@ -143,22 +155,24 @@ def _lfs_on(repository: Path) -> list[str]:
 
 
 def _write_submodule(
-    source: Path, name: str, pinned: str, folder: Path, users: Path, warn: Warn
+    source: Path, name: str, pinned: str, folder: Path, users: Path, warn: Warn, timeout: float
 ) -> None:
     if users.is_dir() and not any(users.iterdir()):
         return  # the user does without it
     if (users / ".git").exists() and ask_git(users, "cat-file", "-e", pinned) is not None:
-        export_commit(users, pinned, folder / name, warn)
+        export_commit(users, pinned, folder / name, warn, timeout)
         return
     try:
-        _fetch_submodule(source, name, pinned, folder, users)
-    except UsageError as error:
+        _fetch_submodule(source, name, pinned, folder, users, timeout)
+    except (UsageError, CaseError) as error:
         warn(f"submodule {name} is empty, as {pinned[:8]} cannot be fetched: {error}")
     else:
-        _write_files(folder / name, pinned, folder / name, users, warn)
+        _write_files(folder / name, pinned, folder / name, users, warn, timeout)
 
 
-def _fetch_submodule(source: Path, name: str, pinned: str, folder: Path, users: Path) -> None:
+def _fetch_submodule(
+    source: Path, name: str, pinned: str, folder: Path, users: Path, timeout: float
+) -> None:
     """For one that was cloned without history, or has been removed since."""
     target = folder / name
     paths = list_paths(folder, "config", "-z", "-f", ".gitmodules", "--get-regexp", r"\.path$")
@@ -175,5 +189,5 @@ def _fetch_submodule(source: Path, name: str, pinned: str, folder: Path, users: 
     _include_config(target, kept)
     fetch = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--depth=1", "--")
     if ask_git(target, *fetch, str(kept), pinned) is None:
-        run_git(target, *fetch, url, pinned, env=_NO_QUESTIONS)
+        run_remote_git(target, *fetch, url, pinned, timeout=timeout)
     (target / ".git/HEAD").write_text(f"{pinned}\n")

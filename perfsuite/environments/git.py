@@ -9,6 +9,14 @@ from functools import cache
 from pathlib import Path
 
 from perfsuite.errors import UsageError, suggest
+from perfsuite.host.programs import run_tool
+
+# Nobody is there to answer git, its credential manager or ssh.
+NO_QUESTIONS = {
+    "GIT_TERMINAL_PROMPT": "0",
+    "GCM_INTERACTIVE": "never",
+    "SSH_ASKPASS_REQUIRE": "never",
+}
 
 
 def outside_hooks() -> dict[str, str]:
@@ -27,16 +35,38 @@ def _local_variables() -> set[str]:
     return {name for name in names if not name.startswith("GIT_CONFIG_")}  # the user's settings
 
 
-def run_git(
-    folder: Path, *arguments: str, env: Mapping[str, str] | None = None, stdin: str = ""
+def _variables(more: Mapping[str, str] | None) -> dict[str, str]:
+    # With optional locks, `status` refreshes the index.
+    return {**outside_hooks(), **NO_QUESTIONS, "GIT_OPTIONAL_LOCKS": "0", **(more or {})}
+
+
+def run_remote_git(
+    folder: Path,
+    *arguments: str,
+    timeout: float,
+    env: Mapping[str, str] | None = None,
+    stdin: str = "",
 ) -> str:
+    """Run a command that may reach another host, and so may hang. Raises CaseError."""
+    output = run_tool(
+        ["git", *arguments],
+        cwd=folder,
+        env=_variables(env),
+        doing=f"git, in {folder},",
+        timeout=timeout,
+        stdin=os.fsencode(stdin),
+    )
+    return os.fsdecode(output).removesuffix("\n")
+
+
+def run_git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None) -> str:
+    """Run a command that needs nothing but this machine."""
     try:
         done = subprocess.run(
             ["git", *arguments],
             cwd=folder,
-            # Without this, `status` refreshes the index.
-            env={**outside_hooks(), "GIT_OPTIONAL_LOCKS": "0", **(env or {})},
-            input=os.fsencode(stdin),
+            env=_variables(env),
+            stdin=subprocess.DEVNULL,
             capture_output=True,
         )
     except OSError as error:
@@ -59,16 +89,15 @@ def list_paths(folder: Path, *arguments: str) -> list[str]:
     return [entry for entry in run_git(folder, *arguments).split("\0") if entry]
 
 
-def resolve_commit(repository: Path, ref: str) -> str:
-    def lookup(name: str) -> str | None:
-        return ask_git(
-            repository, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}"
-        )
+def find_commit(repository: Path, ref: str) -> str | None:
+    return ask_git(repository, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
 
-    if commit := lookup(ref):
+
+def resolve_commit(repository: Path, ref: str) -> str:
+    if commit := find_commit(repository, ref):
         return commit
     problem = f"{ref!r} is neither a commit in {repository} nor a results file."
-    if lookup(f"origin/{ref}"):
+    if find_commit(repository, f"origin/{ref}"):
         raise UsageError(f"{problem} Did you mean 'origin/{ref}'?")
     if ask_git(repository, "rev-parse", "--is-shallow-repository") == "true":
         raise UsageError(
@@ -86,10 +115,3 @@ def _fetch_command(repository: Path, ref: str) -> str:
         return command  # only history is missing
     local = f"refs/remotes/{name}" if name.startswith("origin/") else name
     return f"{command} {shlex.quote(name.removeprefix('origin/') + ':' + local)}"
-
-
-def changed_files(repository: Path, old: str, new: str | None = None) -> list[str]:
-    """Between two commits, or a commit and the working tree with the files that git would add."""
-    diff = ("diff", "--name-only", "-z", "--no-renames", "--no-relative", old)
-    added = [] if new else list_paths(repository, "ls-files", "-z", "-o", "--exclude-standard")
-    return [*list_paths(repository, *diff, *filter(None, [new]), "--"), *added]

@@ -1,17 +1,22 @@
 """Lends a checkout the files that git ignores, such as weights and generated code."""
 
+import itertools
 import os
 import re
-import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from perfsuite.base.onnx_files import with_external_data
 from perfsuite.environments.export import SUBMODULE_MODE, link_target
-from perfsuite.environments.git import list_paths
+from perfsuite.environments.file_kinds import is_bystander, is_never_needed
+from perfsuite.environments.git import ask_git, list_paths
+from perfsuite.environments.lending import Lender, copy_file
+from perfsuite.environments.side import Loan
 
-_NEVER_NEEDED = re.compile(r"__pycache__|node_modules|\.git|.*\.(egg-info|pyc|o|a)")
-_MARKS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
+MOST_FILES = 20_000  # in one folder that is lent, as each of them is copied or linked
+_MOST_ENTRIES_OF_A_MIXED_FOLDER = 50
+
+_OBJECT_SUFFIXES = (".o", ".a")
 _LIBRARY = re.compile(r".*\.(so(\.\d+)*|dylib)")
 # Made from git's tags, so from no file.
 _VERSION_STUB = re.compile(r"_*version_*\.py")
@@ -24,31 +29,31 @@ _SCRIPT = re.compile(r".*\.(py|sh|mk|cmake)|Makefile|CMakeLists\.txt")
 
 
 class IgnoredFiles:
-    """Data is linked. Code is copied, so that it counts as the side's own.
+    """Code that may be made from a changed file is withheld, or both sides would get the change."""
 
-    A file that may be made from one that has changed is withheld: it would bring the change to
-    both sides.
-    """
-
-    def __init__(self, working_tree: Path, top: Path, changed: Sequence[str], matrix: str) -> None:
+    def __init__(
+        self, working_tree: Path, top: Path, changed: Sequence[str], matrix: str, lender: Lender
+    ) -> None:
         """`changed` is what differs between the two trees, and `matrix` the checkout's text."""
         self._working_tree = working_tree
         self._top = top
         self._changed = [Path(name) for name in changed]
-        self._by_stem = {path.with_suffix(""): path for path in self._changed}
+        self._by_stem = {Path(n).with_suffix(""): Path(n) for n in changed if not is_bystander(n)}
         self._matrix = matrix
-        self.withheld: dict[str, str] = {}
+        self._lender = lender
+        self._loan = Loan()
 
-    def lend(self, *, is_built: bool) -> list[str]:
-        """Returns what was lent. A folder that the build has made is left as it is."""
-        lent = [
-            str(name)
-            for name in self._listed(Path())
-            if not (is_built and os.path.lexists(self._top / name)) and self._lend(name)
-        ]
-        if lent:
+    def lend(self, *, is_built: bool) -> Loan:
+        """A folder that the build has made is left as it is."""
+        names = self._listed(Path())
+        folders = set(names)
+        for name in names:
+            is_made = is_built and os.path.lexists(self._top / name)
+            if not is_made and folders.isdisjoint(name.parents):
+                self._lend_whole(name, name)
+        if names:
             self._copy_external_data()
-        return lent
+        return self._loan
 
     def _listed(self, folder: Path) -> list[Path]:
         repository = self._working_tree / folder
@@ -61,44 +66,81 @@ class IgnoredFiles:
         return [name for name in names if all(map(self._is_wanted, (name, *name.parents[:-1])))]
 
     def _is_wanted(self, name: Path) -> bool:
-        """Hidden folders are tools' caches, unless the matrix names one."""
-        is_tracked = (self._top / name).is_dir() and not (self._top / name).is_symlink()
-        return is_tracked or not name.name.startswith(".") or f"{name.name}/" in self._matrix
+        """Hidden folders are tools' caches, unless the matrix or the project's code names one."""
+        source = self._working_tree / name
+        if self._is_useless(source):
+            return False
+        if not (name.name.startswith(".") and source.is_dir()) or (self._top / name).is_dir():
+            return True
+        quoted = f"""["'/]{re.escape(name.name)}["'/]"""
+        in_code = ask_git(self._top, "grep", "--untracked", "-qE", quoted, "--", "*.py")
+        return in_code is not None or f"{name.name}/" in self._matrix
 
-    def _lend(self, name: Path) -> bool:
+    def _is_useless(self, source: Path) -> bool:
+        is_ours = source == self._lender.cache
+        return is_ours or source.suffix in _OBJECT_SUFFIXES or is_never_needed(source)
+
+    def _lend_whole(self, name: Path, outermost: Path) -> None:
+        """A part of a dataset would be another job, so a folder is lent whole or not at all."""
+        inside = list(itertools.islice(self._walk(name), MOST_FILES + 1))
+        if len(inside) <= MOST_FILES:
+            for entry in inside:
+                self._lend(entry, outermost)
+            return
+        entries = list((self._working_tree / name).iterdir())
+        if len(entries) > _MOST_ENTRIES_OF_A_MIXED_FOLDER:
+            self._loan.too_large.append(str(name))
+            return
+        for entry in sorted(entries):  # such as a model beside a dataset
+            self._lend_whole(name / entry.name, outermost)
+
+    def _walk(self, name: Path) -> Iterator[Path]:
+        source = self._working_tree / name
+        if self._is_useless(source):
+            return
+        yield name
+        if source.is_dir() and not source.is_symlink() and os.access(source, os.R_OK):
+            for entry in source.iterdir():
+                yield from self._walk(name / entry.name)
+
+    def _lend(self, name: Path, outermost: Path) -> None:
         source, target = self._working_tree / name, self._top / name
-        inside = target.parent.resolve().is_relative_to(self._top)
-        if not inside or self._top.is_relative_to(source) or _is_never_needed(source):
-            return False
-        is_folder = source.is_dir() and not source.is_symlink()
-        if os.path.lexists(target) and not (is_folder and target.is_dir()):
-            return False
-        if origin := self._changed_origin(name):
-            self.withheld[str(name)] = str(origin)
-            return False
-        if is_folder and (target.exists() or _holds_code(source)):
-            lent = [self._lend(name / each.name) for each in sorted(source.iterdir())]
-            return any(lent)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if source.is_symlink():
+        folder = next(filter(os.path.lexists, target.parents))
+        if os.path.lexists(target) or not folder.is_dir():
+            return
+        if not folder.resolve().is_relative_to(self._top):
+            return
+        if _is_code(source) and (origin := self._changed_origin(name)):
+            self._loan.withheld[str(name)] = str(origin)
+        elif source.is_symlink():
+            target.parent.mkdir(parents=True, exist_ok=True)
             target.symlink_to(link_target(name, source.readlink(), self._top, self._working_tree))
+            self._note_data_behind(name, outermost)
+        elif source.is_dir():
+            target.mkdir(parents=True)
         elif _is_code(source):
-            shutil.copy2(source, target)
-        else:
-            target.symlink_to(source)
-        return True
+            copy_file(source, target)  # so that it counts as the side's own
+        elif source.is_file():
+            self._lender.lend(source, target)
+            self._loan.data[str(name)] = str(outermost)
+
+    def _note_data_behind(self, link: Path, outermost: Path) -> None:
+        """Weights are often kept on another disk, and both sides then read them there."""
+        source = self._working_tree / link
+        if not source.resolve().is_relative_to(self._working_tree):
+            paths = itertools.islice(source.rglob("*"), MOST_FILES) if source.is_dir() else [source]
+            for path in filter(Path.is_file, paths):
+                self._loan.data[str(path.relative_to(self._working_tree))] = str(outermost)
 
     def _changed_origin(self, name: Path) -> Path | None:
-        """A changed file from which this one may be made."""
+        """A changed file from which this code may be made."""
         if _VERSION_STUB.fullmatch(name.name):
             return None
         if name in self._by_stem:
-            return self._by_stem[name]  # model.onnx.dvc, kernel.py.in
+            return self._by_stem[name]  # kernel.py.in
         if name.suffix == ".py":
             return next((path for path in self._changed if self._may_generate(path, name)), None)
-        if _is_code(self._working_tree / name):
-            return next(filter(self._is_native_source, self._changed), None)
-        return None
+        return next(filter(self._is_native_source, self._changed), None)
 
     def _may_generate(self, changed: Path, module: Path) -> bool:
         path = self._working_tree / changed
@@ -116,30 +158,11 @@ class IgnoredFiles:
             if not (model.is_file() and model.stat().st_size):
                 continue
             for file in with_external_data(model)[1:]:
-                within = Path(os.path.normpath(file))
-                if within.is_relative_to(self._top):
-                    self._make_real(within.relative_to(self._top))
-
-    def _make_real(self, name: Path) -> None:
-        for step in (self._top / part for part in (*reversed(name.parents[:-1]), name)):
-            if step.is_symlink():
-                source = step.resolve()
-                step.unlink()
-                if source.is_dir():
-                    step.mkdir()
-                    for each in source.iterdir():
-                        (step / each.name).symlink_to(each)
-                else:
-                    shutil.copyfile(source, step)
-
-
-def _is_never_needed(path: Path) -> bool:
-    is_environment = any(os.path.lexists(path / mark) for mark in _MARKS_OF_AN_ENVIRONMENT)
-    return is_environment or bool(_NEVER_NEEDED.fullmatch(path.name))
-
-
-def _holds_code(folder: Path) -> bool:
-    return any(map(_is_code, folder.rglob("*")))
+                is_linked = file.is_symlink() or file.stat().st_nlink > 1
+                if is_linked and file.parent.resolve().is_relative_to(self._top):
+                    partial = file.with_name(f".{file.name}.partial")
+                    copy_file(file, partial)
+                    partial.replace(file)
 
 
 def _is_code(path: Path) -> bool:

@@ -1,22 +1,17 @@
 """What a pip requirement names, and where it comes from."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from perfsuite.base.files import digest_files
-from perfsuite.environments.git import ask_git
+from perfsuite.environments.git import run_remote_git
+from perfsuite.errors import CaseError
+from perfsuite.host.programs import TimedOutError
 
 _BUILD_PRODUCTS = ("build", "dist", "__pycache__")
 _NAMED_URL = re.compile(r"[\w.-]+\s*(?:\[[^\]]*\])?\s*@\s*(\S+)")
 _ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
-
-
-def merge_requirements(engine: Sequence[str], side: Sequence[str]) -> list[str]:
-    """A side's requirement replaces the engine's for the same package."""
-    replaced = {package_name(requirement) for requirement in side}
-    return [*(item for item in engine if package_name(item) not in replaced), *side]
 
 
 def package_name(requirement: str) -> str:
@@ -51,10 +46,8 @@ def local_path(requirement: str, root: Path) -> Path | None:
     return root / source if source and "://" not in source else None
 
 
-def content(requirement: str, root: Path) -> str | None:
-    """A wheel, a project on disk or a git branch can change under the same name."""
-    if path := local_path(requirement, root):
-        return local_content(path)
+def branch_commit(requirement: str, root: Path, timeout: float) -> str | None:
+    """What a git URL's branch or tag stands for now, as it can move under the same name."""
     source = location(requirement) or ""
     if not source.startswith("git+"):
         return None
@@ -62,9 +55,13 @@ def content(requirement: str, root: Path) -> str | None:
     path_part, _, ref = url.path.partition("@")
     if re.fullmatch("[0-9a-f]{40,}", ref):
         return ref
-    return ask_git(
-        root, "ls-remote", "--", f"{url.scheme}://{url.netloc}{path_part}", ref or "HEAD"
-    )
+    address = f"{url.scheme}://{url.netloc}{path_part}"
+    try:
+        return run_remote_git(root, "ls-remote", "--", address, ref or "HEAD", timeout=timeout)
+    except TimedOutError:
+        raise
+    except CaseError:
+        return None  # pip will say why, or has other credentials
 
 
 def local_content(path: Path) -> str | None:
@@ -77,10 +74,6 @@ def local_content(path: Path) -> str | None:
         for file in sorted(path.rglob("*"))
         if file.is_file() and not any(map(_is_generated, file.relative_to(path).parts))
     )
-
-
-def without_passwords(text: str) -> str:
-    return re.sub(r"(?<=://)[^/@\s]+@", "****@", text)
 
 
 def _is_generated(name: str) -> bool:

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
+from perfsuite.base.cache import Cache
 from perfsuite.base.locations import cache_dir
 from perfsuite.errors import CaseError
 from perfsuite.host.cache_limit import Claim, chosen_limit, prune
 from perfsuite.host.gpu.placement import Placement
 from perfsuite.host.locks import DeviceLock, Locks
+from perfsuite.host.watchdog import Watchdog
 
 T = TypeVar("T")
 
@@ -29,6 +31,7 @@ class Host:
         self._gpu_locks: dict[str, DeviceLock] = {}
         self._built: dict[str, Any] = {}
         self._shared: dict[object, Any] = {}
+        self._folders: list[Watchdog] = []
 
     @property
     def cache_dir(self) -> Path:
@@ -61,9 +64,18 @@ class Host:
             self._shared[kind] = kind()
         return self._shared[kind]  # type: ignore[no-any-return]
 
+    def new_folder(self) -> Path:
+        """One that is removed however this process ends. Not in /tmp, which may be in memory."""
+        self._folders.append(
+            Watchdog(Cache(self.cache_dir, lambda kind, text: None).workspace("checkouts"))
+        )
+        return self._folders[-1].folder
+
     def close(self) -> None:
         while self._shared:
             self._shared.popitem()[1].close()
+        while self._folders:
+            self._folders.pop().close()
         if claim := self._claim:
             self._claim = None
             try:

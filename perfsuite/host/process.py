@@ -13,14 +13,13 @@ from typing import IO, Protocol
 
 import psutil
 
-from perfsuite.base.units import SECONDS, format_quantity
 from perfsuite.errors import CaseError
 from perfsuite.host.watchdog import Watchdog
+from perfsuite.masking import mask
 
 FLOOD_BYTES = 256 * 2**20
 
 _STOP_SECONDS, _STOP_POLL_SECONDS = 2.0, 1e-4
-_SILENCES_IN_ALL = 20
 _TAIL_BYTES = 16_384
 _TAIL_LINES = 25
 _LONGEST_LINE = 300
@@ -159,6 +158,7 @@ class GuardedProcess:
 
     def with_last_output(self, message: str) -> str:
         text = _CONTROL.sub("", self._tail.decode(errors="replace").replace("\r", "\n"))
+        text = mask(text)  # before lines are cut, as a part of a secret would not be recognised
         lines = [line[:_LONGEST_LINE] for line in text.split("\n") if line.strip()][-_TAIL_LINES:]
         return "\n    ".join([f"{message}\n  Last output:", *lines]) if lines else message
 
@@ -183,25 +183,3 @@ def describe_exit(status: int) -> str:
     if name == "SIGKILL":
         return "was killed by SIGKILL, which usually means that it ran out of memory"
     return f"was killed by {name} ({signal.strsignal(-status)})"
-
-
-def run_to_end(
-    command: Sequence[str], *, cwd: Path, env: Mapping[str, str], doing: str, timeout: float
-) -> None:
-    """Run a program, which may be silent for `timeout`. Raises CaseError with its last output."""
-    gated = ["/bin/sh", "-c", 'read -r _ && exec "$@"', "sh", *command]
-    end = time.monotonic() + _SILENCES_IN_ALL * timeout
-    run = GuardedProcess(lambda _: Spawned(gated, cwd=cwd, env=env, waits=True))
-    with contextlib.closing(run):
-        status = None
-        while (
-            status is None and (left := min(end, run.last_output + timeout) - time.monotonic()) > 0
-        ):
-            status = run.wait(left)
-    if status is None:
-        limit = format_quantity(timeout, SECONDS)
-        how = f"{_SILENCES_IN_ALL} times" if time.monotonic() >= end else "no output for"
-        problem = f"timed out after {how} {limit}. If it needs longer, raise `timeout`."
-        raise CaseError(run.with_last_output(f"{doing} {problem}"))
-    if status:
-        raise CaseError(run.with_last_output(f"{doing} {describe_exit(status)}"))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from perfsuite.base.files import digest_value
+from perfsuite.masking import is_credential, without_credentials
 from perfsuite.matrix.metrics import OF_A_CALL, OF_A_GPU, OF_A_STREAM, probe_metrics
 from perfsuite.matrix.tables import Defaults, KnownFault, Load, Settings, Waiver
 from perfsuite.results.names import GROWTH, STREAM_PARTS, TAILS
@@ -158,10 +159,16 @@ def case_id(
     workload: str, engine: Part, params: Mapping[str, Any], load: Load | None = None
 ) -> str:
     """An id made only of characters that `pytest -k` takes."""
-    named = [f"{_slug(key)}_{_slug(params[key])}" for key in sorted(params)]
+    named = [f"{_slug(key)}_{_param_slug(key, params[key])}" for key in sorted(params)]
     named += [f"{key}_{value:g}" for key, value in load.given().items()] if load else []
     variant = [] if engine.traits.variant in engine.name else [engine.traits.variant]
     return _shorten("-".join([_slug(workload), _slug(engine.name), *variant, *named]), _LONGEST_ID)
+
+
+def _param_slug(name: str, value: object) -> str:
+    """An id is never masked, so a credential must not get into it."""
+    holds_secret = is_credential(name, value) or without_credentials(str(value)) != str(value)
+    return digest_value(value)[:6] if holds_secret else _slug(value)
 
 
 def _slug(value: object) -> str:

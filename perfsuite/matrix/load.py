@@ -9,6 +9,7 @@ import tomllib
 from perfsuite.base.locations import MATRIX_NAME, find_matrix
 from perfsuite.base.text import read_text
 from perfsuite.errors import MatrixError, UsageError
+from perfsuite.masking import mask, remember_secrets_in, remember_variables
 from perfsuite.matrix.case import Matrix
 from perfsuite.matrix.expand import expand
 from perfsuite.matrix.tables import Document, Waiver
@@ -43,7 +44,9 @@ def matrix_path(chosen: Path | None) -> Path:
 def load_matrix(path: Path) -> Matrix:
     """Raises MatrixError, with a line for each problem that names the file, the key and the fix."""
     try:
-        document = validate(Document, _read_toml(path), [])
+        written = _read_toml(path)
+        _remember_secrets(written)
+        document = validate(Document, written, [])
         return Matrix(path.absolute(), document.defaults, expand(document), tuple(document.accept))
     except RecursionError:
         raise MatrixError(f"{path}: its lists or tables are nested too deeply.") from None
@@ -58,6 +61,15 @@ def waivers_in(text: str) -> list[Waiver]:
         return validate(Document, {"accept": tomllib.loads(text).get("accept", [])}, []).accept
     except (MatrixError, ValueError, RecursionError):
         return []
+
+
+def _remember_secrets(written: dict[str, Any]) -> None:
+    """Before the matrix is validated, as an error may quote any value."""
+    remember_secrets_in(written)
+    engines = written.get("engines")
+    for engine in engines.values() if isinstance(engines, dict) else ():
+        if isinstance(engine, dict) and isinstance(variables := engine.get("env"), dict):
+            remember_variables({name: str(value) for name, value in variables.items()})
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -75,6 +87,8 @@ def _read_toml(path: Path) -> dict[str, Any]:
 def _syntax_hint(text: str, message: str) -> str:
     if not (position := re.search(r"at line (\d+)", message)):
         return ""
-    line = text.split("\n")[int(position[1]) - 1][:200]
+    line = text.split("\n")[int(position[1]) - 1]
+    remember_secrets_in(dict(re.findall(r"([\w-]+)\s*=\s*['\"]?([^\s'\",{}]+)", line)))
+    line = mask(line)[:200]
     hint = next((fix for pattern, fix in _SYNTAX_HINTS.items() if re.search(pattern, line)), "")
     return f" The line is: {line.strip()}  {hint}".rstrip()

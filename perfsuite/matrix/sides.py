@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from perfsuite.masking import MASK
 from perfsuite.matrix.case import Case, Part
 from perfsuite.matrix.tables import Defaults
 from perfsuite.results.comparison import Difference
@@ -43,10 +44,17 @@ def differences(base: Case, head: Case, defaults: tuple[Defaults, Defaults]) -> 
     """Between two cases as they run."""
     before, after = (dict(_keys(*each)) for each in zip((base, head), defaults, strict=True))
     return [
-        Difference(key=key, base=before.get(key), head=after.get(key))
+        _difference(key, before.get(key), after.get(key))
         for key in before | after
         if before.get(key) != after.get(key)
     ]
+
+
+def _difference(key: str, base: Any, head: Any) -> Difference:
+    """A variable goes by its name alone, as its value may be secret."""
+    if key.startswith("engine.env."):
+        base, head = (None if value is None else MASK for value in (base, head))
+    return Difference(key=key, base=base, head=head)
 
 
 def _keys(case: Case, defaults: Defaults) -> Iterator[tuple[str, Any]]:

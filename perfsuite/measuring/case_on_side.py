@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 from perfsuite.base.cache import Emit
-from perfsuite.environments.environment import Environment, Side, environment_for, log_event
+from perfsuite.environments.environment import Environment, environment_for, log_event
+from perfsuite.environments.side import Side
 from perfsuite.host.gpu.placement import Placement, place
 from perfsuite.host.host import Host
 from perfsuite.host.locks import Locks
@@ -50,7 +51,7 @@ class CaseOnSide:
         }
 
     def environment(self, emit: Emit = log_event) -> Environment:
-        environment = environment_for(self.side, self.case.engine, self.host, emit)
+        environment = environment_for(self.side, self.case, self.host, emit)
         if self.placement:
             variables = {**environment.variables, **self.placement.variables}
             environment = dataclasses.replace(environment, variables=variables)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from perfsuite.environments.environment import Side
+from perfsuite.environments.side import Side
 from perfsuite.errors import CaseError
 from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case

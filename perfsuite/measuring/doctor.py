@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from statistics import median, quantiles
 
-from perfsuite.environments.environment import Side
+from perfsuite.environments.side import Side
 from perfsuite.errors import CaseError
 from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case

@@ -46,6 +46,7 @@ class Observations:
         self.runs_in_slices: bool | None = None
         self.keeps_growing = False  # for as long as a launch may go on
         self.description: Message = {}
+        self.imported: set[str] = set()  # in a comparison: modules, by any of its processes
         self.details: Message = {"engine_kind": self.case.engine.kind}  # besides the worker's own
         self.artifacts: dict[str, str | bytes] = {}
 

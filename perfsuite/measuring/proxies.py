@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
-from perfsuite.environments.environment import Side
+from perfsuite.environments.side import Side
 from perfsuite.errors import CaseError
 from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case, Part

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from perfsuite.errors import UsageError
 from perfsuite.matrix.case import Case
-from perfsuite.results.comparison import Comparison
+from perfsuite.results.comparison import Comparison, merged_files, merged_packages
 from perfsuite.results.history import History
 from perfsuite.results.read import read_any
 from perfsuite.results.records import MOST_SHARDS, Run, Shard
@@ -78,9 +78,10 @@ def merge(parts: Mapping[Path, Document]) -> tuple[Document, list[str]]:
         warnings = [text for part in documents for text in part.warnings]
         if not first.shard and len(parts) > 1:
             warnings.append("these were not shards, so each had a false-alarm rate of its own")
-        packages = {repr(change): change for part in documents for change in part.packages}
+        update["packages"] = merged_packages(each for part in documents for each in part.packages)
+        update["files"] = merged_files(each for part in documents for each in part.files)
         errors = [text for part in documents for text in part.errors]
-        update |= {"warnings": list(dict.fromkeys(warnings)), "packages": list(packages.values())}
+        update["warnings"] = list(dict.fromkeys(warnings))
         return judge_whole(first.model_copy(update=update | {"errors": errors})), problems
     return first.model_copy(update=update), problems
 
@@ -94,6 +95,7 @@ def _must_agree(part: Run | Comparison) -> dict[str, object]:
     return {
         "kinds": type(part),
         "commits": part.commit if isinstance(part, Run) else [side.get("commit") for side in sides],
+        "working trees": part.changes if isinstance(part, Run) else [s.get("tree") for s in sides],
         "gated metrics": sorted(part.gate) if isinstance(part, Comparison) else None,
         "cases or counts of shards": part.shard and (part.shard.count, part.shard.of),
     }

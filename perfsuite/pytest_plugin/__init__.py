@@ -34,6 +34,8 @@ def pytest_configure(config: pytest.Config) -> None:
         from perfsuite.pytest_plugin.activate import activate
 
         activate(config, path)
+    elif config.getoption("perf_compare") is not None:
+        raise pytest.UsageError(f"--perf-compare has nothing to compare: there is no {MATRIX_NAME}")
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:

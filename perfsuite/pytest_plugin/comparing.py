@@ -77,6 +77,9 @@ class ComparisonRecorder(Recorder):
         self._comparison: Comparison | None = None
         self._writer: ComparisonWriter | None = None
 
+    def is_to_measure(self, report: pytest.TestReport) -> bool:
+        return True  # a comparison was asked for, however the tests are marked
+
     def store(self, record: dict[str, Any]) -> None:
         if "case" in record:
             return  # of `case.check()`, whose test says all there is to say
@@ -94,6 +97,12 @@ class ComparisonRecorder(Recorder):
             self._comparison = judge_whole(whole)
             self._has_failed = bool(self._comparison.errors)
             self._writer.finish(self._comparison)
+        elif self._ran_any:
+            self._has_failed = True
+            self.warnings.append(
+                "--perf-compare compared nothing, which is not a pass: "
+                "no test called case.measure()"
+            )
 
     def summary(self) -> str | None:
         width = shutil.get_terminal_size().columns

@@ -20,7 +20,7 @@ from perfsuite.results.store import RunWriter
 class Recorder(ABC):
     def __init__(self, warnings: list[str]) -> None:
         self.warnings = warnings
-        self._skipped_ours = False
+        self._has_skipped = False  # a test that was to measure
         self._ran_any = False
         self._lost_a_worker = False
         self._has_failed = False  # as a whole, whatever each test has said
@@ -34,9 +34,12 @@ class Recorder(ABC):
     @abstractmethod
     def summary(self) -> str | None: ...
 
+    def is_to_measure(self, report: pytest.TestReport) -> bool:
+        return "perf" in report.keywords or "correctness" in report.keywords
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.skipped:
-            self._skipped_ours |= "perf" in report.keywords or "correctness" in report.keywords
+            self._has_skipped |= self.is_to_measure(report)
         elif report.when == "call":
             self._ran_any = True
         for record in getattr(report, REPORT_ATTRIBUTE, ()):
@@ -65,7 +68,7 @@ class Recorder(ABC):
                 session.exitstatus = pytest.ExitCode.USAGE_ERROR
         if exitstatus == pytest.ExitCode.OK and self._has_failed:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
-        if exitstatus == pytest.ExitCode.OK and self._skipped_ours and not self._ran_any:
+        if exitstatus == pytest.ExitCode.OK and self._has_skipped and not self._ran_any:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
             self.warnings.append("every test was skipped, and measuring nothing is not a pass")
 

@@ -1,7 +1,7 @@
 """A comparison as plain text, worst first."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,7 @@ _WORST_FIRST = (
     "untouched",
 )
 _MOST_NAMED = 20
+_ACCOUNTS = {"used": "used by a case", "applied": "applied", "unreached": "out of reach"}
 
 
 def worst_first(comparison: Comparison) -> list[CaseComparison]:
@@ -71,7 +72,16 @@ def difference_lines(comparison: Comparison) -> list[str]:
         "Model files": comparison.model_files,
         "Packages": list(map(package_text, comparison.packages)),
     }
-    return lines + [f"{title}: {_some(names)}" for title, names in lists.items() if names]
+    lines += [f"{title}: {_some(names)}" for title, names in lists.items() if names]
+    return lines + [f"Files: {_account(comparison)}"] * bool(comparison.files)
+
+
+def _account(comparison: Comparison) -> str:
+    counts: Counter[str] = Counter(each.account for each in comparison.files)
+    parts = (
+        f"{counts[account]} {words}" for account, words in _ACCOUNTS.items() if counts[account]
+    )
+    return f"{len(comparison.files)} changed, of which {', '.join(parts)}"
 
 
 def headline(comparison: Comparison) -> str:

@@ -1,6 +1,7 @@
 """The outcome of comparing two sides. docs/compare.md describes its JSON."""
 
 import json
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, FiniteFloat, SerializerFunctionWrapHandler, model_serializer
@@ -140,6 +141,16 @@ class PackageChange(Record):
     name: str
     base: str | None
     head: str | None
+    imported: bool = False  # a case is known to have imported it
+
+
+class ChangedFile(SparseRecord):
+    """What became of a file that differs between the sides."""
+
+    path: str
+    account: Literal["used", "applied", "unreached"]
+    cases: list[str] | None = None  # that used it
+    to: str | None = None  # what it was applied to: "environment", "build" or "matrix"
 
 
 class Comparison(Record):
@@ -153,13 +164,35 @@ class Comparison(Record):
     gate: list[str] = []  # the metrics that `--gate` named
     command: list[str] = []  # the arguments that repeat it
     packages: list[PackageChange] = []
+    files: list[ChangedFile] = []
     model_files: list[str] = []  # that git shows as changed
     errors: list[str] = []  # which fail the comparison as a whole
     warnings: list[str] = []
     cases: list[CaseComparison]
 
 
+def merged_packages(changes: Iterable[PackageChange]) -> list[PackageChange]:
+    """Each once. Those that a case imported come first, as a report may cut the list short."""
+    found: dict[object, PackageChange] = {}
+    for change in sorted(changes, key=lambda change: not change.imported):
+        found.setdefault((change.name, change.base, change.head), change)
+    return list(found.values())
+
+
+def merged_files(entries: Iterable[ChangedFile]) -> list[ChangedFile]:
+    """One account from those of a comparison's parts. A file is used if any part has used it."""
+    found: dict[str, ChangedFile] = {}
+    for entry in entries:
+        known = found.setdefault(entry.path, entry)
+        if entry.cases and entry is not known:
+            cases = list(dict.fromkeys([*(known.cases or ()), *entry.cases]))
+            found[entry.path] = entry.model_copy(update={"cases": cases})
+    return list(found.values())
+
+
 def values_text(difference: Difference) -> str:
+    if difference.base == difference.head:  # as both are masked
+        return "differs"
     values = (difference.base, difference.head)
     return " -> ".join("unset" if v is None else json.dumps(v, ensure_ascii=False) for v in values)
 

@@ -1,6 +1,7 @@
 """Reads results files."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from perfsuite.base.log import log
-from perfsuite.base.text import read_text
+from perfsuite.base.text import decode_text, read_text
 from perfsuite.errors import ResultsError
 from perfsuite.results.comparison import Comparison
 from perfsuite.results.history import History
@@ -17,6 +18,7 @@ from perfsuite.results.other_tools import why_not_ours
 from perfsuite.results.records import FORMAT, CaseResult, Record, Run
 
 MAX_BYTES = 2**30
+_BYTES_TO_RECOGNISE = 2**14
 
 Document = TypeVar("Document", bound=Record)
 Warn = Callable[[str], None]
@@ -25,6 +27,16 @@ Warn = Callable[[str], None]
 def journal_of(path: Path) -> Path:
     """Where earlier releases kept a run's finished cases until its file was complete."""
     return path.with_suffix(".cases")
+
+
+def is_results_file(path: Path) -> bool:
+    """By its first bytes alone, so that one which is cut short or still growing counts too."""
+    try:
+        with path.open("rb") as stream:
+            start = decode_text(stream.read(_BYTES_TO_RECOGNISE))
+    except OSError:
+        return False
+    return start.lstrip().startswith("{") and bool(re.search(r'"format"\s*:\s*\d', start))
 
 
 def read_run(path: Path, warn: Warn = log.warning) -> Run:

@@ -2,8 +2,8 @@
 
 import math
 import statistics
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -14,6 +14,7 @@ from pydantic import (
     model_serializer,
 )
 
+from perfsuite.masking import mask
 from perfsuite.results.gating import Gate
 
 if TYPE_CHECKING:
@@ -26,11 +27,36 @@ MOST_SHARDS = 10_000
 
 Status = Literal["ok", "failed", "skipped", "error"]
 WORST_FIRST = ("failed", "error", "skipped", "ok")
+# Figures, and the names by which records are matched. Masking those would break a history.
+_NO_FREE_TEXT = frozenset(
+    {
+        *("samples", "summary", "unit", "better", "gate", "metrics", "status", "verdict"),
+        *("id", "workload", "engine", "fingerprint", "commit", "of", "cases", "machine"),
+    }
+)
 
 
 class Record(BaseModel):
+    """Its texts are masked when it is made or copied, so no record ever holds a secret."""
+
     # Other tools, and later releases, may add keys.
     model_config = ConfigDict(extra="allow", frozen=True, defer_build=True)
+
+    def model_post_init(self, context: Any, /) -> None:
+        vars(self).update(_without_secrets(vars(self)))
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        masked = {**update, **_without_secrets(update)} if update else None
+        return super().model_copy(update=masked, deep=deep)
+
+
+def _without_secrets(fields: Mapping[str, Any]) -> dict[str, Any]:
+    texts = {k: v for k, v in fields.items() if k not in _NO_FREE_TEXT and _may_hold_text(v)}
+    return mask(texts) if texts else {}
+
+
+def _may_hold_text(value: object) -> bool:
+    return isinstance(value, str | list | dict) and bool(value)
 
 
 class SparseRecord(Record):

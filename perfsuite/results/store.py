@@ -16,7 +16,7 @@ from perfsuite.results.comparison import Comparison
 from perfsuite.results.growing import SPARE_PATTERN, GrowingFile
 from perfsuite.results.records import FORMAT, CaseRecord, CaseResult, Provenance, Run
 
-_GROWING = {"packages", "warnings"}  # of a comparison, besides its cases
+_GROWING = {"packages", "files", "warnings"}  # of a comparison, besides its cases
 _DAY = 24 * 3600
 
 
@@ -77,7 +77,7 @@ class ComparisonWriter:
         self._files = CaseByCase([path], head, start.cases, **start.model_dump(include=_GROWING))
 
     def add(self, part: Comparison) -> None:
-        """Its first case, and all its packages and warnings."""
+        """Its first case, and all its packages, files and warnings."""
         self._files.add(part.cases[0], **part.model_dump(include=_GROWING))
 
     def finish(self, whole: Comparison) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from perfsuite.base.log import log
 from perfsuite.environments.git import ask_git
+from perfsuite.environments.sources_of_data import as_build_line, find_command
 
 
 def warn_of_absent(files: Iterable[Path], top: Path) -> None:
@@ -14,6 +15,23 @@ def warn_of_absent(files: Iterable[Path], top: Path) -> None:
     for path in files:
         if why := _why_absent(path, top):
             log.warning(f"CI will not have {os.path.relpath(path)}{why}")
+
+
+def propose_build(files: Iterable[Path], root: Path, top: Path) -> str | None:
+    """The `build` line with which each side would make its own copy of an ignored model."""
+    for path in filter(lambda path: path.is_relative_to(top), files):
+        name = path.relative_to(top)
+        ignored = (n for n in (*reversed(name.parents[:-1]), name) if _is_ignored(top, n))
+        outermost = next(ignored, None)
+        if outermost and (command := find_command(top, root, str(name), str(outermost))):
+            line = as_build_line(command)
+            log.warning(f"so that each side gets its own {name}, add {line} to [defaults]")
+            return line
+    return None
+
+
+def _is_ignored(top: Path, name: Path) -> bool:
+    return ask_git(top, "check-ignore", "--", str(name)) is not None
 
 
 def _why_absent(path: Path, top: Path) -> str | None:

@@ -12,7 +12,7 @@ from perfsuite.base.locations import MATRIX_NAME
 from perfsuite.base.log import log
 from perfsuite.base.onnx_files import with_external_data
 from perfsuite.environments.git import ask_git
-from perfsuite.scaffold.absent_in_ci import warn_of_absent
+from perfsuite.scaffold.absent_in_ci import propose_build, warn_of_absent
 from perfsuite.scaffold.matrix_text import example_matrix, models_matrix, slug
 from perfsuite.scaffold.models import choose_models
 from perfsuite.scaffold.workflow import workflow_files
@@ -46,7 +46,8 @@ def _matrix_files(root: Path, top: Path, named: Sequence[str]) -> Files:
         needed = [path for model in files for path in with_external_data(root / model.path)]
         others = [*transformers, *(library for model in files for library in model.libraries)]
         warn_of_absent([*needed, *filter(Path.exists, map(root.joinpath, others))], top)
-        return {matrix: partial(models_matrix, files, transformers)}
+        build = propose_build([*needed, *map(root.joinpath, transformers)], root, top)
+        return {matrix: partial(models_matrix, files, transformers, build)}
     # setuptools refuses to guess between two modules at the top.
     is_built = any((root / name).exists() for name in ("pyproject.toml", "setup.py"))
     folder = _TESTS if is_built else "."

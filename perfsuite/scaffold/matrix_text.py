@@ -31,7 +31,10 @@ def example_matrix(folder: str) -> str:
     return _DEFAULTS + f"pythonpath = {_value([folder])}\n" * (folder != ".") + _EXAMPLE
 
 
-def models_matrix(files: Sequence[OnnxModel], transformers: Sequence[str]) -> str:
+def models_matrix(
+    files: Sequence[OnnxModel], transformers: Sequence[str], build: str | None = None
+) -> str:
+    """`build` is a line to propose. It is not switched on, as it would run a command."""
     tables: dict[str, str] = {}
     for model in files:
         name = _free_name([model.path.stem, f"{model.path.parent.name}_{model.path.stem}"], tables)
@@ -46,7 +49,12 @@ def models_matrix(files: Sequence[OnnxModel], transformers: Sequence[str]) -> st
     if libraries := sorted({each for model in files for each in model.libraries}):
         onnxruntime += f"custom_operators = {_value(libraries)}  # guessed: a model needs them\n"
     engines = [onnxruntime, *[_TORCH] * bool(transformers)]
-    return "\n".join([_DEFAULTS, *engines, *tables.values(), *blocks])
+    defaults = _DEFAULTS
+    if build:
+        defaults += (
+            f"# With this line, each side makes its own copy of what git ignores:\n# {build}\n"
+        )
+    return "\n".join([defaults, *engines, *tables.values(), *blocks])
 
 
 def slug(text: str) -> str:

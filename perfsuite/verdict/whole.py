@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from perfsuite.results.comparison import CaseComparison, Comparison
+from perfsuite.results.comparison import CaseComparison, Comparison, merged_files, merged_packages
 from perfsuite.verdict.cases import UNPAIRED, as_accepted, has_run
 from perfsuite.verdict.exit_codes import case_exit_code
 
@@ -33,7 +33,8 @@ def joined(whole: Comparison, part: Comparison) -> Comparison:
     merged = {
         "cases": list(cases.values()),
         "warnings": list(dict.fromkeys([*whole.warnings, *part.warnings])),
-        "packages": whole.packages + [p for p in part.packages if p not in whole.packages],
+        "packages": merged_packages([*whole.packages, *part.packages]),
+        "files": merged_files([*whole.files, *part.files]),
     }
     return whole.model_copy(update=merged)
 

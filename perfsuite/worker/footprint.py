@@ -1,4 +1,4 @@
-"""What a case reads and starts, as far as Python's audit events tell."""
+"""What a case reads, looks for and starts, as far as Python can tell."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ _STARTS = frozenset(
     {"subprocess.Popen", "os.system", "os.posix_spawn", "os.fork", "os.forkpty", "os.exec"}
 )
 _LISTS = frozenset({"os.listdir", "os.scandir"})
+_LOOKS = ("stat", "lstat", "access")
 _IMPORT_SYSTEM = ("<frozen importlib", f"{os.sep}importlib{os.sep}metadata", "importlib_metadata")
 
 
@@ -27,6 +28,8 @@ class Footprint:
         self._starts_processes = False
         self._libraries_start_processes = False
         sys.addaudithook(self._on_event)
+        for name in _LOOKS:
+            self._follow(name)
 
     def report(self) -> dict[str, Any]:
         import resource
@@ -39,6 +42,19 @@ class Footprint:
             "listed": sorted(self._listed),
             "starts_processes": self._starts_processes or unseen,
         }
+
+    def _follow(self, name: str) -> None:
+        """These raise no audit event. A file that is looked for counts as opened."""
+        original = getattr(os, name)
+
+        def followed(path: Any, *arguments: Any, **keywords: Any) -> Any:
+            _add(self._opened, path)
+            return original(path, *arguments, **keywords)
+
+        for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+            if original in able:
+                able.add(followed)
+        setattr(os, name, followed)
 
     def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":

@@ -52,9 +52,9 @@ def _set_variables(variables: Mapping[str, str | None]) -> None:
 class Places:
     """Tells a library's files from the project's. Made before any of the project's code runs."""
 
-    def __init__(self, project: Sequence[str], overlay: str | None) -> None:
+    def __init__(self, project: Sequence[str]) -> None:
         own = tuple(f"{folder}{os.sep}" for folder in project)
-        installed = (overlay or os.devnull, str(Path(os.__file__).parent))
+        installed = str(Path(os.__file__).parent)
         self._is_library = dict.fromkeys(own, False)
         for entry in (f"{each}{os.sep}" for each in sys.path if each):
             is_installed = "-packages" in entry or entry.startswith(installed)

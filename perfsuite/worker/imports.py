@@ -4,20 +4,30 @@ from __future__ import annotations
 
 import os
 import re
-import site
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 
-def arrange_path(*, overlay: str | None, project: list[str]) -> None:
-    """Put laid-over requirements first, then the project, then the interpreter's packages."""
-    before = list(sys.path)
-    if overlay:
-        site.addsitedir(overlay)  # also runs the overlay's .pth files
-    front = [entry for entry in sys.path if entry not in before] + project
-    sys.path[:] = front + [entry for entry in before if entry not in front]
-    # Programs that the workload starts should see the same code.
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*front, os.environ.get("PYTHONPATH")]))
+def arrange_path(project: list[str]) -> None:
+    """Put the project before the interpreter's packages, for the programs that it starts too."""
+    sys.path[:] = project + [entry for entry in sys.path if entry not in project]
+    _put_first_for_children(project)
+
+
+def bring_children_along(replaced: Sequence[str] | None) -> None:
+    """Have each Python that starts from here run children/sitecustomize.py.
+
+    `replaced` has the prefix and the program of the user's interpreter, if this is another.
+    """
+    _put_first_for_children([str(Path(__file__).with_name("children"))])
+    if replaced:
+        os.environ["PERFSUITE_INTERPRETER"] = "\n".join([sys.executable, *replaced])
+
+
+def _put_first_for_children(folders: list[str]) -> None:
+    entries = filter(None, [*folders, os.environ.get("PYTHONPATH")])
+    os.environ["PYTHONPATH"] = os.pathsep.join(entries)
 
 
 def library_versions() -> dict[str, str]:

@@ -21,7 +21,6 @@ from perfsuite.worker.probes import memory
 from perfsuite.worker.probes.growth import Growth
 from perfsuite.worker.probes.load import timed_load
 from perfsuite.worker.protocol import Message
-from perfsuite.worker.survey import survey
 
 if TYPE_CHECKING:
     from perfsuite.job import Job
@@ -41,14 +40,19 @@ class Server:
 
     def __init__(self, config: Message, channel: Channel) -> None:
         self._channel = channel
-        self._scratch = Path(config["scratch"])
         self._peaks = memory.Peaks()
         self._growth = Growth()
-        imports.arrange_path(overlay=config["overlay"], project=config["project_path"])
+        imports.arrange_path(config["project_path"])
         self._own_code = OwnCode(**config["own_code"]) if config["own_code"] else None
+        if self._own_code or config["replaces"]:
+            imports.bring_children_along(config["replaces"])
+        self._use_scratch(config["scratch"])
+        self._places = Places(config["project_path"])
+
+    def _use_scratch(self, folder: str) -> None:
+        self._scratch = Path(folder)
         if self._own_code:
-            self._own_code.install()
-        self._places = Places(config["project_path"], config["overlay"])
+            self._own_code.follow_descendants(self._scratch)
 
     def preload(self, steps: list[str]) -> Message:
         """Become a fork server."""
@@ -64,7 +68,7 @@ class Server:
         """The server and the fork both reply, each on its own pipe."""
         assert self._pages is not None
         if (pid := forking.fork(parent, pipes, self._channel.descriptors)) == 0:
-            self._scratch = Path(scratch)
+            self._use_scratch(scratch)
             self._pages.map_files()
         return {"pid": pid}
 
@@ -100,7 +104,7 @@ class Server:
     ) -> Message:
         self._open(spec)
         if prepared is None and (prepared := self._job.prepare()):
-            return {"prepared": prepared}
+            return {"prepared": prepared, "imported": self._imported()}
         if log:
             log.is_timed = True
         else:  # one that may yet stop early puts it off
@@ -132,15 +136,6 @@ class Server:
 
     def footprint(self) -> Message:
         return self._footprint.report()
-
-    def survey(self, spec: Message, calls: bool, of: list[str]) -> Message:
-        def run() -> None:
-            self._open(spec)
-            call = self._job.load(self._job.prepare())
-            if calls:
-                call()
-
-        return survey(run, of)
 
     def sample(self, **how: Any) -> Message:
         return self._sampled(self._driver.sample(**how), how["calls"] * how["count"])
@@ -226,11 +221,15 @@ class Server:
         details = self._job.details() | proof
         if libraries := imports.gpu_libraries():
             details["gpu_libraries"] = libraries
-        return {"versions": self._versions(), "details": details, "own_files": loaded}
+        used = {"own_files": loaded, "imported": self._imported()}
+        return {"versions": self._versions(), "details": details, **used}
 
     def close(self) -> Message:
         self._job.close()
         return {}
+
+    def _imported(self) -> list[str]:
+        return self._own_code.imported() if self._own_code else []
 
     def _versions(self) -> dict[str, str]:
         return imports.library_versions() | self._job.versions()

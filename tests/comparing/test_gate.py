@@ -59,7 +59,7 @@ def by_variable(): return by_param(int(os.getenv("N", 1)))
     outcome = project.perfsuite("compare", "main")
     assert verdicts(outcome) == dict.fromkeys(["variable", "param", "new"], "regressed")
     for difference in (
-        'engine.env.N unset -> "4"',
+        'engine.env.N unset -> "****"',
         "workload.params.n unset -> 4",
         '-> "bench:slow"',
     ):
@@ -81,7 +81,8 @@ def test_ordinary_changes_pass_without_a_warning(project):
     (project.root / "bench.py").rename(project.root / "timing.py")
     project.write("data/text", "a longer one")
     project.write("README.md", "Docs")
-    project.write("requirements.txt", "numpy\na-docs-tool-that-is-nowhere==1\n")
+    project.write("requirements.txt", "numpy>=1\n")
+    project.write("requirements-docs.txt", "-r requirements.txt\na-docs-tool-that-is-nowhere==1\n")
     matrix(project, workload("a", "timing:make"), workload("new", "timing:make"), defaults=defaults)
     outcome = project.perfsuite("compare", "main")
     assert verdicts(outcome) == {"a": "unchanged", "new": "added", "gone": "removed"}

@@ -1,9 +1,6 @@
 """Each side runs with the versions that its own files name."""
 
-import zipfile
-
 import pytest
-from support.models import save_wheel
 from support.project import Project, naps, verdicts
 
 FAST = "return nap(0.01)"
@@ -11,40 +8,27 @@ USES = "import speed; return nap(speed.SECONDS)"
 LOCK = '[[package]]\nname = "{}"\nversion = "{}"\n'
 
 
-@pytest.fixture
-def wheels(project, monkeypatch):
-    """An index of our own. `installed` also puts a wheel where the interpreter finds it."""
-    folder, site = project.root.parent / "wheels", project.root.parent / "site"
-    for name, value in {"PIP_NO_INDEX": 1, "PIP_FIND_LINKS": folder, "PYTHONPATH": site}.items():
-        monkeypatch.setenv(name, str(value))
-
-    def publish(name, version, code, *, installed=False, to=folder):
-        path = save_wheel(to, name, version, code)
-        if installed:
-            zipfile.ZipFile(path).extractall(site)
-        return path
-
-    return publish
-
-
-def test_a_raised_pin_counts_for_the_cases_that_import_it(project, wheels):
-    wheels("speed", "1.0", "SECONDS = 0.01")
-    wheels("speed", "2.0", "SECONDS = 0.04", installed=True)
+def test_a_raised_pin_counts_for_the_cases_that_import_it(project, packages):
+    for version, seconds in (("1.0", 0.01), ("2.0", 0.04)):
+        packages.publish("speed", version, f"SECONDS = {seconds}", installed=version == "2.0")
+        packages.publish("linter", version, installed=version == "2.0")
     naps(project, uses=USES, ignores=FAST)
-    project.write("requirements.txt", "speed==1.0\nlinter==1\n")
+    project.write("requirements.txt", "speed==1.0\nlinter==1.0\n")
     project.commit()
-    project.write("requirements.txt", "speed==2.0\nlinter==2\n")
+    project.write("requirements.txt", "speed==2.0\nlinter==2.0\n")
     outcome = project.perfsuite("compare", "main")
     assert verdicts(outcome) == {"uses": "regressed", "ignores": "unchanged"}
-    assert "speed 1.0 -> 2.0" in outcome.output
+    assert "Packages: speed 1.0 -> 2.0, linter 1.0 -> 2.0" in outcome.output
     assert outcome.output.count("installing") == 1
+    applied = {"path": "requirements.txt", "account": "applied", "to": "environment"}
+    assert outcome.document["files"] == [applied]
 
 
 @pytest.mark.slow
-def test_a_locked_package_that_only_the_old_version_imports(project, wheels):
-    wheels("speed", "1.0", "from inner import SECONDS")
-    wheels("speed", "2.0", "SECONDS = 0.04", installed=True)
-    wheels("inner", "1.0", "SECONDS = 0.01")
+def test_a_locked_package_that_only_the_old_version_imports(project, packages):
+    packages.publish("speed", "1.0", "from inner import SECONDS")
+    packages.publish("speed", "2.0", "SECONDS = 0.04", installed=True)
+    packages.publish("inner", "1.0", "SECONDS = 0.01")
     naps(project, a=USES)
     project.write("uv.lock", LOCK.format("speed", "1.0") + LOCK.format("inner", "1.0"))
     project.commit()
@@ -55,24 +39,20 @@ def test_a_locked_package_that_only_the_old_version_imports(project, wheels):
 
 
 @pytest.mark.slow
-def test_a_package_that_another_has_replaced(project, wheels):
-    for name, seconds in (("old_kernels", 0.01), ("new_kernels", 0.04)):
-        with zipfile.ZipFile(path := wheels(name, "1.0", ""), "a") as wheel:
-            wheel.writestr("speed.py", f"SECONDS = {seconds}")
-    site = project.root.parent / "site"
-    zipfile.ZipFile(path).extractall(site)
-    (site / "new_kernels-1.0.dist-info/RECORD").write_text("speed.py,,\n")
+def test_a_package_that_another_has_replaced(project, packages):
+    packages.publish("old_kernels", "1.0", "SECONDS = 0.01", module="speed")
+    packages.publish("new_kernels", "1.0", "SECONDS = 0.04", module="speed", installed=True)
     naps(project, a=USES)
     project.write("requirements.txt", "old-kernels==1.0\nperfsuite==0.0.1\n")
     project.commit()
-    project.write("requirements.txt", "new-kernels==1.0\nperfsuite==0.0.2\nlinter==1\n")
+    project.write("requirements.txt", "new-kernels==1.0\nperfsuite==0.0.2\n")
     outcome = project.perfsuite("compare", "main")
     assert verdicts(outcome) == {"a": "regressed"}, outcome.output
 
 
 @pytest.mark.slow
-def test_a_pin_that_cannot_be_installed_fails_and_an_unchanged_one_is_not_tried(project, wheels):
-    wheels("speed", "2.0", "SECONDS = 0.01", installed=True)
+def test_a_pin_that_cannot_be_installed_fails_and_an_unchanged_one_is_not_tried(project, packages):
+    packages.publish("speed", "2.0", "SECONDS = 0.01", installed=True)
     naps(project, a=USES)
     project.write("requirements.txt", "speed==404\n")
     project.commit()
@@ -85,12 +65,14 @@ def test_a_pin_that_cannot_be_installed_fails_and_an_unchanged_one_is_not_tried(
 
 
 @pytest.mark.slow
-def test_a_vendored_wheel_is_installed_although_its_version_is_there(project, wheels):
-    path = wheels("speed", "1.0", "SECONDS = 0.01", installed=True, to=project.root / "vendor")
+def test_a_vendored_wheel_is_installed_although_its_version_is_there(project, packages):
+    path = packages.publish(
+        "speed", "1.0", "SECONDS = 0.01", installed=True, to=project.root / "vendor"
+    )
     naps(project, a=USES)
     project.write("requirements.txt", f"vendor/{path.name}\n")
     project.commit()
-    wheels("speed", "1.0", "SECONDS = 0.04", to=path.parent)
+    packages.publish("speed", "1.0", "SECONDS = 0.04", to=path.parent)
     outcome = project.perfsuite("compare", "main")
     assert verdicts(outcome) == {"a": "regressed"}
     (package,) = outcome.document["packages"]

@@ -5,7 +5,7 @@ import sys
 import pytest
 from support.project import GATE, PLAIN_ENGINE, verdicts
 
-from perfsuite.comparing.untouched.mentions import Sources
+from perfsuite.comparing.mentions import Sources
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs inotify")
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support.project import GATE, QUICK
 
 from perfsuite.engines.ggml.library import default_folder
-from perfsuite.environments.environment import Side
+from perfsuite.environments.side import Side
 from perfsuite.host.host import Host
 from perfsuite.matrix.load import load_matrix
 from perfsuite.measuring.check import Checker

@@ -9,8 +9,8 @@ from support.models import save_matmul
 from support.project import Project
 
 from perfsuite.environments.checkouts import Checkouts
-from perfsuite.environments.environment import Overrides
 from perfsuite.environments.harness import Harness
+from perfsuite.environments.side import Overrides
 from perfsuite.host.host import Host
 from perfsuite.matrix.tables import Defaults
 
@@ -30,7 +30,7 @@ def check_out(project, tmp_path):
 
     yield side
     for each in opened:
-        each.close()
+        each.host.close()
 
 
 def test_ignored_weights_can_be_loaded_from_both_trees(project, check_out):
@@ -59,10 +59,10 @@ def test_ignored_code_is_lent_unless_its_source_has_changed(project, check_out):
     assert not (side.root / "env").exists()
     assert not (side.root / ".cache").exists()
     project.write("fast.c", "changed")
-    assert check_out().withheld == {"app/fast.so": "fast.c"}
+    assert check_out().loan.withheld == {"app/fast.so": "fast.c"}
     project.write("api.proto", "changed")
     side = check_out()
-    assert side.withheld["app/api_pb2.py"] == "api.proto"
+    assert side.loan.withheld["app/api_pb2.py"] == "api.proto"
     assert (side.root / "app/_version.py").exists()
 
 

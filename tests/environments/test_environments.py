@@ -54,7 +54,8 @@ def test_requirements_are_laid_over_the_interpreter_once(project):
     first, second = project.perfsuite("run"), project.perfsuite("run")
     assert first.only["versions"]["iniconfig"] == "99.0", first.output
     assert ("installing" in first.output, "installing" in second.output) == (True, False)
-    assert not list((project.root.parent / "cache").glob("overlays/*/content/numpy"))
+    assert list((project.root.parent / "cache").glob("layers/*/content/lib/*/*/iniconfig.py"))
+    assert not list((project.root.parent / "cache").glob("layers/*/content/lib/*/*/numpy"))
 
     save_wheel(wheel.parent, "iniconfig", "99.0", "raise ValueError('rebuilt')")
     assert "rebuilt" in project.perfsuite("run").only["reason"]

@@ -7,7 +7,7 @@ import pytest
 from support.project import GATE, is_running, naps, wait_for
 
 from perfsuite.errors import CaseError
-from perfsuite.host import process
+from perfsuite.host import programs
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere only the group is ended")
 # A session of its own, no variables, and a parent that has gone.
@@ -53,10 +53,10 @@ def test_a_build_that_hangs_is_an_error(project):
 
 
 def test_so_is_one_that_prints_for_ever(tmp_path, monkeypatch):
-    monkeypatch.setattr(process, "_SILENCES_IN_ALL", 2)
-    command = ["/bin/sh", "-c", "while :; do echo busy; sleep 0.01; done"]
+    monkeypatch.setattr(programs, "_SILENCES_IN_A_BUILD", 2)
+    command = "while :; do echo busy; sleep 0.01; done"
     with pytest.raises(CaseError, match="the build timed out after 2 times"):
-        process.run_to_end(command, cwd=tmp_path, env=os.environ, doing="the build", timeout=1.5)
+        programs.run_build(command, cwd=tmp_path, env=os.environ, doing="the build", timeout=1.5)
 
 
 def test_a_build_that_keeps_printing_may_take_longer(project):

@@ -14,7 +14,7 @@ from support.project import naps
 
 from perfsuite.base.log import listening
 from perfsuite.comparing.sequential import SequentialComparison
-from perfsuite.environments.environment import Side
+from perfsuite.environments.side import Side
 from perfsuite.host.gpu.devices import all_gpus
 from perfsuite.host.gpu.placement import place
 from perfsuite.host.host import Host
@@ -182,7 +182,7 @@ def test_under_mig_memory_is_the_only_instances_or_a_note_says_why_not(job, nvml
 
 
 def test_each_sides_memory_is_its_own_even_where_only_the_device_can_be_read(job, nvml):
-    from perfsuite.environments.environment import Overrides
+    from perfsuite.environments.side import Overrides
 
     nvml.in_container = True
     case, side, host = job

@@ -1,5 +1,6 @@
 """Small real models, and wheels, made on the spot."""
 
+import re
 import zipfile
 
 import numpy as np
@@ -29,18 +30,24 @@ def save_matmul(path, shape=(1, 64), *, scale=2.0, **save_options):
     save_graph(path, nodes, {"x": shape}, weights, **save_options)
 
 
-def save_wheel(folder, name, version, code, *, requires=()):
+def save_wheel(folder, name, version, code, *, requires=(), module=None, files=None, script=None):
+    """`files` are more of them by name, and `script` a program that runs the module's `main`."""
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{name}-{version}-py3-none-any.whl"
+    path, module = folder / f"{name}-{version}-py3-none-any.whl", module or name
     info = f"{name}-{version}.dist-info"
     needs = "".join(f"Requires-Dist: {requirement}\n" for requirement in requires)
+    extras = "".join(f"Provides-Extra: {e}\n" for e in set(re.findall(r"extra == '(\w+)'", needs)))
+    fields = extras + needs
+    contents = {
+        f"{module}.py": f"__version__ = {version!r}\n{code}",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{fields}",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        **(files or {}),
+    }
+    if script:
+        contents[f"{info}/entry_points.txt"] = f"[console_scripts]\n{script} = {module}:main\n"
+    contents[f"{info}/RECORD"] = "".join(f"{file},,\n" for file in [*contents, f"{info}/RECORD"])
     with zipfile.ZipFile(path, "w") as wheel:
-        wheel.writestr(f"{name}.py", f"__version__ = {version!r}\n{code}")
-        wheel.writestr(
-            f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}"
-        )
-        wheel.writestr(
-            f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-        )
-        wheel.writestr(f"{info}/RECORD", "")
+        for file, text in contents.items():
+            wheel.writestr(file, text)
     return path

@@ -32,11 +32,13 @@ class Untouched:
             return "there is a build"
         if not head.case.engine.traits.is_called:
             return "another program makes its calls"
-        if base.side.withheld or head.side.withheld:
+        if base.side.loan.withheld or head.side.loan.withheld:
             return "the source of a generated file has changed"
+        if self._sides.ledger.is_in_doubt:
+            return "a changed file names a package's version, or data that git ignores"
         try:
             old, new = (
-                (e.python, e.overlay, e.variables) for e in (base.environment(), head.environment())
+                (each.environment().python, each.side.overrides.env) for each in (base, head)
             )
         except CaseError:
             return "a side cannot be set up"

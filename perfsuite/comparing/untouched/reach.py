@@ -8,7 +8,8 @@ from contextlib import ExitStack, closing
 from functools import cache
 from pathlib import Path
 
-from perfsuite.comparing.untouched.mentions import Sources
+from perfsuite.comparing.mentions import Sources
+from perfsuite.environments.file_kinds import is_bystander
 from perfsuite.environments.git import list_paths
 from perfsuite.errors import CaseError, UsageError
 from perfsuite.host.open_watch import OpenWatch
@@ -39,6 +40,9 @@ class Reach:
         for path, name in files.items():
             if path.is_symlink() or path.is_dir():
                 yield f"the link or submodule {name} has changed"
+            # Native code can look for a file unseen, and without opening it.
+            if not (path.exists() or path.suffix == ".py" or is_bystander(name)):
+                yield f"only one side has {name}"
         with closing(OpenWatch(filter(Path.exists, files))) as watch:
             footprints = self._follow(subjects)
             opened = sorted(watch.opened())
@@ -49,7 +53,7 @@ class Reach:
                 yield "it starts processes"
             for file in _within(top, footprint["opened"]):
                 if not _is_same_file(*(each / file for each in tops)):
-                    yield f"it opens {file}"
+                    yield f"it opens or looks for {file}"
             for folder in _within(top, footprint["listed"]):
                 if any(Path(each).is_relative_to(folder) for each in self._changed):
                     yield f"it lists the folder {folder}"

@@ -1,9 +1,11 @@
 """One requirement of a project, however its file spells it."""
 
 import os
-from collections.abc import Sequence
+import re
+import shlex
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import tomllib
 from packaging.markers import Marker
@@ -11,15 +13,15 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from perfsuite.base.text import decode_text
-from perfsuite.environments.requirements import (
-    local_content,
-    local_path,
-    location,
-    package_name,
-    without_passwords,
-)
+from perfsuite.environments.requirements import local_content, local_path, location, package_name
+from perfsuite.masking import mask, remember_secrets_in
 
-UNREADABLE = ""  # the name of a pin that stands for what could not be read
+# Names that no package has, of pins that stand for something else.
+UNREADABLE = ""  # what could not be read
+COMPUTED = "?"  # a list that only running its file would give
+OWN_PROJECT = "."  # a folder of the project's own, whose files have more pins
+
+_VALID_NAME = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
 
 
 @dataclass(frozen=True, order=True)
@@ -27,11 +29,54 @@ class Pin:
     name: str  # canonical
     specifier: str = ""
     source: str = ""  # as pip takes it, for one that no index serves
-    extras: str = ""
+    extras: tuple[str, ...] = ()
     marker: str = ""
     content: str = ""  # a digest of a local source
+    group: str = ""  # the extra or group that it is in, if an environment may do without it
+    only_limits: bool = False  # a constraint, which asks for no install by itself
+    index: tuple[str, ...] = ()  # the lines of pip's options that say where it comes from
+    build_options: tuple[str, ...] = ()  # such as --config-settings
+    hashes: tuple[str, ...] = ()
+    access: tuple[str, ...] = field(default=(), compare=False)  # options that only help to get it
+    links: tuple[str, ...] = field(default=(), compare=False)  # the URLs of its files
+    is_locked: bool = field(default=False, compare=False)
     file: str = field(default="", compare=False)
-    options: tuple[str, ...] = field(default=(), compare=False)  # for pip
+
+    @classmethod
+    def of(cls, written: str) -> "Pin":
+        """Raises ValueError if it is not a requirement that pip would take."""
+        text, _, marker = (part.strip() for part in written.partition(";"))
+        marker = marker and str(Marker(marker))
+        if location(text) is None:
+            parsed = Requirement(text)
+            name, extras = canonicalize_name(parsed.name), tuple(sorted(parsed.extras))
+            return cls(name, str(parsed.specifier), extras=extras, marker=marker)
+        listed = re.search(r"\[([\w,. -]*)\](\s*@|$)", text)
+        extras = tuple(sorted(re.findall(r"[\w.-]+", listed[1]))) if listed else ()
+        return cls(package_name(text), source=text, extras=extras, marker=marker)
+
+    @property
+    def version(self) -> str:
+        """Empty unless it allows only one."""
+        exact = re.search(r"===?([^,*]+)(,|$)", self.specifier)
+        return exact[1] if exact else ""
+
+    @property
+    def is_exact(self) -> bool:
+        return bool(self.source or self.version)
+
+    @property
+    def has_name(self) -> bool:
+        """A bare URL does not tell which package it is."""
+        return bool(_VALID_NAME.fullmatch(self.name))
+
+    @property
+    def with_extras(self) -> str:
+        return f"{self.name}[{','.join(self.extras)}]" if self.extras else self.name
+
+    def __str__(self) -> str:
+        """As pip takes it."""
+        return self.source or self.with_extras + self.specifier
 
 
 @dataclass(frozen=True)
@@ -49,20 +94,23 @@ class PinFile:
     def text(self) -> str:
         return decode_text(self.path.read_bytes())
 
-    def pins(self, written: str, marker: str = "", options: Sequence[str] = ()) -> list[Pin]:
-        """None for the project itself, whose code each side has anyway."""
+    def pins(self, written: str, marker: str = "", name: str = "", **more: Any) -> list[Pin]:
+        """Empty for the project itself. A table gives the `name`, which a path or a URL may not."""
+        remember_secrets_in(written)
         try:
-            pin = self._pin(written.strip(), marker, tuple(options))
+            pin = self._located(Pin.of(written))
+            markers = [f"({Marker(each)})" for each in (pin and pin.marker, marker) if each]
         except (ValueError, OSError):
-            return [self.unreadable(repr(without_passwords(written.strip())[:200]))]
-        return [pin] if pin else []
+            return [self.unreadable(repr(mask(written.strip())[:200]))]
+        if pin is None:
+            return []
+        known = package_name(name) if name else pin.name
+        return [replace(pin, name=known, marker=" and ".join(markers), file=self.name, **more)]
 
-    def pins_of(self, name: str, written: str, marker: str, options: Sequence[str]) -> list[Pin]:
-        """For a table that names the package, which a path or a URL may not."""
-        pins = self.pins(written, marker, options)
-        return [
-            pin if pin.name == UNREADABLE else replace(pin, name=package_name(name)) for pin in pins
-        ]
+    def own_project(self, written: str | Path, group: str = "") -> Pin:
+        """For an editable folder, whose code each side has anyway."""
+        folder = self.for_pip(self.find(re.sub(r"\[[^\]/]*\]$", "", str(written))))
+        return Pin(OWN_PROJECT, source=folder, group=group, file=self.name)
 
     def unreadable(self, what: str, content: str = "") -> Pin:
         return Pin(UNREADABLE, source=what, content=content, file=self.name)
@@ -77,29 +125,25 @@ class PinFile:
             f"./{os.path.relpath(path, self.root)}" if path.is_relative_to(self.top) else str(path)
         )
 
-    def _pin(self, written: str, marker: str, options: tuple[str, ...]) -> Pin | None:
-        text, _, own_marker = written.partition(";")
-        conditions = [f"({Marker(each)})" for each in (own_marker, marker) if each.strip()]
-        marker, text = " and ".join(conditions), text.strip()
-        source = location(text)
-        if source is None:
-            parsed = Requirement(text)
-            name, extras = canonicalize_name(parsed.name), ",".join(sorted(parsed.extras))
-            return Pin(name, str(parsed.specifier), "", extras, marker, "", self.name, options)
-        name_or_text = package_name(text)
-        if (local := local_path(text, Path())) is None:
-            return Pin(name_or_text, source=text, marker=marker, file=self.name, options=options)
+    def _located(self, pin: Pin) -> Pin | None:
+        if not pin.source or (local := local_path(pin.source, Path())) is None:
+            return pin
         path = self.find(local)
         if self.path.is_relative_to(path):
             return None
-        extras = text.rpartition("[")[2].partition("]")[0] if "[" in text else ""
-        source = self.for_pip(path) + (f"[{extras}]" if extras else "")
-        known = _project_name(path) if name_or_text == text else name_or_text
-        return Pin(known, "", source, "", marker, local_content(path) or "", self.name, options)
+        source = self.for_pip(path) + (f"[{','.join(pin.extras)}]" if pin.extras else "")
+        name = pin.name if pin.name != pin.source else project_name(path)
+        return replace(pin, name=name, source=source, content=local_content(path) or "")
 
 
-def _project_name(path: Path) -> str:
-    declared = path / "pyproject.toml"
+def option(flag: str, value: str | None) -> tuple[str, ...]:
+    """A line of a requirements file, or none if there is no value."""
+    remember_secrets_in(value)
+    return (shlex.join([flag, value]),) if value else ()
+
+
+def project_name(folder: Path) -> str:
+    declared = folder / "pyproject.toml"
     tables = tomllib.loads(decode_text(declared.read_bytes())) if declared.is_file() else {}
     project = tables.get("project") or tables.get("tool", {}).get("poetry", {})
-    return canonicalize_name(project.get("name", path.name))
+    return canonicalize_name(project.get("name", folder.name))

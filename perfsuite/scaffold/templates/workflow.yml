@@ -104,7 +104,7 @@ jobs:
           "$PYTHON" -m venv "$RUNNER_TEMP/project"
 {% endif %}
 {% if project.installer == "poetry" %}
-          VIRTUAL_ENV="$RUNNER_TEMP/project" "$RUNNER_TEMP/installer/bin/poetry" install --no-interaction
+          VIRTUAL_ENV="$RUNNER_TEMP/project" "$RUNNER_TEMP/installer/bin/poetry" install --no-interaction --no-root
 {% endif %}
 {% if project.has_requirements %}
           "$RUNNER_TEMP/project/bin/pip" install -r requirements.txt

@@ -1,0 +1,93 @@
+"""Keeps the account of the changed files while a comparison runs."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from perfsuite.comparing.account.ignored_data import Origin, origins_of_data
+from perfsuite.comparing.account.unapplied import UnappliedFiles
+from perfsuite.environments.side import Side
+from perfsuite.host.open_watch import OpenWatch
+from perfsuite.measuring.observations import Observations
+from perfsuite.results.comparison import ChangedFile
+
+
+class Ledger:
+    """Cases take turns, so what is opened in the checkouts during a case's turn is that case's.
+
+    It watches only the changed files, and the ignored data that a changed file names.
+    """
+
+    def __init__(
+        self,
+        changed: Sequence[str],
+        sides: Sequence[Side],
+        *,
+        applied: Mapping[str, str],
+        factories: Collection[str],
+        unapplied: UnappliedFiles,
+    ) -> None:
+        """`applied` says what each such file was applied to, and `factories` are cases' code."""
+        self._changed, self._sides, self._applied = changed, sides, applied
+        self._factories, self._unapplied = factories, unapplied
+        self._users: dict[str, dict[str, None]] = defaultdict(dict)  # each file's cases
+        self._watch: OpenWatch | None = None
+
+    @contextlib.contextmanager
+    def turn_of(self, case_id: str, sides: Sequence[Observations]) -> Iterator[None]:
+        """The case is on `sides`, and runs within this."""
+        if self._watch is None and self._watched:
+            with contextlib.suppress(OSError):
+                self._watch = OpenWatch(self._watched)
+        self._opened()  # by the set-up, or by another case's
+        yield
+        loaded = (name for side in sides for name in side.description.get("own_files", ()))
+        for name in (*loaded, *self._opened()):
+            self._users[name][case_id] = None
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether only running a case can tell that the change has been compared."""
+        return bool(self._origins or self._unapplied.may_matter)
+
+    def entries(self) -> list[ChangedFile]:
+        return [self._entry(name) for name in sorted(self._changed)]
+
+    def why_not_compared(self, case_id: str, base: Observations, head: Observations) -> str | None:
+        """A change that bears on the case, and has reached both sides or neither."""
+        for origin in self._origins:
+            is_unused = not (self._users[origin.changed] or origin.changed in self._factories)
+            if is_unused and case_id in self._users[origin.data]:
+                return origin.problem(self._sides[-1])
+        return self._unapplied.problem(base, head)
+
+    def close(self) -> None:
+        if watch := self._watch:
+            self._watch = None
+            watch.close()
+
+    def _entry(self, name: str) -> ChangedFile:
+        if cases := list(self._users[name]):
+            return ChangedFile(path=name, account="used", cases=cases)
+        if name in self._applied:
+            return ChangedFile(path=name, account="applied", to=self._applied[name])
+        return ChangedFile(path=name, account="unreached")
+
+    def _opened(self) -> set[str]:
+        """Where files cannot be watched, the data in question counts as read."""
+        if self._watch is None:
+            return {origin.data for origin in self._origins}
+        return {self._watched[path] for path in self._watch.opened()}
+
+    @cached_property
+    def _origins(self) -> list[Origin]:
+        suspects = [name for name in self._changed if self._applied.get(name) != "matrix"]
+        return list(origins_of_data(suspects, self._sides))
+
+    @cached_property
+    def _watched(self) -> dict[Path, str]:
+        names = {*self._changed, *(origin.data for origin in self._origins)}
+        paths = {(s.checkout or s.root) / name: name for s in self._sides for name in names}
+        return {path: name for path, name in paths.items() if path.is_file()}

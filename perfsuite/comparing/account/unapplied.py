@@ -1,0 +1,113 @@
+"""Changed dependency files that neither side's environment was made from."""
+
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from perfsuite.environments.environment import interpreter_of
+from perfsuite.environments.file_kinds import is_bystander
+from perfsuite.environments.interpreter import Interpreter, allows, name_of
+from perfsuite.environments.pins.stated import PYTHON, stated_versions
+from perfsuite.environments.side import Side
+from perfsuite.errors import CaseError
+from perfsuite.measuring.observations import Observations
+
+_MARKS_OF_A_PROJECT = ("pyproject.toml", "setup.py", "requirements.txt", "Pipfile", "package.json")
+
+
+@dataclass(frozen=True)
+class _Edit:
+    file: str
+    name: str  # of a package, or PYTHON
+    specifiers: tuple[Collection[str], Collection[str]]  # on the base, and on HEAD
+
+    def __str__(self) -> str:
+        old, new = (
+            " or ".join(sorted(s.strip("=.*") or "any version" for s in each)) or "absent"
+            for each in self.specifiers
+        )
+        return f"{self.file} changes {self.name} from {old} to {new}"
+
+
+class UnappliedFiles:
+    """An edit fails a case only if it is about Python, or a package that the case imported."""
+
+    def __init__(self, names: Sequence[str], sides: Sequence[Side]) -> None:
+        self._names = [name for name in names if not is_bystander(name)]
+        self._sides = sides
+
+    def problem(self, base: Observations, head: Observations) -> str | None:
+        if (
+            not self._edits
+            or base.subject.side.overrides.python != head.subject.side.overrides.python
+        ):
+            return None  # the user has given the sides their interpreters
+        with contextlib.suppress(CaseError):  # the case reports it
+            pair = [interpreter_of(s.subject.environment(), s.subject.host) for s in (base, head)]
+            imported = base.imported | head.imported
+            used = [name for s in (base, head) for name in s.description.get("own_files", ())]
+            for edit in self._edits:
+                if _is_missed(edit, pair, imported) and self._bears_on(edit.file, used):
+                    return (
+                        f"{edit}, but both sides ran with {_version(pair[1], edit.name)}, as "
+                        "perfsuite cannot install from that file. Give each side its own with "
+                        "`build` or with --base-python, or accept `comparison`."
+                    )
+        return None
+
+    @property
+    def may_matter(self) -> bool:
+        return bool(self._edits)
+
+    @cached_property
+    def _edits(self) -> list[_Edit]:
+        return [edit for name in self._names for edit in self._edits_of(name)]
+
+    def _edits_of(self, file: str) -> Iterator[_Edit]:
+        paths = [(side.checkout or side.root) / file for side in self._sides]
+        if all(map(Path.is_file, paths)):  # a file that only one side has changes no version
+            old, new = map(stated_versions, paths)
+            for name in sorted({*old, *new}):
+                if old.get(name) != new.get(name):
+                    yield _Edit(file, name, (old.get(name, ()), new.get(name, ())))
+
+    def _bears_on(self, file: str, used: Collection[str]) -> bool:
+        """In a repository of several projects, a file belongs to the nearest one above it."""
+        side = self._sides[-1]
+        top = side.checkout or side.root
+        for folder in PurePosixPath(file).parents[:-1]:
+            is_marked = any((top / folder / mark).exists() for mark in _MARKS_OF_A_PROJECT)
+            if is_marked and (
+                any((top / folder).rglob("*.py")) or any((top / folder).glob("*.json"))
+            ):
+                is_used = any(PurePosixPath(name).is_relative_to(folder) for name in used)
+                return is_used or side.root.is_relative_to(top / folder)
+        return True
+
+
+def _is_missed(edit: _Edit, pair: Sequence[Interpreter], imported: Collection[str]) -> bool:
+    """Whether the case depends on it, and ran alike where the file says that it should not."""
+    version, package = _version(pair[1], edit.name), pair[1].packages.get(edit.name)
+    if _version(pair[0], edit.name) != version:
+        return False
+    if edit.name != PYTHON and (package is None or package.modules.isdisjoint(imported)):
+        return False
+    own = (set(one) - set(other) or one for one, other in (edit.specifiers, edit.specifiers[::-1]))
+    stated = [each for each in own if each]
+    is_met = all(any(allows(specifier, version) for specifier in each) for each in stated)
+    if len(stated) == 2:
+        return not is_met
+    if edit.name == PYTHON:
+        return False
+    # One side does not name it, and so has it only if another package brings it along.
+    needs = (need for other in pair[1].packages.values() for need in other.requires)
+    is_there_anyway = any(name_of(n) == edit.name and pair[1].holds(n.marker) for n in needs)
+    return not (is_met and is_there_anyway)
+
+
+def _version(interpreter: Interpreter, name: str) -> str:
+    if name == PYTHON:
+        return ".".join(interpreter.version.split(".")[:2])
+    return interpreter.packages[name].version if name in interpreter.packages else ""

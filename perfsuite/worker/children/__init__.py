@@ -1,0 +1,1 @@
+"""The files that Python finds first in the processes that a case starts."""

@@ -1,0 +1,34 @@
+"""Python runs this at the start of every process that a case starts, as it is on PYTHONPATH.
+
+It gives the process its side's packages and code. Any version of Python may run it, and a case may
+time how soon the process starts, so it imports next to nothing.
+"""
+
+import os
+import sys
+
+
+def _join_the_side():  # type: () -> None
+    python, _, users = os.environ.get("PERFSUITE_INTERPRETER", "").partition("\n")
+    if users == sys.prefix + "\n" + os.path.realpath(sys.executable):
+        # It was started by the path of the user's interpreter, which has other packages.
+        os.execv(python, [python] + sys.orig_argv[1:])  # noqa: RUF005
+    if "PERFSUITE_CHECKOUT" in os.environ:
+        from perfsuite_redirect import Redirect  # type: ignore[import-not-found]
+
+        Redirect.of_parent().install()
+
+
+def _run_the_usual_one():  # type: () -> None
+    """This file hides the interpreter's own sitecustomize, or the user's."""
+    ours = sys.modules.pop(__name__)
+    try:
+        __import__(__name__)
+    except ImportError:
+        sys.modules[__name__] = ours
+
+
+if sys.version_info >= (3, 10):  # noqa: UP036
+    _join_the_side()
+sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
+_run_the_usual_one()
