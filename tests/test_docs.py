@@ -6,8 +6,8 @@ import pytest
 from perfsuite import sdk
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NOT_THE_GUIDE = {"README", "analysis", "architecture", "developing", "glossary"}
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+NOT_THE_GUIDE = {"README", "CHANGELOG", "analysis", "architecture", "developing", "glossary"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -6,6 +6,7 @@ from argparse import Namespace
 from perfsuite.api.selection import selected
 from perfsuite.cli.common import selection
 from perfsuite.cli.streams import say, show
+from perfsuite.masking import mask
 from perfsuite.verdict.exit_codes import ExitCode
 
 
@@ -14,7 +15,10 @@ def list_cases(arguments: Namespace) -> ExitCode:
     if arguments.json:
         from perfsuite.results.store import write_json
 
-        listed = [{**case.identity(), "tags": sorted(case.tags)} for case in cases]
+        listed = [
+            {**case.identity(), "params": mask(dict(case.params)), "tags": sorted(case.tags)}
+            for case in cases
+        ]
         write_json(arguments.json, {"format": 1, "cases": listed})
     show("".join(f"{case.id}\n" for case in cases), end="")
     opt_in = set(matrix.defaults.opt_in_tags)

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from perfsuite.comparing.contender import Contender, Source
-from perfsuite.comparing.pins import Pins
+from perfsuite.comparing.pins import Pins, in_own_environments
 from perfsuite.comparing.request import SideRequest
 from perfsuite.environments.checkouts import WORKING_TREE, Checkouts
 from perfsuite.environments.side import Side
@@ -36,6 +36,10 @@ class Alone:
     @cached_property
     def _pins(self) -> Pins:
         """What is installed is taken to suit the working tree, so pins that differ are applied."""
-        own = self._contender.side(self._checkouts, self._wanted)
-        sides = [own, Side(self._working.root, own.pythonpath, checkout=self._working.top)]
-        return Pins(sides, [self._contender.defaults.pins, ()], self._checkouts.host)
+        checkouts, contender = self._checkouts, self._contender
+        own = contender.lay_out(checkouts, self._wanted.overrides)
+        working = Side(self._working.root, own.pythonpath, checkout=self._working.top)
+        lists = [contender.defaults.pins, ()]
+        builds = [contender.build(self._wanted)]
+        (build,) = in_own_environments(builds, [own, working], lists, self.matrix, checkouts.host)
+        return Pins([checkouts.complete(own, self.tree, build), working], lists, checkouts.host)

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from perfsuite.comparing.factories import Factory, find_factory
 from perfsuite.comparing.request import SideRequest
+from perfsuite.environments.build import Build
 from perfsuite.environments.checkouts import Checkouts, Tree, longest_timeout
 from perfsuite.environments.harness import Harness
-from perfsuite.environments.side import Side
+from perfsuite.environments.side import Overrides, Side
 from perfsuite.errors import MatrixError
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.matrix.pairing import pair_cases
@@ -70,15 +71,10 @@ class Contender:
             case = replace(case, workload=replace(case.workload, options=options))
         return case
 
-    def side(
-        self,
-        checkouts: Checkouts,
-        wanted: SideRequest,
-        *,
-        changed: Sequence[str] = (),
-        lacking: Sequence[str] = (),
+    def lay_out(
+        self, checkouts: Checkouts, overrides: Overrides, lacking: Sequence[str] = ()
     ) -> Side:
-        """Lays the harness over the tree, with any `lacking` files of the job, and builds it."""
+        """Its tree with the harness laid over it, and with any `lacking` files of the job."""
         job_files = {name for case in self._job.cases for name in case.workload.job_files}
         job_files.update(lacking)
         needed = set()
@@ -88,16 +84,11 @@ class Contender:
             if own and factory and not self._harness_factory(own, job):
                 needed.add(factory.file)
         harness = replace(self._harness, job_files=job_files, still_needed=needed)
-        timeout = longest_timeout(self._job)
-        return checkouts.side(
-            self.source.tree,
-            self.defaults,
-            wanted.overrides,
-            wanted.build,
-            harness,
-            timeout,
-            changed,
-        )
+        return checkouts.lay_out(self.source.tree, self.defaults, overrides, harness)
+
+    def build(self, wanted: SideRequest) -> Build | None:
+        command = wanted.build or self.defaults.build
+        return Build(command, longest_timeout(self._job)) if command else None
 
     def factory_files(self) -> set[str]:
         """Those of all its cases, selected or not, from the top of its tree."""

@@ -5,19 +5,26 @@ from dataclasses import replace
 
 from perfsuite.base.files import digest_value
 from perfsuite.base.log import log
-from perfsuite.environments.amending import asked_for
+from perfsuite.environments.amending import asked_for, copies_of_the_project
+from perfsuite.environments.build import Build
 from perfsuite.environments.conda import Recipe, differing_recipes
-from perfsuite.environments.environment import interpreter_of, starting_point, users_environment
-from perfsuite.environments.interpreter import Interpreter
+from perfsuite.environments.environment import (
+    Environment,
+    environment_for,
+    interpreter_of,
+    starting_point,
+    users_environment,
+)
 from perfsuite.environments.pins.files import Listed, read_both
 from perfsuite.environments.pins.wanted import amendment_for
 from perfsuite.environments.side import Side
-from perfsuite.errors import CaseError, SetupError
+from perfsuite.errors import CaseError, SetupError, UsageError
 from perfsuite.host.host import Host
-from perfsuite.matrix.case import Case
+from perfsuite.matrix.case import Case, Matrix
 from perfsuite.measuring.case_on_side import CaseOnSide
 from perfsuite.measuring.launch import Launch
 from perfsuite.measuring.observations import Observations
+from perfsuite.sdk.options import Traits
 
 
 class Pins:
@@ -30,19 +37,37 @@ class Pins:
 
     @property
     def files(self) -> set[str]:
-        """Those from which environments are made, from the top of a checkout."""
-        pairs = zip(self._recipes or (), self._sides, strict=False)
-        made = {str(path.relative_to(side.top)) for recipe, side in pairs for path in recipe.files}
-        return made.union(*(each.files for each in self._declared))
+        """Those whose pins are applied, from the top of a checkout."""
+        return {name for each in self._declared for name in each.files}
+
+    @property
+    def recipe_files(self) -> set[str]:
+        return {name for recipe in self._recipes or () for name in recipe.names}
 
     def side_for(self, index: int, case: Case) -> Side:
         """One of the two sides, as it runs its case. That may take untimed loads of the case."""
+        return _with_what_it_needs(CaseOnSide(case, self._amended_side(index, case), self._host))
+
+    def for_build(self, index: int, case: Case) -> Environment | None:
+        """A build may export or compile with the side's packages. None if they are the user's."""
+        plain = case.on(replace(case.engine, options={}, traits=Traits()))
+        side = self._amended_side(index, plain)
+        if side.amendment is None:
+            return None
+        # Nothing is absent, as no load can tell what a build needs.
+        side = replace(side, amendment=replace(side.amendment, rivals=()))
+        try:
+            return environment_for(side, plain, self._host)
+        except CaseError:
+            return None  # the build may be what makes a pinned wheel
+
+    def _amended_side(self, index: int, case: Case) -> Side:
         if self._declared[0].pins == self._declared[1].pins and not self._recipes:
             return self._sides[index]
         key = digest_value([index, case.engine.kind, case.engine.options])
         if key not in self._amended:
             self._amended[key] = self._amend(index, case)
-        return _with_what_it_needs(CaseOnSide(case, self._amended[key], self._host))
+        return self._amended[key]
 
     def _amend(self, index: int, case: Case) -> Side:
         side = self._sides[index]
@@ -54,7 +79,7 @@ class Pins:
                 self._declared[1 - index],
                 interpreter,
                 is_newer=bool(index),
-                projects=_copies_of_the_project(interpreter, side),
+                projects=[each.name for each in copies_of_the_project(interpreter, side)],
                 # Workers run the parent's perfsuite, whichever is pinned.
                 settled={"perfsuite", *(pin.name for pin in asked_for(side, case))},
             )
@@ -77,13 +102,23 @@ class Pins:
         return self._recipes[index]
 
 
-def _copies_of_the_project(interpreter: Interpreter, side: Side) -> list[str]:
-    tops = [top for top in (side.working_tree, side.checkout) if top]
+def in_own_environments(
+    builds: Sequence[Build | None],
+    sides: Sequence[Side],
+    lists: Sequence[Listed],
+    job: Matrix,
+    host: Host,
+) -> list[Build | None]:
+    """The sides' builds, each with its side's packages. The pins are read before any has run."""
+    if not (any(builds) and job.cases):
+        return list(builds)
+    try:
+        pins = Pins(sides, lists, host)
+    except UsageError:  # the build may be what writes a file that the matrix names
+        return list(builds)
     return [
-        name
-        for name, package in interpreter.packages.items()
-        if package.source_folder not in interpreter.sites
-        and any(package.source_folder.resolve().is_relative_to(top) for top in tops)
+        build and replace(build, environment=pins.for_build(index, job.cases[0]))
+        for index, build in enumerate(builds)
     ]
 
 

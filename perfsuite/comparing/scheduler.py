@@ -176,7 +176,11 @@ class Scheduler:
         if not comparison.trials.launches:
             return comparison.outcome()
         ledger, sides = self._sides.ledger, comparison.observations
-        return comparison.outcome(ledger.why_not_compared(comparison.case.id, *sides))
+        problem = ledger.why_not_compared(comparison.case.id, *sides)
+        if problem and self._request.job_is_fixed:  # a search has no waivers, and must go on
+            log.warning("%s: %s", comparison.case.id, problem)
+            return comparison.outcome()
+        return comparison.outcome(problem)
 
     def _outcomes(self) -> list[CaseComparison]:
         undecided = (each for each in self._comparisons if each.case.id not in self._decided)

@@ -13,7 +13,7 @@ from perfsuite.comparing.account.ledger import Ledger
 from perfsuite.comparing.account.unapplied import UnappliedFiles
 from perfsuite.comparing.contender import Contender, Source
 from perfsuite.comparing.factory_files import lacking_factory_files
-from perfsuite.comparing.pins import Pins
+from perfsuite.comparing.pins import Pins, in_own_environments
 from perfsuite.comparing.request import Request
 from perfsuite.comparing.terms import Terms
 from perfsuite.comparing.waivers import waivers_between
@@ -21,7 +21,7 @@ from perfsuite.environments.changes import describe_tree
 from perfsuite.environments.checkouts import WORKING_TREE, Checkouts, Tree
 from perfsuite.environments.environment import interpreter_of
 from perfsuite.environments.packages import package_changes
-from perfsuite.environments.pins.stated import is_dependency_file
+from perfsuite.environments.pins.files import Listed
 from perfsuite.environments.side import Side
 from perfsuite.errors import CaseError
 from perfsuite.matrix.case import Case, Matrix
@@ -99,15 +99,11 @@ class Sides:
         ]
         trees = [base_tree, head_tree]
         lacking = [] if head.matrix else lacking_factory_files(job, job_tree, trees)
-        sides = [
-            each.side(checkouts, wanted, changed=self.changed_files, lacking=lacking)
-            for each, wanted in ((self._base, request.base), (self._head, request.head))
-        ]
+        sides = self._set_up(checkouts, lacking)
         if base.problem and not fixed:
             sides[0] = replace(sides[0], failure=f"its matrix is not valid: {base.problem}")
-        lists = [self._base.defaults.pins, self._head.defaults.pins]
-        self._pins = Pins(sides, lists, self._host)
-        self.ledger = self._host.shared(partial(self._open_ledger, sides, trees, None in lists))
+        self._pins = Pins(sides, self._pin_lists, self._host)
+        self.ledger = self._host.shared(partial(self._open_ledger, sides, trees))
 
     @property
     def base_matrix(self) -> Matrix | None:
@@ -157,19 +153,29 @@ class Sides:
                 return package_changes(before, after, base.imported | head.imported)
         return []
 
-    def _open_ledger(
-        self, sides: Sequence[Side], trees: Sequence[Tree], finds_pins: bool
-    ) -> Ledger:
+    @property
+    def _pin_lists(self) -> list[Listed]:
+        return [self._base.defaults.pins, self._head.defaults.pins]
+
+    def _set_up(self, checkouts: Checkouts, lacking: Sequence[str]) -> list[Side]:
+        pairs = [(self._base, self._request.base), (self._head, self._request.head)]
+        sides = [each.lay_out(checkouts, wanted.overrides, lacking) for each, wanted in pairs]
+        builds = [each.build(wanted) for each, wanted in pairs]
+        builds = in_own_environments(builds, sides, self._pin_lists, self.matrix, self._host)
+        return [
+            checkouts.complete(
+                side, each.source.tree, build and replace(build, changed=self.changed_files)
+            )
+            for side, (each, _), build in zip(sides, pairs, builds, strict=True)
+        ]
+
+    def _open_ledger(self, sides: Sequence[Side], trees: Sequence[Tree]) -> Ledger:
         applied = dict.fromkeys(sides[0].built_from | sides[1].built_from, "build")
-        applied |= dict.fromkeys(self._pins.files, "environment")
+        applied |= dict.fromkeys(self._pins.files | self._pins.recipe_files, "environment")
         applied |= {os.path.relpath(tree.matrix_path, tree.top): "matrix" for tree in trees}
-        # setup.py is read and not run, so it may state more than was applied.
-        left = (
-            n for n in self.changed_files if n not in self._pins.files or n.endswith("setup.py")
-        )
-        unapplied = UnappliedFiles(
-            list(filter(is_dependency_file, left)) if finds_pins else [], sides
-        )
+        # Where the matrices name the dependency files, no other counts.
+        changed = self.changed_files if None in self._pin_lists else []
+        unapplied = UnappliedFiles(changed, self._pins.files, sides)
         factories = self._head.factory_files() | self._base.factory_files()
         return Ledger(
             self.changed_files, sides, applied=applied, factories=factories, unapplied=unapplied

@@ -9,7 +9,7 @@ from packaging.markers import Marker
 from perfsuite.base.cache import Cache
 from perfsuite.base.extras import extras_for, lacking, requirements_in
 from perfsuite.base.files import digest_value
-from perfsuite.environments.interpreter import Interpreter, name_of, packages_in
+from perfsuite.environments.interpreter import Interpreter, Package, name_of, packages_in
 from perfsuite.environments.layer import install_layer
 from perfsuite.environments.linking import link_environment
 from perfsuite.environments.pins.amendment import Amendment, Wanted
@@ -25,7 +25,7 @@ from perfsuite.matrix.case import Case
 class Amended:
     python: str
     absent: tuple[str, ...] = ()
-    before_project: Sequence[Path] = ()  # folders to import from before the project's own
+    first_folders: Sequence[Path] = ()  # folders to import from before the project's own
 
 
 def asked_for(side: Side, case: Case) -> list[Pin]:
@@ -81,8 +81,10 @@ def amend(
     if layer and not packages_in(layer / interpreter.site):
         layer = None
     absent = sorted(_absent(interpreter, layer, amendment, list(asked.values()), case))
+    # Some code asks for its own package's version, and neither conda nor pixi has installed that.
+    lacks = [p.info for p in copies_of_the_project(users, side) if not interpreter.has(p.name)]
     if not (layer or absent):
-        return Amended(interpreter.python)
+        return Amended(interpreter.python, first_folders=_folder_of(lacks, host))
 
     def link() -> Path:
         folder = host.new_folder() / "env"
@@ -93,10 +95,20 @@ def amend(
         ["linked", interpreter.python, list(map(str, interpreter.sites)), str(layer), absent]
     )
     folder = host.once(key, link)
-    first = _before_project(
-        folder / interpreter.site, layer and layer / interpreter.site, side, host
-    )
-    return Amended(str(folder / "bin/python"), tuple(absent), first if asked else ())
+    clashing = _clashing(layer / interpreter.site, side) if layer and asked else []
+    first = _folder_of([*lacks, *(folder / interpreter.site / name for name in clashing)], host)
+    return Amended(str(folder / "bin/python"), tuple(absent), first)
+
+
+def copies_of_the_project(interpreter: Interpreter, side: Side) -> list[Package]:
+    """The installed packages that come from the project's own tree."""
+    tops = [top for top in (side.working_tree, side.checkout) if top]
+    return [
+        package
+        for package in interpreter.packages.values()
+        if package.source_folder not in interpreter.sites
+        and any(package.source_folder.resolve().is_relative_to(top) for top in tops)
+    ]
 
 
 def _lacking(
@@ -126,15 +138,20 @@ def _absent(
     return doubtful - needed - set(amendment.projects)
 
 
-def _before_project(site: Path, new: Path | None, side: Side, host: Host) -> list[Path]:
+def _clashing(new: Path, side: Side) -> list[str]:
     """A release that is asked for by name wins over the project's own code of that name."""
-    names = [path.name for path in new.iterdir()] if new else []
-    stems = {name: name.partition(".")[0] for name in names if not name.startswith("__")}
     own = {path.stem for folder in side.import_folders for path in folder.iterdir()}
-    if not (clashing := [name for name, stem in stems.items() if stem in own]):
-        return []
-    folder = host.new_folder() / "site-packages"
-    folder.mkdir()
-    for name in clashing:
-        (folder / name).symlink_to(site / name)
-    return [folder]
+    return [path.name for path in new.glob("[!_]*") if path.name.partition(".")[0] in own]
+
+
+def _folder_of(entries: Sequence[Path], host: Host) -> list[Path]:
+    """A folder with a link to each of them, unless there is none."""
+
+    def link() -> list[Path]:
+        folder = host.new_folder() / "site-packages"
+        folder.mkdir()
+        for entry in entries:
+            (folder / entry.name).symlink_to(entry)
+        return [folder]
+
+    return host.once(digest_value(list(map(str, entries))), link) if entries else []

@@ -14,7 +14,8 @@ from perfsuite.results.read import is_results_file
 
 # What perfsuite, pytest and `tee` write while a run goes on, and what xdist sends to a machine.
 _BY_A_RUN = re.compile(
-    r".*\.(md|html|log|out|spare|tmp)|(.*[-_./])?(log|junit|report)([-_.\d][^/]*)?\.(txt|xml)"
+    r".*\.(md|html|log|spare|tmp)|(.*/)?(nohup|slurm-\d+)\.out"
+    r"|(.*[-_./])?(log|junit|report)([-_.\d][^/]*)?\.(txt|xml)"
     r"|(.*/)?_?pytest/.*"
 )
 # A larger file is known by its size and by blocks spread over it, as a dataset may be untracked.

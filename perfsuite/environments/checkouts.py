@@ -2,26 +2,20 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from pathlib import Path
 
-from perfsuite.base.log import log
 from perfsuite.base.text import decode_text
-from perfsuite.base.variables import NO_TELEMETRY
 from perfsuite.environments import export, git
+from perfsuite.environments.build import Build
 from perfsuite.environments.changes import changed_files
-from perfsuite.environments.environment import default_interpreter
 from perfsuite.environments.harness import Harness
 from perfsuite.environments.ignored import IgnoredFiles
 from perfsuite.environments.lending import Lender
 from perfsuite.environments.side import Loan, Overrides, Side
 from perfsuite.errors import CaseError, MatrixError, UsageError
 from perfsuite.host.host import Host
-from perfsuite.host.open_watch import OpenWatch
-from perfsuite.host.programs import run_build
 from perfsuite.matrix.case import Matrix
 from perfsuite.matrix.load import load_matrix
 from perfsuite.matrix.tables import Defaults
@@ -89,23 +83,11 @@ class Checkouts:
             raise UsageError(f"{ref} cannot be checked out: {error}") from error
         return Tree(ref, commit, top, self._matrix_in(top))
 
-    def side(
-        self,
-        tree: Tree,
-        defaults: Defaults,
-        overrides: Overrides,
-        build: str | None = None,
-        harness: Harness | None = None,
-        timeout: float | None = None,
-        changed: Sequence[str] = (),
+    def lay_out(
+        self, tree: Tree, defaults: Defaults, overrides: Overrides, harness: Harness | None = None
     ) -> Side:
-        """Builds the tree if there is a command for it. `changed` differ from the other side's."""
-        build = build or defaults.build
-        if harness and (harness.source == tree.root or not tree.root.is_relative_to(tree.top)):
-            harness = None
+        """A side with the files that git has or would add. `complete` must follow."""
         if self.repository is None:
-            if build:
-                raise UsageError("a build command needs a git repository, to know what to copy")
             return Side(tree.root, defaults.pythonpath, overrides, tree.top, tree.top)
         top, root = tree.top, tree.root
         with self.host.lock.shared():
@@ -114,18 +96,24 @@ class Checkouts:
                 root = self._moved_to(top).parent
                 export.copy_working_tree(self.repository, top, self._lender)
             root.mkdir(parents=True, exist_ok=True)
-            side = Side(root, defaults.pythonpath, overrides, top, self.repository, not tree.commit)
-            if harness:
+            if harness and harness.source != tree.root and root.is_relative_to(top):
                 harness.copy_to(root, top)
             export.repoint_links(top, self.repository)
+        return Side(root, defaults.pythonpath, overrides, top, self.repository, not tree.commit)
+
+    def complete(self, side: Side, tree: Tree, build: Build | None = None) -> Side:
+        """Builds the side, and then lends it the ignored files that the build has not made."""
+        if self.repository is None or side.checkout is None:
+            if build:
+                raise UsageError("a build command needs a git repository, to know what to copy")
+            return side
+        with self.host.lock.shared():
             try:
-                if build:
-                    side = _built(side, build, tree.ref, timeout or defaults.timeout, changed)
+                built_from = build.run(side, tree.ref) if build else frozenset()
             except CaseError as error:
                 return dataclasses.replace(side, failure=str(error))
-            # After the build, which is to make its own copy of what it can.
-            loan = self._lend_ignored_files(tree, top, is_built=bool(build))
-        return dataclasses.replace(side, loan=loan)
+            loan = self._lend_ignored_files(tree, side.checkout, is_built=bool(build))
+        return dataclasses.replace(side, loan=loan, built_from=built_from)
 
     def changed_files(self, one: Tree, other: Tree) -> list[str]:
         commits = [tree.commit for tree in (one, other) if tree.commit]
@@ -186,19 +174,3 @@ class Checkouts:
 def longest_timeout(matrix: Matrix) -> float:
     """For what serves all the cases, such as a build."""
     return max((case.settings.timeout for case in matrix.cases), default=matrix.defaults.timeout)
-
-
-def _built(side: Side, command: str, ref: str, timeout: float, changed: Sequence[str]) -> Side:
-    """Returns the side with the changed files that the build has opened."""
-    log.info("building %s", ref)
-    programs = str(Path(side.overrides.python or default_interpreter()).parent)
-    env = {**NO_TELEMETRY, **git.outside_hooks(), **git.NO_QUESTIONS, **side.overrides.env}
-    env["PATH"] = os.pathsep.join([programs, env.get("PATH", os.defpath)])
-    files = {path: name for name in changed if (path := side.top / name).is_file()}
-    with ExitStack() as stack:
-        try:
-            opened = stack.enter_context(closing(OpenWatch(files))).opened
-        except OSError:  # then any of them may have been read
-            opened = partial(set, files)
-        run_build(command, cwd=side.root, env=env, doing=f"the build of {ref}", timeout=timeout)
-        return dataclasses.replace(side, built_from=frozenset(files[path] for path in opened()))

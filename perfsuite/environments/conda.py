@@ -32,7 +32,8 @@ _TELL = (
 @dataclass(frozen=True)
 class Recipe:
     tool: str
-    files: tuple[Path, ...]  # the first is the one that the tool is given
+    manifest: Path
+    names: tuple[str, ...]  # of the manifest and its lock, from the top of the checkout
 
 
 def differing_recipes(sides: Sequence[Side]) -> list[Recipe] | None:
@@ -51,7 +52,7 @@ def make_interpreter(
 
     Both sides' are made anew in each run, so that what the files leave open is solved alike.
     """
-    manifest, told = recipe.files[0], folder / "activated.json"
+    manifest, told = recipe.manifest, folder / "activated.json"
     tool = Path(recipe.tool).name
     log.info("making an environment from %s with %s", manifest.name, tool)
     if tool == "pixi":
@@ -90,7 +91,7 @@ def _conda_recipe(side: Side) -> Iterator[tuple[Recipe, object]]:
         lines = (re.sub(r"(^|\s)#.*|\s", "", line) for line in _text(path).splitlines())
         meaning = sorted(n for n in lines if n and not n.startswith(("name:", "prefix:")))
         if tool:
-            yield Recipe(tool, (path,)), meaning
+            yield Recipe(tool, path, _names(side, path)), meaning
 
 
 def _pixi_recipe(side: Side) -> Iterator[tuple[Recipe, object]]:
@@ -104,7 +105,7 @@ def _pixi_recipe(side: Side) -> Iterator[tuple[Recipe, object]]:
                 asked = text
             # A lock's URLs hold every version and build.
             locked = set(re.findall(r"\w+://\S+", _text(lock))) if lock.is_file() else None
-            yield Recipe(tool, (path, lock)), (asked, locked)
+            yield Recipe(tool, path, _names(side, path, lock)), (asked, locked)
 
 
 def _pixi_asks(table: Mapping[str, Any], *place: str) -> Iterator[object]:
@@ -114,6 +115,10 @@ def _pixi_asks(table: Mapping[str, Any], *place: str) -> Iterator[object]:
             yield *place, key, value
         elif isinstance(value, dict):
             yield from _pixi_asks(value, *place, key)
+
+
+def _names(side: Side, *paths: Path) -> tuple[str, ...]:
+    return tuple(str(path.relative_to(side.top)) for path in paths)
 
 
 def _existing(side: Side, names: Sequence[str]) -> Iterator[Path]:

@@ -72,7 +72,9 @@ def starting_point(side: Side, case: Case, host: Host) -> Environment:
     def make() -> tuple[str, dict[str, str]]:
         from perfsuite.environments.conda import make_interpreter
 
-        inherited = {k: v for k, v in _inherited().items() if k not in _INTERPRETER_VARIABLES}
+        inherited = {
+            k: v for k, v in inherited_variables().items() if k not in _INTERPRETER_VARIABLES
+        }
         variables = inherited | {**side.overrides.env}
         return make_interpreter(recipe, host.new_folder(), variables, case.settings.timeout)
 
@@ -83,14 +85,14 @@ def starting_point(side: Side, case: Case, host: Host) -> Environment:
 def users_environment(side: Side, case: Case) -> Environment:
     written = side.overrides.python or case.engine.options.get("python")
     python = _find_for_side(written, side) if written else default_interpreter()
-    variables = _inherited()
+    variables = inherited_variables()
     if python != sys.executable:
         for name in _INTERPRETER_VARIABLES:
             variables.pop(name, None)
     return _with_interpreter(side, case, python, variables)
 
 
-def _inherited() -> dict[str, str]:
+def inherited_variables() -> dict[str, str]:
     return dict(NO_TELEMETRY | outside_hooks() | NO_QUESTIONS, PYTHONUNBUFFERED="1")
 
 
@@ -149,8 +151,8 @@ def _build(side: Side, case: Case, host: Host, emit: Emit) -> Environment:
         variables["PATH"] = _path_for(python, variables, without=replaced)
         variables["VIRTUAL_ENV"] = str(Path(python).parents[1])
     if python != users.python:
-        config["replaces"] = [str(users.prefix), os.path.realpath(users.program)]
-    config["project_path"] = [*map(str, amended.before_project), *config["project_path"]]
+        config["replaces"] = [str(users.prefix), users.version]
+    config["project_path"] = [*map(str, amended.first_folders), *config["project_path"]]
     return Environment(side.root, python, variables, config, amended.absent)
 
 

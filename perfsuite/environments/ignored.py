@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 from perfsuite.base.onnx_files import with_external_data
@@ -42,6 +43,7 @@ class IgnoredFiles:
         self._matrix = matrix
         self._lender = lender
         self._loan = Loan()
+        self._is_named = cache(self._look_for_name)
 
     def lend(self, *, is_built: bool) -> Loan:
         """A folder that the build has made is left as it is."""
@@ -72,9 +74,12 @@ class IgnoredFiles:
             return False
         if not (name.name.startswith(".") and source.is_dir()) or (self._top / name).is_dir():
             return True
-        quoted = f"""["'/]{re.escape(name.name)}["'/]"""
+        return self._is_named(name.name)
+
+    def _look_for_name(self, folder: str) -> bool:
+        quoted = f"""["'/]{re.escape(folder)}["'/]"""
         in_code = ask_git(self._top, "grep", "--untracked", "-qE", quoted, "--", "*.py")
-        return in_code is not None or f"{name.name}/" in self._matrix
+        return in_code is not None or f"{folder}/" in self._matrix
 
     def _is_useless(self, source: Path) -> bool:
         is_ours = source == self._lender.cache

@@ -88,6 +88,12 @@ class Package:
         return dict(json.loads(self._read("direct_url.json") or "{}"))
 
     @property
+    def has_bytecode(self) -> bool:
+        """uv, for one, installs none."""
+        folders = {(self.info.parent / name).parent for name in self.files if name.endswith(".py")}
+        return not folders or any((folder / "__pycache__").is_dir() for folder in folders)
+
+    @property
     def source_folder(self) -> Path:
         """The project from which it was built, or else the folder that holds it."""
         if "dir_info" in self.origin:

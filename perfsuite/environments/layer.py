@@ -8,8 +8,8 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from perfsuite.base.cache import Cache
-from perfsuite.environments.builds import is_cuda_library, kind_of
-from perfsuite.environments.interpreter import Interpreter, allows, name_of
+from perfsuite.environments.build_kinds import is_cuda_library, kind_of
+from perfsuite.environments.interpreter import Interpreter, allows, name_of, packages_in
 from perfsuite.environments.pins.amendment import Amendment, Wanted
 from perfsuite.environments.pins.groups import requirements_of
 from perfsuite.environments.pins.pin import Pin
@@ -43,7 +43,12 @@ def install_layer(
     if is_met and not amendment.uncapped:
         return None
     sources = [each.pin.source for each in amendment.wanted if each.pin.source]
+    # Workers write no bytecode, and load more slowly and with more memory where there is none. So
+    # a package gets it only if the release that the other side may run has it.
+    replaced = (interpreter.packages.get(each.pin.name) for each in amendment.wanted)
+    uncompiled = sorted(each.name for each in replaced if each and not each.has_bytecode)
     key = {
+        "uncompiled": uncompiled,
         "interpreter": [interpreter.build, {n: p.version for n, p in interpreter.packages.items()}],
         "asked": asdict(replace(amendment, rivals=(), projects=(), kept=())),
         "sources": [_content(source, root, timeout) for source in sources],
@@ -54,6 +59,7 @@ def install_layer(
         pip = Pip(interpreter, folder, root, env, timeout)
         with pip.working():
             _Installation(pip, amendment, store).run()
+        pip.compile(p for p in packages_in(folder / interpreter.site) if p.name not in uncompiled)
 
     return store.fetch("layers", key, build)
 

@@ -9,7 +9,7 @@ from perfsuite.errors import UsageError
 from perfsuite.host.write_guard import WriteGuard
 
 _MOST_BYTES_COPIED = 2**25  # of one file
-_MOST_BYTES_COPIED_IN_ALL = 2**30
+_MOST_BYTES_COPIED_IN_ALL = 2**28
 
 
 class Lender:

@@ -5,6 +5,7 @@ them as installed, and cannot remove or change any of them.
 """
 
 import html
+import json
 import re
 import shlex
 import shutil
@@ -16,7 +17,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
-from perfsuite.environments.interpreter import Interpreter
+from perfsuite.environments.interpreter import Interpreter, Package
 from perfsuite.environments.linking import make_empty_environment
 from perfsuite.environments.pins.pin import Pin
 from perfsuite.environments.requirements import local_path
@@ -26,6 +27,12 @@ from perfsuite.host.programs import TimedOutError, run_tool
 _LEFT_BY_A_BUILD = ("build", "*.egg-info", "*/*.egg-info")
 # These would send an install elsewhere, or put the user's packages before the new ones.
 _NOT_FOR_PIP = ("PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PYTHONPATH")
+_COMPILE = """
+import compileall, concurrent.futures, functools, json, sys
+with concurrent.futures.ProcessPoolExecutor() as pool:
+    compile_one = functools.partial(compileall.compile_file, quiet=2)
+    list(pool.map(compile_one, json.load(sys.stdin), chunksize=16))
+"""
 
 
 @dataclass(frozen=True)
@@ -38,22 +45,19 @@ class Pip:
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        """Afterwards, `layer` holds the new packages with their bytecode, and nothing else."""
+        """Afterwards, `layer` holds the new packages and nothing else."""
         site = self.layer / self.interpreter.site
         scaffolding = [*make_empty_environment(self.layer, self.interpreter), site / "users.pth"]
         scaffolding[-1].write_text("".join(f"{path}\n" for path in self.interpreter.sites))
         yield
         for path in scaffolding:
             path.unlink()
-        # Workers write no bytecode, so a side without it would load slower and need more memory.
-        # pip would compile on one core. A file that does not compile is one that nothing imports.
-        compile_all = (
-            "import compileall, sys; compileall.compile_dir(sys.argv[1], quiet=2, workers=0)"
-        )
-        self._run(
-            [self.interpreter.program, "-I", "-W", "ignore", "-c", compile_all, str(site)],
-            "compiling",
-        )
+
+    def compile(self, packages: Iterable[Package]) -> None:
+        """pip would do it on one core. A file that does not compile is one that nothing imports."""
+        sources = (f"{p.info.parent}/{n}" for p in packages for n in p.files if n.endswith(".py"))
+        command = [self.interpreter.program, "-I", "-W", "ignore", "-c", _COMPILE]
+        self._run(command, "compiling", json.dumps(list(sources)).encode())
 
     def install_alone(self, pins: Iterable[Pin]) -> None:
         """Without what they depend on, and whether or not their versions are there already."""

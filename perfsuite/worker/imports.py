@@ -18,7 +18,7 @@ def arrange_path(project: list[str]) -> None:
 def bring_children_along(replaced: Sequence[str] | None) -> None:
     """Have each Python that starts from here run children/sitecustomize.py.
 
-    `replaced` has the prefix and the program of the user's interpreter, if this is another.
+    `replaced` has the prefix and the version of the user's interpreter, if this is another.
     """
     _put_first_for_children([str(Path(__file__).with_name("children"))])
     if replaced:

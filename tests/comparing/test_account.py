@@ -1,6 +1,8 @@
 """Every changed file is used by a case, applied, or out of reach. What is none of those fails."""
 
+import os
 import sys
+from importlib import metadata
 from pathlib import PurePosixPath
 
 import pytest
@@ -157,3 +159,20 @@ def test_a_trees_digest_follows_untracked_files_and_not_reports(project, tmp_pat
     assert len({digest_after(*each) for each in reports.items()}) == 1
     edits = [("a.py", "1"), ("a.py", "2"), ("config.json", "{}"), ("texts.txt", "")]
     assert len({digest_after(*each) for each in [("a.log", "more"), *edits]}) == 5
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("pixi.lock", "- conda: c/numpy-{}-py311_0.conda\n  depends:\n  - numpy >=1.{}"),
+        ("pyproject.toml", "[project]\nname = 'a'\n[tool.pixi.dependencies]\nnumpy = '=={}'  # {}"),
+    ],
+)
+@pytest.mark.slow
+def test_without_its_tool_a_bump_in_pixis_files_fails(project, file, text):
+    naps(project, a="import numpy; return nap(0.01)")
+    project.write(file, text.format("1.0.0", 0))
+    project.commit()
+    project.write(file, text.format(metadata.version("numpy"), 1))
+    outcome = project.perfsuite("compare", "main", env={"PATH": os.defpath})
+    assert (outcome.code, f"{file} changes numpy" in outcome.output) == (3, True), outcome.output

@@ -97,3 +97,36 @@ def test_a_folder_and_a_git_url_are_installed_by_their_content(project, tmp_path
     assert verdicts(outcome) == {"far": "regressed", "near": "regressed"}, outcome.output
     assert [each["name"] for each in outcome.document["packages"]] == ["far", "near"]
     assert project.git("status", "--porcelain") == before
+
+
+@pytest.mark.slow
+def test_a_build_has_its_sides_packages(project, packages):
+    packages.publish("exporter", "1.0", "print('SECONDS = 0.01')")
+    packages.publish("exporter", "2.0", "print('SECONDS = 0.04')", installed=True)
+    naps(project, a=USES)
+    project.write("requirements.txt", "exporter==1.0")
+    project.commit()
+    project.write("requirements.txt", "exporter==2.0")
+    outcome = project.perfsuite("compare", "main", "--build", "python -m exporter >speed.py")
+    assert verdicts(outcome) == {"a": "regressed"}, outcome.output
+
+
+@pytest.mark.slow
+def test_a_child_imports_its_sides_code_in_spite_of_an_editable_install(project, packages):
+    path = str(project.root / "in/speed.py")
+    finder = f"""
+import importlib.util, sys
+class Finder:
+    def find_spec(name, *_):
+        if name == "speed":
+            return importlib.util.spec_from_file_location(name, {path!r})
+sys.meta_path.append(Finder)
+"""
+    (packages.site / "sitecustomize.py").write_text(finder)
+    child = "subprocess.check_output(['python', '-c', 'import speed; print(speed.SECONDS)'])"
+    naps(project, a=f"import subprocess; return nap(float({child}))")
+    project.write("in/speed.py", "SECONDS = 0.01")
+    project.commit()
+    project.write("in/speed.py", "SECONDS = 0.04")
+    outcome = project.perfsuite("compare", "main")
+    assert verdicts(outcome) == {"a": "regressed"}, outcome.output

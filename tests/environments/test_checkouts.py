@@ -8,6 +8,7 @@ import pytest
 from support.models import save_matmul
 from support.project import Project
 
+from perfsuite.environments.build import Build
 from perfsuite.environments.checkouts import Checkouts
 from perfsuite.environments.harness import Harness
 from perfsuite.environments.side import Overrides
@@ -24,7 +25,9 @@ def check_out(project, tmp_path):
 
     def side(ref="HEAD", *, matrix=None, build=None, harness=None):
         opened.append(Checkouts(matrix or project.root / "perfsuite.toml", Host(tmp_path / "c")))
-        found = opened[-1].side(opened[-1].tree(ref), Defaults(), Overrides(), build, harness)
+        tree = opened[-1].tree(ref)
+        laid_out = opened[-1].lay_out(tree, Defaults(), Overrides(), harness)
+        found = opened[-1].complete(laid_out, tree, build and Build(build, 60))
         assert found.failure is None
         return found
 

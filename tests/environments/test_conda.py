@@ -1,5 +1,6 @@
 """conda and pixi make each side's environment, with the real tools and real packages."""
 
+import json
 import platform
 import shutil
 
@@ -22,13 +23,19 @@ CHILD = "subprocess.check_output(['python', '-c', 'import numpy; print(numpy.__v
 
 
 @pytest.mark.parametrize("file", TOOLS)
-def test_each_side_has_its_own_numpy(project, file):
+def test_each_side_has_its_own_numpy(project, packages, file):
     if not any(map(shutil.which, TOOLS[file])) or platform.system() != "Linux":
         pytest.skip(f"needs Linux and {TOOLS[file][0]}")
     text = CONDA if file == "environment.yml" else PIXI
     subdir = "linux-64" if platform.machine() == "x86_64" else "linux-aarch64"
     same = f"assert {CHILD}.decode().strip() == numpy.__version__"
-    naps(project, a=f"import numpy, subprocess; {same}; return nap(0.01)")
+    # The user has installed the project, whose code asks for its own version.
+    origin = json.dumps({"url": project.root.as_uri(), "dir_info": {"editable": True}})
+    packages.publish(
+        "mine", "1", files={"mine-1.dist-info/direct_url.json": origin}, installed=True
+    )
+    own = "import importlib.metadata as m; m.version('mine')"
+    naps(project, a=f"import numpy, subprocess; {same}; {own}; return nap(0.01)")
     project.write(file, text.format("1.26", platform=subdir))
     project.commit()
     project.write(file, text.format("2.2", platform=subdir))

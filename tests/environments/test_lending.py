@@ -25,9 +25,11 @@ def sides(project):
     project.commit()
     with closing(Host()) as host:
         checkouts = Checkouts(project.root / "perfsuite.toml", host)
-        yield lambda: [
-            checkouts.side(checkouts.tree(r), Defaults(), Overrides()) for r in ("HEAD", ".")
-        ]
+
+        def side(tree):
+            return checkouts.complete(checkouts.lay_out(tree, Defaults(), Overrides()), tree)
+
+        yield lambda: [side(checkouts.tree(ref)) for ref in ("HEAD", ".")]
 
 
 def start_of(path):

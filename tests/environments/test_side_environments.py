@@ -1,5 +1,6 @@
 """What each side can import and run, with real pip and real workers."""
 
+import compileall
 import hashlib
 import http.server
 import json
@@ -301,3 +302,16 @@ def test_each_side_imports_what_a_fresh_install_of_it_gives(
     )
     expected = [{name: got[name] for name in names if name in got} for _, got in fresh]
     assert seen(*files, names, python=fresh[users][0] / "bin/python") == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_new_release_has_bytecode_only_if_the_installed_one_has(
+    packages, seen, tmp_path, is_compiled
+):
+    packages.publish("lib", "1")
+    packages.publish("lib", "2", installed=True)
+    if is_compiled:
+        compileall.compile_dir(packages.site, quiet=1)
+    seen(listed("lib==1"), listed("lib==2"), [])
+    assert bool(list(tmp_path.glob("cache/layers/**/lib.*.pyc"))) == is_compiled

@@ -1,10 +1,14 @@
 import subprocess
 import sys
 import tomllib
+import venv
 
 import pytest
 from support.models import save_matmul
 from support.project import Outcome
+
+from perfsuite.scaffold import equip
+from perfsuite.scaffold.absent_in_ci import propose_build
 
 
 def init(project, *models, folder="."):
@@ -111,3 +115,38 @@ def test_it_warns_of_models_that_ci_will_not_have(project, tmp_path):
     lines = [line for line in init(project).output.splitlines() if "CI will not have" in line]
     named = {line.partition("have ")[2].partition(",")[0] for line in lines}
     assert named == {"out/ignored.onnx", "split.data", "linked.onnx", "cloned/nested.onnx"}
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "command"),
+    [
+        ("tools/get.sh", "curl -o weights/net.onnx $URL", "bash tools/get.sh"),
+        (
+            "Makefile",
+            "all: weights/net.onnx\nweights/net.onnx:\n\twget $(URL)",
+            "make weights/net.onnx",
+        ),
+        ("dvc.lock", "outs:\n- path: weights", "dvc pull"),
+    ],
+)
+def test_it_proposes_the_build_that_makes_an_ignored_model(project, file, text, command):
+    project.write(".gitignore", "weights/")
+    project.write("serve.py", "load('weights/net.onnx')")
+    project.write(file, text)
+    project.commit()
+    line = propose_build([project.root / "weights/net.onnx"], project.root, project.root)
+    assert line == f'build = "{command}"'
+
+
+@pytest.mark.parametrize(("settings", "calls"), [("", 2), ("global.index-url='mirror'", 1)])
+def test_with_no_gpu_torch_is_a_cpu_build_unless_pip_has_an_index(
+    tmp_path, monkeypatch, settings, calls
+):
+    venv.create(tmp_path, symlinks=True)
+    installs = []
+    monkeypatch.setattr(equip, "all_gpus", lambda vendor: "there is none")
+    monkeypatch.setattr(
+        equip, "_pip", lambda _, *words: settings if "config" in words else installs.append(words)
+    )
+    equip.equip(str(tmp_path / "bin/python"), ["torch"])
+    assert (len(installs), "--index-url" in installs[0]) == (calls, calls == 2)

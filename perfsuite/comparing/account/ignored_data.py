@@ -5,7 +5,7 @@ Both sides get the working tree's copy of such data, so the change would be comp
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from perfsuite.environments.file_kinds import is_bystander
 from perfsuite.environments.side import Side
@@ -19,7 +19,7 @@ class Origin:
     changed: str
 
     def problem(self, side: Side) -> str:
-        line = build_line(side.top, side.root, self.data, self.outermost, first=self.changed)
+        line = build_line(*_top_and_root(side), self.data, self.outermost, first=self.changed)
         return (
             f"both sides read the working tree's {self.data}, which git ignores, although "
             f"{self.changed} names it and has changed. So that each side makes its own, add "
@@ -30,12 +30,19 @@ class Origin:
 def origins_of_data(changed: Sequence[str], sides: Sequence[Side]) -> Iterator[Origin]:
     shared = {name: outermost for side in sides for name, outermost in side.loan.data.items()}
     tops = [side.checkout or side.root for side in sides]
-    root = PurePosixPath(sides[-1].root.relative_to(sides[-1].top))
+    top, folder = _top_and_root(sides[-1])
+    root = PurePosixPath(folder.relative_to(top))
     for name in (name for name in changed if shared and not is_bystander(name)):
-        old, new = (read_parts(top / name) for top in tops)
+        old, new = (read_parts(each / name) for each in tops)
         if not (edited := old ^ new):
             continue
         paths = paths_in(edited, name)
         for data, outermost in shared.items():
             if gives_path(paths, data, outermost, [PurePosixPath(name).parent, root]):
                 yield Origin(data, outermost, name)
+
+
+def _top_and_root(side: Side) -> tuple[Path, Path]:
+    """A matrix may lie outside the repository."""
+    top = side.checkout or side.root
+    return top, side.root if side.root.is_relative_to(top) else top

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from perfsuite.environments.environment import interpreter_of
 from perfsuite.environments.file_kinds import is_bystander
 from perfsuite.environments.interpreter import Interpreter, allows, name_of
-from perfsuite.environments.pins.stated import PYTHON, stated_versions
+from perfsuite.environments.pins.stated import PYTHON, is_dependency_file, stated_versions
 from perfsuite.environments.side import Side
 from perfsuite.errors import CaseError
 from perfsuite.measuring.observations import Observations
@@ -34,9 +34,12 @@ class _Edit:
 class UnappliedFiles:
     """An edit fails a case only if it is about Python, or a package that the case imported."""
 
-    def __init__(self, names: Sequence[str], sides: Sequence[Side]) -> None:
-        self._names = [name for name in names if not is_bystander(name)]
-        self._sides = sides
+    def __init__(
+        self, changed: Sequence[str], applied: Collection[str], sides: Sequence[Side]
+    ) -> None:
+        """`applied` are the files whose pins each side has got."""
+        self._names = [n for n in changed if is_dependency_file(n) and not is_bystander(n)]
+        self._applied, self._sides = applied, sides
 
     def problem(self, base: Observations, head: Observations) -> str | None:
         if (
@@ -48,7 +51,8 @@ class UnappliedFiles:
             pair = [interpreter_of(s.subject.environment(), s.subject.host) for s in (base, head)]
             imported = base.imported | head.imported
             used = [name for s in (base, head) for name in s.description.get("own_files", ())]
-            for edit in self._edits:
+            recipe = head.subject.side.recipe
+            for edit in (e for e in self._edits if not (recipe and e.file in recipe.names)):
                 if _is_missed(edit, pair, imported) and self._bears_on(edit.file, used):
                     return (
                         f"{edit}, but both sides ran with {_version(pair[1], edit.name)}, as "
@@ -68,7 +72,7 @@ class UnappliedFiles:
     def _edits_of(self, file: str) -> Iterator[_Edit]:
         paths = [(side.checkout or side.root) / file for side in self._sides]
         if all(map(Path.is_file, paths)):  # a file that only one side has changes no version
-            old, new = map(stated_versions, paths)
+            old, new = (stated_versions(p, pins_are_applied=file in self._applied) for p in paths)
             for name in sorted({*old, *new}):
                 if old.get(name) != new.get(name):
                     yield _Edit(file, name, (old.get(name, ()), new.get(name, ())))
@@ -95,7 +99,8 @@ def _is_missed(edit: _Edit, pair: Sequence[Interpreter], imported: Collection[st
     if edit.name != PYTHON and (package is None or package.modules.isdisjoint(imported)):
         return False
     own = (set(one) - set(other) or one for one, other in (edit.specifiers, edit.specifiers[::-1]))
-    stated = [each for each in own if each]
+    # A lock also lists the ranges that its packages ask for, which say less than its own version.
+    stated = [[s for s in each if s.startswith("==")] or each for each in own if each]
     is_met = all(any(allows(specifier, version) for specifier in each) for each in stated)
     if len(stated) == 2:
         return not is_met

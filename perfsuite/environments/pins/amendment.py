@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from perfsuite.environments.builds import kind_of
+from perfsuite.environments.build_kinds import kind_of
 from perfsuite.environments.pins.pin import Pin
 
 

@@ -47,7 +47,7 @@ class Declared:
     """All that one side's files say of its packages."""
 
     pins: frozenset[Pin] = frozenset()
-    files: frozenset[str] = frozenset()  # that were read, from the top of the checkout
+    files: frozenset[str] = frozenset()  # that could be read whole, from the top of the checkout
     projects: frozenset[str] = frozenset()  # the names of its own packages
     # Whether a package that it does not name is one that it does not install.
     is_complete: bool = False
@@ -100,12 +100,13 @@ def _read(files: dict[PinFile, bool]) -> Declared:
     for file in (file for file in seen if file.path.name == "pyproject.toml"):
         with contextlib.suppress(*_MALFORMED):
             projects.add(project_name(file.path.parent))
+    computed = {pin.file for pin in pins if pin.name == COMPUTED}
     says_something = bool(pins) or any(map(_lists_packages, seen))
     return Declared(
-        frozenset(pin for pin in pins if pin.name not in (COMPUTED, *projects)),
-        frozenset({*(file.name for file in seen), *(pin.file for pin in pins)}),
-        frozenset(projects),
-        is_complete=says_something and all(pin.name != COMPUTED for pin in pins),
+        frozenset(pin for pin in pins if pin.name not in (COMPUTED, *filter(None, projects))),
+        frozenset({*(file.name for file in seen), *(pin.file for pin in pins)} - computed),
+        frozenset(filter(None, projects)),
+        is_complete=says_something and not computed,
     )
 
 

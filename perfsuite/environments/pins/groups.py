@@ -6,7 +6,7 @@ from dataclasses import replace
 from packaging.markers import Marker
 from packaging.requirements import Requirement
 
-from perfsuite.environments.builds import is_cuda_library, kind_of
+from perfsuite.environments.build_kinds import is_cuda_library, kind_of
 from perfsuite.environments.interpreter import Interpreter, name_of
 from perfsuite.environments.pins.files import SECOND_FILE
 from perfsuite.environments.pins.pin import UNREADABLE, Pin

@@ -132,7 +132,7 @@ class PinFile:
         if self.path.is_relative_to(path):
             return None
         source = self.for_pip(path) + (f"[{','.join(pin.extras)}]" if pin.extras else "")
-        name = pin.name if pin.name != pin.source else project_name(path)
+        name = pin.name if pin.name != pin.source else project_name(path) or package_name(path.name)
         return replace(pin, name=name, source=source, content=local_content(path) or "")
 
 
@@ -143,7 +143,8 @@ def option(flag: str, value: str | None) -> tuple[str, ...]:
 
 
 def project_name(folder: Path) -> str:
+    """Empty where its pyproject.toml gives none."""
     declared = folder / "pyproject.toml"
     tables = tomllib.loads(decode_text(declared.read_bytes())) if declared.is_file() else {}
     project = tables.get("project") or tables.get("tool", {}).get("poetry", {})
-    return canonicalize_name(project.get("name", folder.name))
+    return canonicalize_name(project.get("name", ""))

@@ -50,9 +50,14 @@ def is_dependency_file(name: str) -> bool:
     return is_dockerfile(path.name) or (is_known and not _is_of_another_language(path.name))
 
 
-def stated_versions(path: Path) -> dict[str, set[str]]:
-    """The specifiers that the file gives each name. Python's are of its minor version."""
+def stated_versions(path: Path, *, pins_are_applied: bool = False) -> dict[str, set[str]]:
+    """The specifiers that the file gives each name. Python's are of its minor version.
+
+    Of a file whose pins are applied, only pixi's tables are left to state any.
+    """
     text = expanded(re.sub(r"(?m)(^|\s)#.*", "", text_of(path)))
+    if pins_are_applied:
+        text = "".join(re.findall(r"(?ms)^\[tool\.pixi.*?(?=^\[|\Z)", text))
     if path.name in _ONLY_A_VERSION:
         return {PYTHON: {f"=={minor}.*" for minor in re.findall(r"(?<![\d.])3\.\d+", text)}}
     found: dict[str, set[str]] = defaultdict(set)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 
-from perfsuite.environments.builds import kind_of
+from perfsuite.environments.build_kinds import kind_of
 from perfsuite.environments.interpreter import Interpreter, allows
 from perfsuite.environments.pins.amendment import Amendment, Wanted
 from perfsuite.environments.pins.files import Declared
@@ -34,7 +34,9 @@ def amendment_for(
     for line in sorted(own.pins - other.pins):
         if line.name == UNREADABLE:
             raise SetupError(f"its pins cannot be read. In {line.file}: {line.source}. {_HINT}")
-    projects = sorted({*projects, *own.projects, *other.projects})
+    # A folder of the project's that a pin names is a package like any other.
+    pinned = {pin.name for pin in own.pins | other.pins}
+    projects = sorted({*projects, *own.projects, *other.projects} - pinned)
     order = 1 if is_newer else -1
     older, newer = (other.pins, own.pins)[::order]
     counted = pins_that_count(older, newer, interpreter, projects)[::-order]

@@ -104,7 +104,11 @@ jobs:
           "$PYTHON" -m venv "$RUNNER_TEMP/project"
 {% endif %}
 {% if project.installer == "poetry" %}
-          VIRTUAL_ENV="$RUNNER_TEMP/project" "$RUNNER_TEMP/installer/bin/poetry" install --no-interaction --no-root
+          export VIRTUAL_ENV="$RUNNER_TEMP/project"
+          "$RUNNER_TEMP/installer/bin/poetry" install --no-interaction --no-root
+          # Each side imports its own checkout, but some code asks for its package's version.
+          "$RUNNER_TEMP/installer/bin/poetry" install --no-interaction --only-root ||
+            echo "The project is no package, so only its dependencies are installed."
 {% endif %}
 {% if project.has_requirements %}
           "$RUNNER_TEMP/project/bin/pip" install -r requirements.txt

@@ -10,7 +10,7 @@ import sys
 
 def _join_the_side():  # type: () -> None
     python, _, users = os.environ.get("PERFSUITE_INTERPRETER", "").partition("\n")
-    if users == sys.prefix + "\n" + os.path.realpath(sys.executable):
+    if users == sys.prefix + "\n" + sys.version.split()[0]:
         # It was started by the path of the user's interpreter, which has other packages.
         os.execv(python, [python] + sys.orig_argv[1:])  # noqa: RUF005
     if "PERFSUITE_CHECKOUT" in os.environ:
