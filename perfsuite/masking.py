@@ -31,7 +31,7 @@ _LABELLED_VALUE = re.compile(
     re.IGNORECASE,
 )
 _RANDOM_RUN = re.compile(rf"(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{{{_SHORTEST_SECRET}}}", re.IGNORECASE)
-_COMMIT = re.compile(r"[0-9a-f]{40}")
+_COMMIT = re.compile(r"[0-9a-f]{12,16}|[0-9a-f]{40}")
 
 _remembered: set[str] = set()
 
@@ -79,7 +79,7 @@ def _masked(value: Any, secrets: tuple[str, ...]) -> Any:
             value = without_credentials(value)
         return _LABELLED_VALUE.sub(lambda found: found[0].replace(found[1], MASK), value)
     if isinstance(value, dict):
-        return {key: _masked(item, secrets) for key, item in value.items()}
+        return {k: item if k == "commit" else _masked(item, secrets) for k, item in value.items()}
     if isinstance(value, list):
         return [_masked(item, secrets) for item in value]
     return value

@@ -147,3 +147,8 @@ def test_the_apis_errors_and_log_are_masked(project, monkeypatch, caplog):
         perfsuite.load_matrix(project.root / secret)
     logging.getLogger("perfsuite").warning("with %s", secret)
     assert caplog.messages == ["with ****"]
+
+
+def test_a_wrong_argument_is_not_quoted_with_its_password(project):
+    outcome = project.perfsuite("run", f"http://ci:{SECRETS['flag']}@example.invalid")
+    assert (outcome.code, "http://****@example.invalid" in outcome.output) == (2, True)

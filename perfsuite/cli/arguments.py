@@ -4,17 +4,24 @@ import argparse
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import NoReturn
 
 import perfsuite
+from perfsuite.base.text import printable
 from perfsuite.base.units import BYTES, PERCENT, SECONDS, parse_quantity
 from perfsuite.results.outputs import guard_outputs
 
-Parser = argparse.ArgumentParser
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))  # it quotes the arguments, and any secret among them
+
+
 Command = Callable[[str, str, str], Parser]
 
 
 def build_parser() -> Parser:
-    parser = argparse.ArgumentParser(prog="perfsuite", description=perfsuite.__doc__)
+    parser = Parser(prog="perfsuite", description=perfsuite.__doc__)
     parser.add_argument("--version", action="version", version=f"perfsuite {perfsuite.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -179,7 +186,7 @@ def _quantity(unit: str) -> Callable[[str], float]:
 def _variable(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not (name and equals):
-        raise argparse.ArgumentTypeError(f"{text!r} should be NAME=VALUE")
+        raise argparse.ArgumentTypeError("it should be NAME=VALUE")
     return name, value
 
 

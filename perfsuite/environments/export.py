@@ -34,7 +34,7 @@ def export_commit(repository: Path, commit: str, folder: Path, warn: Warn, timeo
 
 
 def copy_working_tree(repository: Path, folder: Path, lender: Lender) -> None:
-    """Copy what git tracks, and lend what it would add, which may be of any size."""
+    """Lend what git tracks or would add."""
     if commit := ask_git(repository, "rev-parse", "--verify", "HEAD"):
         _borrow_history(repository, commit, folder)
         run_git(folder, "read-tree", commit)
@@ -43,13 +43,14 @@ def copy_working_tree(repository: Path, folder: Path, lender: Lender) -> None:
     tracked = set(list_paths(repository, "ls-files", "-z"))
     for name in (*tracked, *untracked_files(repository, lender.cache)):
         source, target = repository / name, folder / name
-        if source.is_symlink() or (name in tracked and source.is_file()):
+        if source.is_symlink():
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(source, target, follow_symlinks=False)
         elif (source / ".git").exists():
             copy_working_tree(source, target, lender)
         elif source.is_file():
             lender.lend(source, target)
+    lender.unlink_external_data(folder)
 
 
 def repoint_links(top: Path, working_tree: Path) -> None:

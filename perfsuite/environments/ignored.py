@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-from perfsuite.base.onnx_files import with_external_data
 from perfsuite.environments.export import SUBMODULE_MODE, link_target
 from perfsuite.environments.file_kinds import is_bystander, is_never_needed
 from perfsuite.environments.git import ask_git, list_paths
@@ -53,8 +52,7 @@ class IgnoredFiles:
             is_made = is_built and os.path.lexists(self._top / name)
             if not is_made and folders.isdisjoint(name.parents):
                 self._lend_whole(name, name)
-        if names:
-            self._copy_external_data()
+        self._lender.unlink_external_data(self._top)
         return self._loan
 
     def _listed(self, folder: Path) -> list[Path]:
@@ -156,18 +154,6 @@ class IgnoredFiles:
     def _is_native_source(self, changed: Path) -> bool:
         is_submodule = (self._working_tree / changed).is_dir()
         return is_submodule or bool(_NATIVE_SOURCE.fullmatch(changed.name))
-
-    def _copy_external_data(self) -> None:
-        """ONNX's readers refuse a symbolic link, and a hard one spoils the user's file too."""
-        for model in list(self._top.rglob("*.onnx")):
-            if not (model.is_file() and model.stat().st_size):
-                continue
-            for file in with_external_data(model)[1:]:
-                is_linked = file.is_symlink() or file.stat().st_nlink > 1
-                if is_linked and file.parent.resolve().is_relative_to(self._top):
-                    partial = file.with_name(f".{file.name}.partial")
-                    copy_file(file, partial)
-                    partial.replace(file)
 
 
 def _is_code(path: Path) -> bool:

@@ -5,6 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
+from perfsuite.base.onnx_files import with_external_data
 from perfsuite.errors import UsageError
 from perfsuite.host.write_guard import WriteGuard
 
@@ -18,6 +19,7 @@ class Lender:
     def __init__(self, cache: Path) -> None:
         self.cache = cache  # which holds the checkouts, and so is never lent
         self._bytes_copied = 0
+        self._has_linked = False
         self._guard = WriteGuard()
         self.close = self._guard.close
 
@@ -28,11 +30,28 @@ class Lender:
         size = source.stat().st_size
         is_large = size > _MOST_BYTES_COPIED or self._bytes_copied > _MOST_BYTES_COPIED_IN_ALL
         target.parent.mkdir(parents=True, exist_ok=True)
-        if is_large and (self._guard.protect(source, target) or not os.access(source, os.W_OK)):
+        # A module that was a link would be taken for the working tree's.
+        if (
+            is_large
+            and source.suffix != ".py"
+            and (self._guard.protect(source, target) or not os.access(source, os.W_OK))
+        ):
             _link(source, target)
+            self._has_linked = True
         else:
             self._bytes_copied += size
             copy_file(source, target)
+
+    def unlink_external_data(self, top: Path) -> None:
+        """ONNX's readers refuse a symbolic link, and a hard one spoils the user's file too."""
+        models = list(top.rglob("*.onnx")) if self._has_linked else []
+        for model in (each for each in models if each.is_file() and each.stat().st_size):
+            for file in with_external_data(model)[1:]:
+                is_linked = file.is_symlink() or file.stat().st_nlink > 1
+                if is_linked and file.parent.resolve().is_relative_to(top):
+                    partial = file.with_name(f".{file.name}.partial")
+                    copy_file(file, partial)
+                    partial.replace(file)
 
 
 def copy_file(source: Path, target: Path) -> None:

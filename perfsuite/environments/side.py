@@ -71,6 +71,11 @@ class Side:
         folders = (folder for start in starts for folder in (start, *start.parents))
         return [folder for folder in dict.fromkeys(folders) if folder.is_relative_to(self.top)]
 
+    def as_users(self, text: str) -> str:
+        """A message with the paths that the user knows, where this is a copy of their tree."""
+        is_copy = self.checkout and self.is_working_tree
+        return text.replace(str(self.checkout), str(self.working_tree)) if is_copy else text
+
     @property
     def users_root(self) -> Path:
         """`root` in the working tree, which has the interpreters that git ignores."""

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from perfsuite.errors import MatrixError, suggest
+from perfsuite.masking import mask
 
 T = TypeVar("T")
 Key = Sequence[str | int]
@@ -63,9 +64,9 @@ def _describe(details: ErrorDetails, key: Key, schema: dict[str, Any]) -> str:
     elif kind == "value_error":
         text = str(details["ctx"]["error"])
     elif expected := _EXPECTED.get(kind.partition("_")[0]):
-        text = f"needs {expected}, not {details['input']!r:.80}."
+        text = f"needs {expected}, not {mask(repr(details['input'])):.80}."
     else:
-        text = f"{details['msg']}, not {details['input']!r:.80}."
+        text = f"{details['msg']}, not {mask(repr(details['input'])):.80}."
     return str(problem([*key, *location], text))
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import signal
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -206,7 +205,7 @@ class Launch:
                 f"it imported {foreign[0]}, which is the working tree's code and not its own. "
                 "Add the package's parent folder to defaults.pythonpath, and use no absolute path."
             )
-        self.side.imported.update(map(sys.intern, description.pop("imported")))
+        self.side.add_imports(description.pop("imported"))
         self.side.description = description
 
     def start_closing(self) -> None:

@@ -48,7 +48,7 @@ class Loading:
             elif "prepared" in reply:
                 # It has exported or downloaded, so its memory and imports are not typical.
                 self._side.prepared, imports = reply["prepared"], known or Imports()
-                self._side.imported.update(reply["imported"])
+                self._side.add_imports(reply["imported"])
             else:
                 break
             worker.close()

@@ -4,7 +4,8 @@ import heapq
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import cache
 from statistics import median
 
 from perfsuite.base.units import SECONDS
@@ -46,7 +47,7 @@ class Observations:
         self.runs_in_slices: bool | None = None
         self.keeps_growing = False  # for as long as a launch may go on
         self.description: Message = {}
-        self.imported: set[str] = set()  # in a comparison: modules, by any of its processes
+        self.imported: frozenset[str] = frozenset()  # in a comparison, by any of its processes
         self.details: Message = {"engine_kind": self.case.engine.kind}  # besides the worker's own
         self.artifacts: dict[str, str | bytes] = {}
 
@@ -58,6 +59,9 @@ class Observations:
             else:
                 self.note(f"{name} was left out, as the installed plug-ins do not declare it")
         self.launches += 1
+
+    def add_imports(self, modules: Iterable[str]) -> None:
+        self.imported = _one_copy(self.imported.union(modules))
 
     def add_inputs(self, seconds: Mapping[str, float]) -> None:
         for name, each in seconds.items():
@@ -123,7 +127,7 @@ class Observations:
         return CaseResult(
             **self.case.identity(),
             status=status,
-            reason=reason or None,
+            reason=self.subject.side.as_users(reason) or None,
             metrics=metrics,
             notes=self.notes,
             versions=self.description.get("versions", {}),
@@ -133,6 +137,12 @@ class Observations:
             threshold=self.case.settings.threshold,
             ceiling=self.case.settings.ceiling,
         )
+
+
+@cache
+def _one_copy(modules: frozenset[str]) -> frozenset[str]:
+    """Thousands of cases may import the same thousands of modules."""
+    return modules
 
 
 def failure_status(case: Case, error: CaseError) -> Status:

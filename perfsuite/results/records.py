@@ -27,11 +27,12 @@ MOST_SHARDS = 10_000
 
 Status = Literal["ok", "failed", "skipped", "error"]
 WORST_FIRST = ("failed", "error", "skipped", "ok")
-# Figures, and the names by which records are matched. Masking those would break a history.
+# Figures, our own files, and the names by which records are matched, which masking would break.
 _NO_FREE_TEXT = frozenset(
     {
         *("samples", "summary", "unit", "better", "gate", "metrics", "status", "verdict"),
         *("id", "workload", "engine", "fingerprint", "commit", "of", "cases", "machine"),
+        *("metric", "account", "artifacts", "traces"),
     }
 )
 

@@ -15,8 +15,6 @@ from perfsuite.errors import CaseError, UsageError, suggest
 from perfsuite.host.gpu.devices import all_gpus
 from perfsuite.matrix.case import Matrix
 
-# The project's own index of CPU builds. The usual index has torch with gigabytes of CUDA.
-_CPU_TORCH = "https://download.pytorch.org/whl/cpu"
 _OWN_INDEX = re.compile(r"\.(index-url|extra-index-url|find-links|no-index)=")
 
 
@@ -45,11 +43,10 @@ def equip(python: str, extras: Collection[str]) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
         kept = Path(folder, "constraints.txt")
         kept.write_text("".join(f"{name}=={each.version}\n" for name, each in installed.items()))
-        install = ["install", "-c", str(kept)]
         torch = [str(each) for each in needs if each.name == "torch"]
         if torch and _wants_cpu_torch(python):
-            _pip(python, *install, "--no-deps", "--index-url", _CPU_TORCH, *torch)
-        _pip(python, *install, *lacking)
+            _install_cpu_torch(python, torch, Path(folder))
+        _pip(python, "install", "-c", str(kept), *lacking)
     return lacking
 
 
@@ -61,8 +58,21 @@ def _wants_cpu_torch(python: str) -> bool:
     return not _OWN_INDEX.search(_pip(python, "config", "list"))
 
 
+def _install_cpu_torch(python: str, torch: list[str], scratch: Path) -> None:
+    """pip would take the build with gigabytes of CUDA. uv knows where the CPU build is."""
+    try:
+        _pip(sys.executable, "install", "--target", str(scratch), "uv")
+        how = ["--python", python, "--no-config", "--no-deps", "--torch-backend", "cpu"]
+        _run(str(scratch / "bin/uv"), "pip", "install", *how, *torch)
+    except CaseError:
+        log.warning("torch's CPU build is not to be had, so pip's usual one is installed")
+
+
 def _pip(python: str, *arguments: str) -> str:
-    command = [sys.executable, "-P", "-m", "pip", "--python", python, *arguments]
+    return _run(sys.executable, "-P", "-m", "pip", "--python", python, *arguments)
+
+
+def _run(*command: str) -> str:
     done = subprocess.run(command, capture_output=True, errors="replace", stdin=subprocess.DEVNULL)
     if done.returncode:
         said = (done.stdout + done.stderr).strip().splitlines()[-15:]

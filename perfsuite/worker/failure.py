@@ -34,7 +34,11 @@ def describe_failure(error: BaseException, job: Any, project: Sequence[str]) -> 
 
 
 def _summary(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".removesuffix(": ")[:_LONGEST_MESSAGE]
+    text = f"{type(error).__name__}: {error}".removesuffix(": ")
+    if len(text) <= _LONGEST_MESSAGE:
+        return text
+    # The parent masks secrets, and would not recognise one that was cut in two.
+    return f"{text[:_LONGEST_MESSAGE].rpartition(' ')[0]} ..."
 
 
 def _traceback(error: BaseException, project: Sequence[str]) -> Iterator[str]:

@@ -6,6 +6,7 @@ import sys
 from contextlib import closing
 
 import pytest
+from support.models import save_matmul
 from support.project import naps, verdicts
 
 from perfsuite.environments import ignored
@@ -90,3 +91,14 @@ def test_the_working_tree_is_not_written_and_its_environment_is_no_change(projec
     outcome = project.perfsuite("compare", "main")
     assert (verdicts(outcome), (project.root / "made").read_text()) == ({"a": "regressed"}, "mine")
     assert [each["path"] for each in outcome.document["files"]] == ["bench.py"]
+
+
+@pytest.mark.parametrize("folder", ["data", "untracked"])
+def test_large_external_data_loads_in_a_side_and_still_in_the_users_tree(project, sides, folder):
+    import onnx
+
+    save_matmul(project.root / folder / "net.onnx", save_as_external_data=True, location="w")
+    os.truncate(project.root / folder / "w", LARGE)
+    for root in (sides()[1].root, project.root):
+        assert onnx.load(root / folder / "net.onnx").graph.initializer[0].raw_data
+        assert (root / folder / "w").stat().st_nlink == 1

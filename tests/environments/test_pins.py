@@ -349,3 +349,21 @@ def test_any_text_is_read_or_named_as_unreadable(read, wants, text):
             )
         except SetupError as error:
             assert f"In {name}: " in str(error)  # noqa: PT017
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("pyproject.toml", PROJECT.format("lib") + "[[tool.uv.index]]\nurl = '{}'"),
+        ("pyproject.toml", PROJECT.format("lib") + "[[tool.pdm.source]]\nname = 'a'\nurl = '{}'"),
+        ("pyproject.toml", POETRY.format("'*'") + "[[tool.poetry.source]]\nname = 'a'\nurl = '{}'"),
+        ("Pipfile", "[[source]]\nname = 'a'\nurl = '{}'\n[packages]\nlib = '*'"),
+    ],
+)
+def test_another_index_of_the_project_is_a_difference(read, amend, name, text):
+    sides = [{name: text.format(f"https://example.invalid/{kind}")} for kind in ("a", "b")]
+    (wanted,) = amend(read(*sides), lib="1")[1].wanted
+    assert (wanted.pin.index, wanted.is_other_build) == (
+        ("--extra-index-url https://example.invalid/b",),
+        True,
+    )

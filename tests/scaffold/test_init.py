@@ -131,6 +131,7 @@ def test_it_warns_of_models_that_ci_will_not_have(project, tmp_path):
 )
 def test_it_proposes_the_build_that_makes_an_ignored_model(project, file, text, command):
     project.write(".gitignore", "weights/")
+    project.write("weights/net.onnx", "")
     project.write("serve.py", "load('weights/net.onnx')")
     project.write(file, text)
     project.commit()
@@ -138,7 +139,7 @@ def test_it_proposes_the_build_that_makes_an_ignored_model(project, file, text, 
     assert line == f'build = "{command}"'
 
 
-@pytest.mark.parametrize(("settings", "calls"), [("", 2), ("global.index-url='mirror'", 1)])
+@pytest.mark.parametrize(("settings", "calls"), [("", 3), ("global.index-url='mirror'", 1)])
 def test_with_no_gpu_torch_is_a_cpu_build_unless_pip_has_an_index(
     tmp_path, monkeypatch, settings, calls
 ):
@@ -148,5 +149,6 @@ def test_with_no_gpu_torch_is_a_cpu_build_unless_pip_has_an_index(
     monkeypatch.setattr(
         equip, "_pip", lambda _, *words: settings if "config" in words else installs.append(words)
     )
+    monkeypatch.setattr(equip, "_run", lambda *words: installs.append(words))
     equip.equip(str(tmp_path / "bin/python"), ["torch"])
-    assert (len(installs), "--index-url" in installs[0]) == (calls, calls == 2)
+    assert (len(installs), "uv" in installs[0]) == (calls, calls == 3)

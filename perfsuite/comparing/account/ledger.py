@@ -44,7 +44,7 @@ class Ledger:
         self._opened()  # by the set-up, or by another case's
         yield
         loaded = (name for side in sides for name in side.description.get("own_files", ()))
-        for name in (*loaded, *self._opened()):
+        for name in self._opened().union(set(self._changed).intersection(loaded)):
             self._users[name][case_id] = None
 
     @property

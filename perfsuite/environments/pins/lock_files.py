@@ -4,14 +4,23 @@ A lock lists the packages of every extra, group and platform. An entry asks for 
 where the lock says that it is always needed. Any other gives the version for when it is.
 """
 
+import contextlib
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
+import tomllib
+
 from perfsuite.environments.pins.pin import Pin, PinFile, option
-from perfsuite.environments.pins.pyproject import Table, extra_index, git_requirement
+from perfsuite.environments.pins.pyproject import (
+    Table,
+    git_requirement,
+    index_options,
+    shared_indexes,
+)
 from perfsuite.environments.pins.requirements_txt import with_variables
 
 _ABOUT_A_GROUP = re.compile(
@@ -68,11 +77,16 @@ def read_poetry_lock(file: PinFile, document: Table) -> Iterator[Pin]:
             markers,
             is_needed=_is_in(file, package, "main") and not package.get("optional"),
             hashes=_hashes(package.get("files", [])),
-            index=extra_index(index),
+            index=index_options(file, {"url": index or ""}),
         )
 
 
 def read_pdm_lock(file: PinFile, document: Table) -> Iterator[Pin]:
+    # This lock does not say where a package comes from.
+    manifest = replace(file, path=file.path.with_name("pyproject.toml"))
+    indexes: tuple[str, ...] = ()
+    with contextlib.suppress(OSError, ValueError):  # its own reader reports that
+        indexes = shared_indexes(file, tomllib.loads(manifest.text()))
     for package in document.get("package", []):
         if package.get("editable") and "path" in package:
             continue
@@ -87,6 +101,7 @@ def read_pdm_lock(file: PinFile, document: Table) -> Iterator[Pin]:
             package.get("marker", ""),
             is_needed=_is_in(file, package, "default"),
             hashes=_hashes(files),
+            access=indexes,
             links=tuple(each["url"] for each in files if "url" in each),
         )
 
@@ -169,7 +184,7 @@ def _index(file: PinFile, registry: str | None, usual: str | None) -> tuple[str,
     """The usual one is left to pip's own settings, which may name a mirror of it."""
     if registry and "://" not in registry:
         return option("--find-links", file.for_pip(file.find(registry)))
-    return extra_index(None if registry == usual else registry)
+    return index_options(file, {"url": registry} if registry and registry != usual else {})
 
 
 def _commonest(registries: Iterable[str | None]) -> str | None:

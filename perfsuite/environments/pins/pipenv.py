@@ -30,11 +30,10 @@ def _entries(document: Table) -> Iterator[tuple[str, str, Table]]:
 
 
 def _pins(file: PinFile, name: str, entry: Table, sources: list[Table], **more: Any) -> list[Pin]:
-    # The first source is the usual one, which is left to pip's own settings.
-    indexes = {source.get("name"): source["url"] for source in sources[1:]}
+    indexes = {source.get("name"): source for source in sources}
     extras = f"[{','.join(entry['extras'])}]" if entry.get("extras") else ""
     versions = "" if entry.get("version", "*") == "*" else entry["version"]
     conditions = [f"{key} {entry[key]}" for key in _MARKER_KEYS if key in entry]
     conditions += [f"({entry['markers']})"] if entry.get("markers") else []
-    source = {**entry, "markers": " and ".join(conditions)}
+    source = {"index": next(iter(indexes), None), **entry, "markers": " and ".join(conditions)}
     return from_source(file, name, f"{name}{extras}{versions}", source, indexes, **more)

@@ -19,11 +19,45 @@ _POETRY_TERM = re.compile(r"(\^|~=?|[<>=!]=?=?)?\s*([^\s,]+)")
 
 
 def read_pyproject(file: PinFile, document: Table) -> Iterator[Pin]:
+    shared = shared_indexes(file, document)
+    return (replace(pin, index=pin.index or shared) for pin in _pins(file, document))
+
+
+def shared_indexes(file: PinFile, document: Table) -> tuple[str, ...]:
+    """The options for those of the project's indexes that any package may come from."""
+    uv = document.get("tool", {}).get("uv", {})
+    urls = [*ONE_OR_MORE.convert(uv.get("index-url", [])), *uv.get("extra-index-url", [])]
+    tables = [
+        *(
+            t
+            for t in _index_tables(document)
+            if not (t.get("explicit") or t.get("priority") == "explicit")
+        ),
+        *({"url": url} for url in urls),
+        *({"url": url, "format": "flat"} for url in uv.get("find-links", [])),
+    ]
+    return tuple(line for table in tables for line in index_options(file, table))
+
+
+def index_options(file: PinFile, table: Table) -> tuple[str, ...]:
+    """The usual index is left to pip's own settings, which may name a mirror of it."""
+    url = with_variables(table.get("url", ""))
+    if not url or table.get("name", "").lower() == "pypi":
+        return ()
+    is_flat = table.get("format") == "flat" or table.get("type") == "find_links"
+    place = url if "://" in url else file.for_pip(file.find(url))
+    return option("--find-links" if is_flat else "--extra-index-url", place)
+
+
+def _index_tables(document: Table) -> Iterator[Table]:
+    for tool, key in (("uv", "index"), ("poetry", "source"), ("pdm", "source")):
+        yield from document.get("tool", {}).get(tool, {}).get(key, [])
+
+
+def _pins(file: PinFile, document: Table) -> Iterator[Pin]:
     tools = document.get("tool", {})
     uv, poetry = tools.get("uv", {}), tools.get("poetry", {})
-    indexes = {
-        i.get("name"): i.get("url") for i in [*uv.get("index", []), *poetry.get("source", [])]
-    }
+    indexes = {table.get("name"): table for table in _index_tables(document)}
     sources = {package_name(name): each for name, each in uv.get("sources", {}).items()}
     own = package_name(document.get("project", {}).get("name", ""))
 
@@ -50,12 +84,8 @@ def git_requirement(name: str, url: str, ref: str | None, subdirectory: str | No
     return f"{name} @ git+{url}{f'@{ref}' if ref else ''}{inside}"
 
 
-def extra_index(url: str | None) -> tuple[str, ...]:
-    return option("--extra-index-url", url and with_variables(url))
-
-
 def from_source(
-    file: PinFile, name: str, written: str, source: Table, indexes: Mapping[Any, str], **more: Any
+    file: PinFile, name: str, written: str, source: Table, indexes: Mapping[Any, Table], **more: Any
 ) -> list[Pin]:
     """`source` is the table in which a tool says where a package comes from."""
     if any(source.get(key) for key in ("editable", "develop", "workspace")) and "git" not in source:
@@ -67,7 +97,7 @@ def from_source(
         written = f"{name} @ {url}" if "://" in url else str(file.find(url))
     elif "path" in source:
         written = str(file.find(source["path"]))
-    index = extra_index(indexes.get(source.get("index") or source.get("source") or ""))
+    index = index_options(file, indexes.get(source.get("index") or source.get("source") or "", {}))
     marker = source.get("marker") or source.get("markers") or ""
     known = "" if name == written else name
     return file.pins(with_variables(written), marker, known, index=index, **more)
@@ -121,7 +151,7 @@ def _poetry_entries(poetry: Table) -> Iterator[tuple[str, str, Any]]:
 
 
 def _of_poetry(
-    file: PinFile, name: str, entry: Any, indexes: Mapping[Any, str], group: str
+    file: PinFile, name: str, entry: Any, indexes: Mapping[Any, Table], group: str
 ) -> list[Pin]:
     table = dict(entry) if isinstance(entry, dict) else {"version": entry}
     try:
