@@ -115,11 +115,10 @@ def _lacking(
     made: Interpreter, users: Interpreter, amendment: Amendment, case: Case
 ) -> Iterator[Pin]:
     """What the user installs with pip once conda or pixi has made an environment."""
-    for need in lacking(extras_for(case.engine.kind, case.workload.kind), made.packages):
+    extras = extras_for(case.engine.kind, case.workload.kind)
+    for need in lacking(extras, made.packages) if extras else ():
         if (name := name_of(need)) in users.packages:
             yield Pin(name, f"=={users.packages[name].version}")
-        elif name == "numpy":
-            yield Pin(name)
     yield from (p for p in amendment.required if not (p.only_limits or made.has(p.name)))
 
 

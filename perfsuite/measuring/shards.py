@@ -17,6 +17,9 @@ from perfsuite.verdict.whole import judge_whole
 
 Document = TypeVar("Document", Run, Comparison)
 
+_TREES = "working trees"
+_TREES_HINT = ". Files that git would add count too, so have it ignore what a run writes."
+
 
 def take_shard(
     cases: Sequence[Case], chosen: tuple[int, int] | None, durations: Path | None
@@ -60,7 +63,8 @@ def merge(parts: Mapping[Path, Document]) -> tuple[Document, list[str]]:
     for path, part in parts.items():
         for what, value in _must_agree(part).items():
             if value != _must_agree(first)[what]:
-                raise UsageError(f"{path} and {first_path} are not of one run: their {what} differ")
+                problem = f"{path} and {first_path} are not of one run: their {what} differ"
+                raise UsageError(problem + _TREES_HINT * (what == _TREES))
     cases = [_with_machine(case, part, first) for part in documents for case in part.cases]
     for case_id, times in Counter(case.id for case in cases).most_common(1):
         if times > 1:
@@ -95,7 +99,7 @@ def _must_agree(part: Run | Comparison) -> dict[str, object]:
     return {
         "kinds": type(part),
         "commits": part.commit if isinstance(part, Run) else [side.get("commit") for side in sides],
-        "working trees": part.changes if isinstance(part, Run) else [s.get("tree") for s in sides],
+        _TREES: part.changes if isinstance(part, Run) else [s.get("tree") for s in sides],
         "gated metrics": sorted(part.gate) if isinstance(part, Comparison) else None,
         "cases or counts of shards": part.shard and (part.shard.count, part.shard.of),
     }

@@ -39,7 +39,7 @@ _PYTHON_PROGRAM = re.compile(r"(?<![a-z])(?:python|py)[-_]?(?:version\W+)?(3\.\d
 _INSTALL = re.compile(
     r"\b(?:pip3?|conda|mamba|micromamba|pixi|uv|poetry) +(?:install|add)\b([^;&|\n]*)"
 )
-_LIST_ITEM = re.compile(r"(?m)^ *- *([\w.-]+) *$")
+_LIST_ITEM = re.compile(r"(?m)^ *- *['\"]?(\w[\w.-]*)['\"]? *$")
 # conda's names and images' names, where they are not pip's.
 _ALIASES = re.compile(r"^py(?=[t]orch$)|-(base|cpu|gpu|mkl)$")
 
