@@ -3,16 +3,16 @@
 import json
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import median
 
 from perfsuite.base.units import more_is_better
 from perfsuite.matrix.tables import Settings
 from perfsuite.results.comparison import PackageChange
 from perfsuite.results.history import Curve, History, HistoryChange
-from perfsuite.results.names import GROWTH
 from perfsuite.results.series import Series
 from perfsuite.verdict.change_points import ChangePoint, find_changes
-from perfsuite.verdict.judge import effective_threshold
+from perfsuite.verdict.metric import Limits, Rule
 
 _MOST_POINTS = 250
 
@@ -21,15 +21,12 @@ def history_of(
     all_series: Sequence[Series], commits: Sequence[str | None], threshold: float | None
 ) -> History:
     """`threshold` replaces the one that each case was last stored with."""
-    defaults, changes, curves = Settings(), [], []
+    defaults, changes, curves = Limits.of(Settings()), [], []
     for series in all_series:
-        limit = effective_threshold(
-            threshold or series.threshold or defaults.threshold,
-            unit=series.unit,
-            base=median(series.values),
-            memory_floor=defaults.memory_floor,
-            growth_floor=series.floor if series.metric == GROWTH else None,
-        )
+        limits = defaults.as_stored_in(series)
+        limits = replace(limits, threshold=threshold or limits.threshold)
+        rule = Rule(series.metric, series.unit, series.better, series.floor)
+        limit = rule.threshold(limits, median(series.values))
         points = find_changes(series.values, threshold=limit, series=len(all_series))
         changes += [_describe(series, point, commits) for point in points]
         if points or series.metric == "latency":

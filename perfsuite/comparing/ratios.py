@@ -8,12 +8,12 @@ from perfsuite.errors import CaseError
 from perfsuite.matrix.case import Case
 from perfsuite.measuring.observations import Observations
 from perfsuite.results.comparison import Change
-from perfsuite.results.names import GROWTH, STREAM_PARTS, TAILS
+from perfsuite.results.names import GROWTH, STREAM_PARTS
 from perfsuite.sdk.metric import Metric
 from perfsuite.verdict.intervals import paired
-from perfsuite.verdict.judge import ErrorBudget, effective_threshold, judge, with_floor
+from perfsuite.verdict.judge import ErrorBudget
+from perfsuite.verdict.metric import Limits, Rule
 from perfsuite.verdict.pairs import LaunchRatio
-from perfsuite.verdict.tails import as_a_tail
 
 _NO_STREAM = ", as its call no longer yields piece by piece. If that is meant, set `gate`."
 
@@ -56,32 +56,15 @@ class Ratios:
         return {name: self._change(metrics[name], by, budget) for name in names}
 
     def _change(self, metric: Metric, by: Case, budget: ErrorBudget) -> Change:
-        name, is_growth = metric.name, metric.name == GROWTH
-        pairs, trials = [], defaultdict(list)
-        for trial, *figures in self._figures[name]:
-            before, after = (with_floor(name, each, metric.floor) for each in figures)
-            pairs.append((before, after))
-            trials[trial].append(math.log(after / before))
-        logs = list(map(fmean, trials.values()))
-        threshold = effective_threshold(
-            max(by.settings.threshold, by.settings.tail_threshold if name in TAILS else 0),
-            unit=metric.unit,
-            base=median(before for before, _ in pairs),
-            memory_floor=by.settings.memory_floor,
-            growth_floor=metric.floor if is_growth else None,
-        )
-        change = judge(
-            paired(logs),
-            unit=metric.unit,
-            better=metric.better,
-            threshold=threshold,
-            ceiling=by.settings.ceiling,
-            budget=budget,
-        )
-        if name in TAILS:
-            change = as_a_tail(name, change, self.fewest_calls)
-        difference = fmean(after - before for before, after in pairs) if is_growth else None
-        return change.model_copy(update={"log_ratios": logs, "difference": difference})
+        rule = Rule(metric.name, metric.unit, metric.better, metric.floor)
+        before, after, trials = [], [], defaultdict(list)
+        for trial, old, new in self._figures[metric.name]:
+            before.append(rule.with_floor(old))
+            after.append(rule.with_floor(new))
+            trials[trial].append(math.log(after[-1] / before[-1]))
+        logs, limits = list(map(fmean, trials.values())), Limits.of(by.settings)
+        change = rule.judge(paired(logs), (before, after), limits, budget, self.fewest_calls)
+        return change.model_copy(update={"log_ratios": logs})
 
 
 def _latest_figures(side: Observations) -> dict[str, float]:

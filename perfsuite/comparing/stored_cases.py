@@ -1,7 +1,7 @@
 """Pairs the cases of two runs, and judges each pair."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
 
 from perfsuite.comparing.request import Request
 from perfsuite.matrix.case import Case
@@ -12,7 +12,8 @@ from perfsuite.results.comparison import CaseComparison
 from perfsuite.results.records import CaseResult, MatrixFacts, Run, StoredWaiver
 from perfsuite.verdict.cases import conclude, has_run
 from perfsuite.verdict.judge import ErrorBudget
-from perfsuite.verdict.stored import StoredLimits, compare_stored, gated_metrics, in_base_units
+from perfsuite.verdict.metric import Limits
+from perfsuite.verdict.stored import compare_stored, gated_metrics, in_base_units
 
 Pair = tuple[CaseResult | None, CaseResult | None]
 
@@ -73,16 +74,14 @@ class StoredCases:
                 why = f"{whose} matrix has this case, and its run left it out. Select with -k."
                 return conclude(*both, "error", why, waivers=waivers)
         settings = self._cases[name].settings if name in self._cases else Settings()
-        usual = StoredLimits(*(getattr(settings, key.name) for key in fields(StoredLimits)))
-        heads = self._limits(both[1], usual)
+        heads = self._limits(both[1], Limits.of(settings))
         limits = self._limits(both[0], heads), heads
         return compare_stored(*both, gate=gate, limits=limits, budget=budget, waivers=waivers)
 
-    def _limits(self, result: CaseResult | None, usual: StoredLimits) -> StoredLimits:
+    def _limits(self, result: CaseResult | None, usual: Limits) -> Limits:
         """`usual` serve where a result does not tell its own."""
-        threshold, ceiling = (result.threshold, result.ceiling) if result else (None, None)
-        threshold = self._request.threshold or threshold or usual.threshold
-        return replace(usual, threshold=threshold, ceiling=ceiling or usual.ceiling)
+        limits = usual.as_stored_in(result)
+        return replace(limits, threshold=self._request.threshold or limits.threshold)
 
     def _waivers_for(self, name: str) -> list[StoredWaiver]:
         base, head = (each.cases.get(name) for each in self._facts)

@@ -16,7 +16,7 @@ from perfsuite.report.content import Content
 from perfsuite.report.repeating import REPEAT
 from perfsuite.results.comparison import CaseComparison
 from perfsuite.results.names import STAGE_PREFIX
-from perfsuite.results.records import CaseResult
+from perfsuite.results.records import CaseResult, nearest_rank
 
 _MOST_SAMPLES = 60  # of each side: evenly spaced ranks, which keep the distribution's shape
 _PERCENTILES = (1, 10, 25, 50, 75, 90, 95, 98, 99, 99.5, 99.9)
@@ -119,7 +119,7 @@ def _course(result: CaseResult) -> dict[str, list[list[float]]] | None:
     seen = [rank for rank in _PERCENTILES if len(values) * (100 - rank) >= 100]
     stretches = {start: values[start : start + step] for start in range(0, len(values), step)}
     return {
-        "percentiles": [[p, _short(ordered[math.ceil(len(values) * p / 100) - 1])] for p in seen],
+        "percentiles": [[p, _short(nearest_rank(ordered, p))] for p in seen],
         "stretches": [
             [n, _short(median(each)), _short(max(each))] for n, each in stretches.items()
         ],

@@ -92,6 +92,11 @@ class MetricSamples(SparseRecord):
         return summarise(self.samples).get(name)
 
 
+def nearest_rank(ordered: Sequence[float], percent: float) -> float:
+    """A percentile of sorted values, which is always one that was really seen."""
+    return ordered[math.ceil(len(ordered) * percent / 100) - 1]
+
+
 def summarise(launches: Sequence[Sequence[float]]) -> dict[str, float]:
     values = sorted(value for launch in launches for value in launch)
     if not values:
@@ -100,8 +105,7 @@ def summarise(launches: Sequence[Sequence[float]]) -> dict[str, float]:
         "min": values[0],
         "median": statistics.median(values),
         "mean": statistics.fmean(values),
-        # By nearest rank, so that a percentile is a time that was really seen.
-        **{f"p{rank}": values[math.ceil(len(values) * rank / 100) - 1] for rank in (90, 95, 99)},
+        **{f"p{rank}": nearest_rank(values, rank) for rank in (90, 95, 99)},
         "max": values[-1],
     }
 
@@ -126,6 +130,8 @@ class CaseResult(CaseRecord):
     artifacts: dict[str, str | bytes] = {}
     machine: dict[str, Any] | None = None  # only where it is not the run's
     threshold: Annotated[FiniteFloat, Field(gt=0)] | None = None
+    tail_threshold: Annotated[FiniteFloat, Field(ge=0)] | None = None
+    memory_floor: Annotated[FiniteFloat, Field(ge=0)] | None = None
     ceiling: Annotated[FiniteFloat, Field(gt=0)] | None = None
 
     def figure(self, metric: str, statistic: str = "median") -> float | None:

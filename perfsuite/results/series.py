@@ -47,6 +47,8 @@ class _Case(msgspec.Struct, gc=False):
     metrics: dict[str, _Metric] = {}
     fingerprint: str | None = None
     threshold: float | None = None
+    tail_threshold: float | None = None
+    memory_floor: float | None = None
     versions: msgspec.Raw = _NOTHING
     machine: dict[str, Any] | None = None
 
@@ -64,7 +66,10 @@ class Series:
     metric: str
     unit: str
     machine: str
+    # The limits with which its case was last stored.
     threshold: float | None = None
+    tail_threshold: float | None = None
+    memory_floor: float | None = None
     better: str | None = None
     floor: float | None = None
     runs: "array[int]" = field(default_factory=lambda: array("i"))  # positions among the files
@@ -104,6 +109,7 @@ def read_series(
                 key = (case.id, case.fingerprint, name, meaning, unit, *machine)
                 series = found.get(key) or found.setdefault(key, Series(case.id, name, unit, ""))
                 series.threshold, series.better = case.threshold, better
+                series.tail_threshold, series.memory_floor = case.tail_threshold, case.memory_floor
                 series.floor = case.metrics[name].floor
                 series.runs.append(position)
                 series.values.append(value)

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from perfsuite.base.units import BYTES, more_is_better
+from perfsuite.base.units import more_is_better
 from perfsuite.results.comparison import Change, MetricVerdict, Verdict
-from perfsuite.results.names import GROWTH
 from perfsuite.verdict.intervals import FEWEST_LAUNCHES, Estimate
 
 DEFAULT_FALSE_ALARM_RATE = 0.01
@@ -18,7 +17,6 @@ _WIDEST_MODES = 2.0
 _WIDEST_STORED_MODES = 1.4  # lower, as most stored runs have only three launches
 _MISS_SHARE = 0.8
 _LARGEST_LOG = 700.0  # keeps an interval's ends finite, for JSON
-_SMALLEST_CHANGE_OF_GROWTH = 0.1  # allocators round
 _WORST_FIRST: tuple[MetricVerdict, ...] = ("regressed", "inconclusive", "improved", "unchanged")
 
 
@@ -66,25 +64,6 @@ class ErrorBudget:
     def _share(self, look: int) -> float:
         """1/3, 1/6, 1/10, ...: they sum to 1 over any number of looks."""
         return 2 / ((look + 2) * (look + 3)) if self.sequential else 1
-
-
-def with_floor(name: str, figure: float, floor: float | None) -> float:
-    """As it goes into a ratio. Growth is often 0, so it is shifted, and keeps its differences."""
-    return figure + (floor or 0) if name == GROWTH else max(figure, floor or 0)
-
-
-def effective_threshold(
-    threshold: float,
-    *,
-    unit: str,
-    base: float,
-    memory_floor: float,
-    growth_floor: float | None = None,
-) -> float:
-    """A change in memory must also exceed an absolute floor. `growth_floor` is for that metric."""
-    if growth_floor:
-        return max(threshold, _SMALLEST_CHANGE_OF_GROWTH, growth_floor / base)
-    return max(threshold, memory_floor / base) if unit == BYTES else threshold
 
 
 def judge(

@@ -1,30 +1,22 @@
 """A case's verdict, where its sides were not measured together."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from statistics import fmean, median
+from statistics import median
 
 from perfsuite.base.units import conversion
-from perfsuite.results.comparison import CaseComparison, Change
+from perfsuite.results.comparison import CaseComparison
 from perfsuite.results.gating import stored_gate
-from perfsuite.results.names import EARLY_PEAK, GROWTH, TAILS
+from perfsuite.results.names import EARLY_PEAK, GROWTH
 from perfsuite.results.records import CaseResult, MetricSamples, summarise
 from perfsuite.verdict.cases import by_changes, conclude, without_both
 from perfsuite.verdict.intervals import unpaired
-from perfsuite.verdict.judge import ErrorBudget, effective_threshold, judge, with_floor
-from perfsuite.verdict.tails import as_a_tail, lacking_calls
+from perfsuite.verdict.judge import ErrorBudget
+from perfsuite.verdict.metric import Limits, Rule
+from perfsuite.verdict.tails import lacking_calls
 from perfsuite.verdict.waivers import Waivers, excuse_changes
 
 # Of scores and counts, which are no cost and have no known direction.
 _NO_COST = ("", "%", "1", "db", "count", "ratio", "score")
-
-
-@dataclass(frozen=True)
-class StoredLimits:
-    threshold: float
-    ceiling: float
-    memory_floor: float
-    tail_threshold: float = 0
 
 
 def in_base_units(result: CaseResult) -> CaseResult:
@@ -62,7 +54,7 @@ def compare_stored(
     head: CaseResult | None,
     *,
     gate: Collection[str],
-    limits: tuple[StoredLimits, StoredLimits],
+    limits: tuple[Limits, Limits],
     budget: ErrorBudget,
     waivers: Waivers = (),
 ) -> CaseComparison:
@@ -85,7 +77,7 @@ def compare_stored(
     calls = min(map(_fewest_calls, (base, head)))
     by_old_limits, changes = (
         {
-            name: _change(name, *both, base.metrics[name], each, budget, calls)
+            name: _rule(name, base.metrics[name]).judge(unpaired(*both), both, each, budget, calls)
             for name, both in figures.items()
         }
         for each in limits
@@ -141,35 +133,8 @@ def _fewest_calls(result: CaseResult) -> int:
     return min(map(len, latency.samples), default=0) if latency else 0
 
 
-def _change(
-    name: str,
-    before: list[float],
-    after: list[float],
-    metric: MetricSamples,
-    limits: StoredLimits,
-    budget: ErrorBudget,
-    calls: int,
-) -> Change:
-    threshold = effective_threshold(
-        max(limits.threshold, limits.tail_threshold if name in TAILS else 0),
-        unit=metric.unit,
-        base=median(before),
-        memory_floor=limits.memory_floor,
-        growth_floor=metric.floor if name == GROWTH else None,
-    )
-    estimate = unpaired(before, after)
-    change = judge(
-        estimate,
-        unit=metric.unit,
-        better=metric.better,
-        threshold=threshold,
-        ceiling=limits.ceiling,
-        budget=budget,
-    )
-    if name in TAILS:
-        return as_a_tail(name, change, calls)
-    difference = fmean(after) - fmean(before) if name == GROWTH else None
-    return change.model_copy(update={"difference": difference})
+def _rule(name: str, metric: MetricSamples) -> Rule:
+    return Rule(name, metric.unit, metric.better, metric.floor)
 
 
 def _unknown_units(*sides: CaseResult) -> str | None:
@@ -197,6 +162,6 @@ def _is_score(unit: str) -> bool:
 def _launch_figures(name: str, metric: MetricSamples) -> list[float]:
     """Without a floor, a zero stands for a figure that was not measured."""
     figures = (
-        with_floor(name, median(launch), metric.floor) for launch in metric.samples if launch
+        _rule(name, metric).with_floor(median(launch)) for launch in metric.samples if launch
     )
     return [figure for figure in figures if figure > 0]

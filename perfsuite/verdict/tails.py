@@ -1,15 +1,14 @@
 """Percentiles of latency, of which a launch gives one figure like any other metric's."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from perfsuite.results.comparison import Change
 from perfsuite.results.names import TAILS
+from perfsuite.results.records import nearest_rank
 
 
 def percentile(name: str, seconds: Sequence[float]) -> float:
-    """By nearest rank."""
-    return sorted(seconds)[math.ceil(len(seconds) * int(name.rpartition("p")[2]) / 100) - 1]
+    return nearest_rank(sorted(seconds), int(name.rpartition("p")[2]))
 
 
 def as_a_tail(name: str, change: Change, calls: int) -> Change:

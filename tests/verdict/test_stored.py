@@ -103,3 +103,29 @@ def test_a_runs_waivers_and_limits_count_as_its_matrix_does(compare):
     assert compare(base, {"cases": slower, **facts}) == (0, ["accepted"])
     assert compare({"cases": base, **facts}, {"cases": slower, **facts}) == (1, ["regressed"])
     assert compare(base, [case(latency=(3, "s"), threshold=5)]) == (0, ["accepted"])
+
+
+@pytest.mark.parametrize(
+    ("metric", "unit", "limit", "expected"),
+    [
+        ("peak_rss", "B", {"memory_floor": 1e6}, "regressed"),
+        ("peak_rss", "B", {"memory_floor": 1e9}, "unchanged"),
+        ("latency_p95", "s", {"tail_threshold": 0.1}, "regressed"),
+        ("latency_p95", "s", {"tail_threshold": 0.9}, "unchanged"),
+    ],
+)
+def test_results_files_and_history_use_the_limits_that_a_run_stored(
+    compare, tmp_path, metric, unit, limit, expected
+):
+    def run(value):
+        found = case(more={metric: (value, unit)}, **limit)
+        found["metrics"]["latency"]["samples"] = [[1 + n / 1000] * 1000 for n in range(5)]
+        return [found]
+
+    assert compare(run(2e8), run(3e8))[1] == [expected]
+    paths = [tmp_path / f"{n}.json" for n in range(20)]
+    for n, path in enumerate(paths):
+        path.write_text(json.dumps({"format": 1, "cases": run((2e8 if n < 10 else 3e8) + n % 3)}))
+    main(["history", *map(str, paths), "--json", str(out := tmp_path / "history.json")])
+    changed = [each["metric"] for each in json.loads(out.read_text())["changes"]]
+    assert changed == [metric] * (expected == "regressed")

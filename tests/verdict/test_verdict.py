@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perfsuite.verdict.intervals import paired
-from perfsuite.verdict.judge import ErrorBudget, effective_threshold, judge
+from perfsuite.verdict.judge import ErrorBudget, judge
+from perfsuite.verdict.metric import Limits, Rule
 from perfsuite.verdict.outputs import Limits, first_difference
 from perfsuite.verdict.pairs import Turn, launch_ratio
 
@@ -39,9 +40,9 @@ def test_swapping_the_sides_mirrors_a_change(ratios):
 
 
 def test_memory_must_also_pass_the_floor():
-    assert effective_threshold(0.02, unit="B", base=20e6, memory_floor=4e6) == 0.2
-    assert effective_threshold(0.02, unit="B", base=20e9, memory_floor=4e6) == 0.02
-    assert effective_threshold(0.02, unit="s", base=1, memory_floor=4e6) == 0.02
+    assert Rule("a", "B", None, None).threshold(Limits(0.02, 0.1, 4e6, 0.1), 20e6) == 0.2
+    assert Rule("a", "B", None, None).threshold(Limits(0.02, 0.1, 4e6, 0.1), 20e9) == 0.02
+    assert Rule("a", "s", None, None).threshold(Limits(0.02, 0.1, 4e6, 0.1), 1) == 0.02
 
 
 def test_a_rare_slow_call_shows_in_the_total_and_not_in_the_typical_ratio():
