@@ -95,4 +95,4 @@ def _named(both: Pair) -> CaseResult:
 
 
 def _entry(case: CaseResult, names: CaseResult) -> Entry:
-    return Entry(case.id, names.workload, names.engine, case.params)
+    return Entry(case.id, names.workload, names.engine, case.params, case.fingerprint)

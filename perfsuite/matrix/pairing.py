@@ -17,6 +17,7 @@ class Entry:
     workload: str
     engine: str
     params: Mapping[str, Any]
+    variant: object = None  # tells apart two cases that agree on all the above, as a load does
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,13 @@ def pair_cases(
     workloads, engines = (_former_names(base, head, key) for key in ("workload", "engine"))
     before, after = ({case.id: case for case in side} for side in (base, head))
     pairs = pair(
-        [Entry(c.id, c.workload.name, c.engine.name, c.params) for c in base],
-        [Entry(c.id, workloads[c.workload.name], engines[c.engine.name], c.params) for c in head],
+        [Entry(c.id, c.workload.name, c.engine.name, c.params, c.settings.load) for c in base],
+        [
+            Entry(
+                c.id, workloads[c.workload.name], engines[c.engine.name], c.params, c.settings.load
+            )
+            for c in head
+        ],
         lambda old, new: same_job(before[old], after[new]),
     )
     return {new: before[old] for new, old in pairs.items()}
@@ -107,7 +113,9 @@ def _pair_by_params(base: list[Entry], head: list[Entry], same_job: SameJob) -> 
     ]
     pairs: dict[str, str] = {}
     for continues in surest_first:
-        for old, new in _agreeing(base, head):
+        for old, new in sorted(
+            _agreeing(base, head), key=lambda two: two[0].variant != two[1].variant
+        ):
             if new.id not in pairs and continues(old, new):
                 pairs[new.id] = old.id
         taken = set(pairs.values())

@@ -159,3 +159,12 @@ def test_a_param_that_one_side_lacks_stays_with_the_other():
     (own,) = cases("old = 1", workload=PYTHON + "\nparams.shared = 1")
     (job,) = cases("new = 1", workload=PYTHON + "\nparams.shared = 2")
     assert as_shipped(own, job).workload.options["params"] == {"old": 1, "shared": 2}
+
+
+def test_a_renamed_workloads_plain_and_loaded_cases_each_find_their_own():
+    def both(name, workload):
+        loaded = cases(name=name, workload=workload, block="load = { concurrency = 2 }")
+        return [*cases(name=name, workload=workload), *loaded]
+
+    pairs = paired(both("old", PYTHON), both("new", f'{PYTHON}\nwas = "old"'))
+    assert pairs == {"new-e": "old-e", "new-e-concurrency_2": "old-e-concurrency_2"}
