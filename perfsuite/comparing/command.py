@@ -7,6 +7,7 @@ from pathlib import Path
 from perfsuite.base.locations import MATRIX_NAME
 from perfsuite.comparing.request import Request, SideRequest
 from perfsuite.environments.checkouts import WORKING_TREE, Checkouts
+from perfsuite.verdict.judge import DEFAULT_FALSE_ALARM_RATE
 
 _SHORT = 12
 
@@ -26,8 +27,10 @@ def command_for_files(request: Request) -> list[str]:
 
 
 def _options(request: Request) -> list[str]:
+    rate = request.false_alarm_rate
     options = {
         "--threshold": [f"{100 * request.threshold:g}%"] if request.threshold else [],
+        "--false-alarm-rate": [f"{100 * rate:g}%"] * (rate != DEFAULT_FALSE_ALARM_RATE),
         "--gate": request.also_gate,
         "--alternate": filter(None, [request.alternate]),
         "--tag": request.tags,

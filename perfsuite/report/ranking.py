@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from perfsuite.base.units import BYTES
+from perfsuite.base.units import BYTES, more_is_better
 from perfsuite.report import markdown
 from perfsuite.report.terminal import STREAM_TITLES, figure_text, own_metrics, remarks, render_table
 from perfsuite.results.comparison import CaseComparison
@@ -77,6 +77,11 @@ def _job(case: CaseComparison) -> str:
 
 
 def _ratio(case: CaseComparison) -> str:
-    (change,) = case.metrics.values()
-    known = change.low is not None and change.low != change.high
-    return f"{change.ratio:.3g}" + (f" ({change.low:.3g}-{change.high:.3g})" if known else "")
+    """It stands beside latencies, so below 1 is always better, and any other metric is named."""
+    ((name, change),) = case.metrics.items()
+    power = -1 if more_is_better(change.unit, change.better) else 1
+    text = f"{change.ratio**power:.3g}"
+    if change.low and change.high and change.low != change.high:
+        low, high = sorted([change.low**power, change.high**power])
+        text += f" ({low:.3g}-{high:.3g})"
+    return text if name == "latency" else f"{text} {'1/' * (power < 0)}{name}"

@@ -47,3 +47,9 @@ def test_streams_stand_side_by_side_with_their_parts():
     text = ranking_text([case.model_copy(update=each) for each in sides], width=200)
     rows = [line.removeprefix(JOB).split()[:5] for line in text.splitlines()[1:]]
     assert rows == [[engine, "300", "ms", "-", "25.0/s"] for engine in "abc"]
+
+
+def test_a_rates_ratio_reads_as_a_times_does_and_is_named():
+    twice = Change(verdict="improved", ratio=2, low=1.6, high=2.5, unit="1/s")
+    text = ranking_text([ranked().model_copy(update={"metrics": {"throughput": twice}})], width=200)
+    assert text.endswith("0.5 (0.4-0.625) 1/throughput")

@@ -129,3 +129,8 @@ def test_results_files_and_history_use_the_limits_that_a_run_stored(
     main(["history", *map(str, paths), "--json", str(out := tmp_path / "history.json")])
     changed = [each["metric"] for each in json.loads(out.read_text())["changes"]]
     assert changed == [metric] * (expected == "regressed")
+
+
+def test_the_command_that_repeats_a_failure_has_its_false_alarm_rate(compare, capsys):
+    assert compare([case()], [case(latency=(3, "s"))], "--false-alarm-rate", "5%")[0] == 1
+    assert "--false-alarm-rate 5%" in capsys.readouterr().out.partition("To repeat it:")[2]
