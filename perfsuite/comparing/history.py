@@ -12,7 +12,7 @@ from perfsuite.results.comparison import PackageChange
 from perfsuite.results.history import Curve, History, HistoryChange
 from perfsuite.results.series import Series
 from perfsuite.verdict.change_points import ChangePoint, find_changes
-from perfsuite.verdict.metric import Limits, Rule
+from perfsuite.verdict.metric import Rule, Thresholds
 
 _MOST_POINTS = 250
 
@@ -21,7 +21,7 @@ def history_of(
     all_series: Sequence[Series], commits: Sequence[str | None], threshold: float | None
 ) -> History:
     """`threshold` replaces the one that each case was last stored with."""
-    defaults, changes, curves = Limits.of(Settings()), [], []
+    defaults, changes, curves = Thresholds.of(Settings()), [], []
     for series in all_series:
         limits = defaults.as_stored_in(series)
         limits = replace(limits, threshold=threshold or limits.threshold)

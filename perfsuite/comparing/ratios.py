@@ -12,7 +12,7 @@ from perfsuite.results.names import GROWTH, STREAM_PARTS
 from perfsuite.sdk.metric import Metric
 from perfsuite.verdict.intervals import paired
 from perfsuite.verdict.judge import ErrorBudget
-from perfsuite.verdict.metric import Limits, Rule
+from perfsuite.verdict.metric import Rule, Thresholds
 from perfsuite.verdict.pairs import LaunchRatio
 
 _NO_STREAM = ", as its call no longer yields piece by piece. If that is meant, set `gate`."
@@ -62,7 +62,7 @@ class Ratios:
             before.append(rule.with_floor(old))
             after.append(rule.with_floor(new))
             trials[trial].append(math.log(after[-1] / before[-1]))
-        logs, limits = list(map(fmean, trials.values())), Limits.of(by.settings)
+        logs, limits = list(map(fmean, trials.values())), Thresholds.of(by.settings)
         change = rule.judge(paired(logs), (before, after), limits, budget, self.fewest_calls)
         return change.model_copy(update={"log_ratios": logs})
 

@@ -12,7 +12,7 @@ from perfsuite.results.comparison import CaseComparison
 from perfsuite.results.records import CaseResult, MatrixFacts, Run, StoredWaiver
 from perfsuite.verdict.cases import conclude, has_run
 from perfsuite.verdict.judge import ErrorBudget
-from perfsuite.verdict.metric import Limits
+from perfsuite.verdict.metric import Thresholds
 from perfsuite.verdict.stored import compare_stored, gated_metrics, in_base_units
 
 Pair = tuple[CaseResult | None, CaseResult | None]
@@ -74,11 +74,11 @@ class StoredCases:
                 why = f"{whose} matrix has this case, and its run left it out. Select with -k."
                 return conclude(*both, "error", why, waivers=waivers)
         settings = self._cases[name].settings if name in self._cases else Settings()
-        heads = self._limits(both[1], Limits.of(settings))
+        heads = self._limits(both[1], Thresholds.of(settings))
         limits = self._limits(both[0], heads), heads
         return compare_stored(*both, gate=gate, limits=limits, budget=budget, waivers=waivers)
 
-    def _limits(self, result: CaseResult | None, usual: Limits) -> Limits:
+    def _limits(self, result: CaseResult | None, usual: Thresholds) -> Thresholds:
         """`usual` serve where a result does not tell its own."""
         limits = usual.as_stored_in(result)
         return replace(limits, threshold=self._request.threshold or limits.threshold)

@@ -19,7 +19,7 @@ from perfsuite.results.records import CaseResult, MetricSamples, Status
 from perfsuite.sdk.metric import Metric
 from perfsuite.verdict.budgets import broken_budgets
 from perfsuite.verdict.drift import drift
-from perfsuite.verdict.metric import Limits
+from perfsuite.verdict.metric import Thresholds
 from perfsuite.verdict.tails import lacking_calls
 from perfsuite.worker.protocol import Message
 
@@ -135,7 +135,7 @@ class Observations:
             details=self.description.get("details", {}) | self.details,
             artifacts=self.artifacts,
             duration=duration,
-            **vars(Limits.of(self.case.settings)),
+            **vars(Thresholds.of(self.case.settings)),
         )
 
 

@@ -15,7 +15,7 @@ _SMALLEST_CHANGE_OF_GROWTH = 0.1  # allocators round
 
 
 @dataclass(frozen=True)
-class Limits:
+class Thresholds:
     """How large a change must be to count. A matrix sets these, and each result stores them."""
 
     threshold: float
@@ -24,10 +24,10 @@ class Limits:
     ceiling: float
 
     @classmethod
-    def of(cls, settings: object) -> "Limits":
+    def of(cls, settings: object) -> "Thresholds":
         return cls(*(getattr(settings, key.name) for key in fields(cls)))
 
-    def as_stored_in(self, result: object) -> "Limits":
+    def as_stored_in(self, result: object) -> "Thresholds":
         """The limits that a stored case gives, and these for any that it does not."""
         stored = {key.name: getattr(result, key.name, None) for key in fields(self)}
         return replace(self, **{key: value for key, value in stored.items() if value is not None})
@@ -50,7 +50,7 @@ class Rule:
         floor = self.floor or 0
         return figure + floor if self.name == GROWTH else max(figure, floor)
 
-    def threshold(self, limits: Limits, base: float) -> float:
+    def threshold(self, limits: Thresholds, base: float) -> float:
         """The smallest change that counts, as a share of the base's figure `base`."""
         least = max(limits.threshold, limits.tail_threshold if self.name in TAILS else 0)
         if self.name == GROWTH and self.floor:
@@ -61,7 +61,7 @@ class Rule:
         self,
         estimate: Estimate,
         figures: tuple[Sequence[float], Sequence[float]],
-        limits: Limits,
+        limits: Thresholds,
         budget: ErrorBudget,
         calls: int,
     ) -> Change:

@@ -11,7 +11,7 @@ from perfsuite.results.records import CaseResult, MetricSamples, summarise
 from perfsuite.verdict.cases import by_changes, conclude, without_both
 from perfsuite.verdict.intervals import unpaired
 from perfsuite.verdict.judge import ErrorBudget
-from perfsuite.verdict.metric import Limits, Rule
+from perfsuite.verdict.metric import Rule, Thresholds
 from perfsuite.verdict.tails import lacking_calls
 from perfsuite.verdict.waivers import Waivers, excuse_changes
 
@@ -54,7 +54,7 @@ def compare_stored(
     head: CaseResult | None,
     *,
     gate: Collection[str],
-    limits: tuple[Limits, Limits],
+    limits: tuple[Thresholds, Thresholds],
     budget: ErrorBudget,
     waivers: Waivers = (),
 ) -> CaseComparison:

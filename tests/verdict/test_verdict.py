@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from perfsuite.verdict.intervals import paired
 from perfsuite.verdict.judge import ErrorBudget, judge
-from perfsuite.verdict.metric import Limits, Rule
+from perfsuite.verdict.metric import Rule, Thresholds
 from perfsuite.verdict.outputs import Limits, first_difference
 from perfsuite.verdict.pairs import Turn, launch_ratio
 
@@ -40,9 +40,9 @@ def test_swapping_the_sides_mirrors_a_change(ratios):
 
 
 def test_memory_must_also_pass_the_floor():
-    assert Rule("a", "B", None, None).threshold(Limits(0.02, 0.1, 4e6, 0.1), 20e6) == 0.2
-    assert Rule("a", "B", None, None).threshold(Limits(0.02, 0.1, 4e6, 0.1), 20e9) == 0.02
-    assert Rule("a", "s", None, None).threshold(Limits(0.02, 0.1, 4e6, 0.1), 1) == 0.02
+    assert Rule("a", "B", None, None).threshold(Thresholds(0.02, 0.1, 4e6, 0.1), 20e6) == 0.2
+    assert Rule("a", "B", None, None).threshold(Thresholds(0.02, 0.1, 4e6, 0.1), 20e9) == 0.02
+    assert Rule("a", "s", None, None).threshold(Thresholds(0.02, 0.1, 4e6, 0.1), 1) == 0.02
 
 
 def test_a_rare_slow_call_shows_in_the_total_and_not_in_the_typical_ratio():
