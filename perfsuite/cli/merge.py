@@ -11,14 +11,15 @@ from perfsuite.cli.streams import say
 from perfsuite.errors import UsageError
 from perfsuite.measuring import shards
 from perfsuite.report.content import Content
-from perfsuite.results.history import History
+from perfsuite.results.comparison import Comparison
 from perfsuite.results.read import read_any
+from perfsuite.results.records import Run
 from perfsuite.verdict.exit_codes import ExitCode
 
 
 def merge(arguments: Namespace) -> ExitCode:
     parts: dict[Any, Any] = {path: read_any(path) for path in arguments.files}
-    if any(isinstance(part, History) for part in parts.values()):
+    if not all(isinstance(part, Run | Comparison) for part in parts.values()):
         raise UsageError("only runs and comparisons can be merged")
     merged, problems = shards.merge(parts)
     for problem in problems:

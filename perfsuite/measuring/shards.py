@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 from perfsuite.errors import UsageError
 from perfsuite.matrix.case import Case
 from perfsuite.results.comparison import Comparison, merged_files, merged_packages
-from perfsuite.results.history import History
 from perfsuite.results.read import read_any
 from perfsuite.results.records import MOST_SHARDS, Run, Shard
 from perfsuite.verdict.whole import judge_whole
@@ -32,8 +31,8 @@ def take_shard(
     if not 1 <= chosen[0] <= chosen[1] <= MOST_SHARDS:
         raise UsageError(f"shard {chosen!r} should be (I, N), with I from 1 to N")
     recorded = read_any(durations) if durations else None
-    if isinstance(recorded, History):
-        raise UsageError(f"{durations} is a history, not a run or a comparison")
+    if not isinstance(recorded, Run | Comparison | None):
+        raise UsageError(f"{durations} is a {recorded.kind}, not a run or a comparison")
     known = {case.id: case.duration for case in recorded.cases if case.duration} if recorded else {}
     ids = [case.id for case in cases]
     own = split(ids, chosen[1], known)[chosen[0] - 1]

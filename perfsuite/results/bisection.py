@@ -12,6 +12,7 @@ class Step(Record):
 
 class Bisection(Record):
     format: int = FORMAT
+    kind: str = "bisection"
     commit: str | None
     id: str | None  # of the case that was followed
     reason: str

@@ -155,6 +155,7 @@ class ChangedFile(SparseRecord):
 
 class Comparison(Record):
     format: int = FORMAT
+    kind: str = "comparison"
     complete: bool = True
     shard: Shard | None = None
     base: dict[str, Any] = {}

@@ -34,6 +34,7 @@ class Curve(Record):
 
 class History(Record):
     format: int = FORMAT
+    kind: str = "history"
     runs: int = 0
     changes: list[HistoryChange]
     curves: list[Curve] = []

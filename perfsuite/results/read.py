@@ -12,21 +12,24 @@ from pydantic import ValidationError
 from perfsuite.base.log import log
 from perfsuite.base.text import decode_text, read_text
 from perfsuite.errors import ResultsError
+from perfsuite.results import migrate
+from perfsuite.results.bisection import Bisection
 from perfsuite.results.comparison import Comparison
 from perfsuite.results.history import History
 from perfsuite.results.other_tools import why_not_ours
-from perfsuite.results.records import FORMAT, CaseResult, Record, Run
+from perfsuite.results.records import FORMAT, Record, Run
 
 MAX_BYTES = 2**30
 _BYTES_TO_RECOGNISE = 2**14
+_KINDS: dict[str, type[Record]] = {
+    "run": Run,
+    "comparison": Comparison,
+    "history": History,
+    "bisection": Bisection,
+}
 
 Document = TypeVar("Document", bound=Record)
 Warn = Callable[[str], None]
-
-
-def journal_of(path: Path) -> Path:
-    """Where earlier releases kept a run's finished cases until its file was complete."""
-    return path.with_suffix(".cases")
 
 
 def is_results_file(path: Path) -> bool:
@@ -41,32 +44,15 @@ def is_results_file(path: Path) -> bool:
 
 def read_run(path: Path, warn: Warn = log.warning) -> Run:
     """A results file, with the cases that a killed run saved only in its journal."""
-    return _with_journal(path, _validate(path, Run, _read_document(path)), warn)
+    return migrate.with_journal(path, _validate(path, Run, _read_document(path)), warn)
 
 
-def read_any(path: Path, warn: Warn = log.warning) -> Run | Comparison | History:
+def read_any(path: Path, warn: Warn = log.warning) -> Run | Comparison | History | Bisection:
     document = _read_document(path)
-    if isinstance(document.get("changes"), list):
-        return _validate(path, History, document)
-    cases = document.get("cases")
-    first = cases[0] if isinstance(cases, list) and cases else None
-    if "verdict" in first if isinstance(first, dict) else "head" in document:
-        return _validate(path, Comparison, document)
-    return _with_journal(path, _validate(path, Run, document), warn)
-
-
-def _with_journal(path: Path, run: Run, warn: Warn) -> Run:
-    if run.complete:
-        return run
-    cases = {case.id: case for case in run.cases}
-    for entry in sorted(journal_of(path).glob("*.json")):
-        try:
-            case = CaseResult.model_validate_json(entry.read_bytes())
-        except (OSError, ValidationError):
-            warn(f"{entry} is truncated or damaged, and was passed over")
-        else:
-            cases[case.id] = case
-    return run.model_copy(update={"cases": list(cases.values())})
+    kind = _KINDS.get(str(document.get("kind"))) or _KINDS[migrate.kind_of(document)]
+    record = _validate(path, kind, document)
+    assert isinstance(record, Run | Comparison | History | Bisection)
+    return migrate.with_journal(path, record, warn) if isinstance(record, Run) else record
 
 
 def _read_document(path: Path) -> dict[str, Any]:

@@ -185,6 +185,7 @@ class Provenance(Record):
 
 class Run(Provenance):
     format: int = FORMAT
+    kind: str = "run"
     complete: bool = True  # false while the run goes on, and after it was interrupted
     cases: list[CaseResult]
     _path: "Path | None" = None

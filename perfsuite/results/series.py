@@ -18,8 +18,9 @@ from perfsuite.base.log import log
 from perfsuite.base.units import conversion
 from perfsuite.errors import ResultsError
 from perfsuite.results.gating import Gate, stored_gate
+from perfsuite.results.migrate import journal_of
 from perfsuite.results.names import EARLY_PEAK
-from perfsuite.results.read import MAX_BYTES, journal_of, read_run
+from perfsuite.results.read import MAX_BYTES, read_run
 from perfsuite.results.records import FORMAT
 
 # Hosted runners get a new name each time. A host with fewer runs is pooled with its like.

@@ -104,7 +104,7 @@ class RunWriter:
             with suppress(OSError):
                 if spare.stat().st_mtime < time.time() - _DAY:
                     spare.unlink()
-        self._head = {"format": FORMAT, **provenance.model_dump()}
+        self._head = {"format": FORMAT, "kind": "run", **provenance.model_dump()}
         self._files = CaseByCase([self.path, copy_to], self._head, self.cases.values())
 
     def add(self, case: CaseResult) -> CaseResult:

@@ -8,10 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perfsuite.errors import ResultsError
+from perfsuite.results.comparison import Comparison
 from perfsuite.results.growing import GrowingFile
-from perfsuite.results.read import journal_of, read_any, read_run
+from perfsuite.results.migrate import journal_of
+from perfsuite.results.read import read_any, read_run
 from perfsuite.results.records import CaseResult, MetricSamples, Provenance
-from perfsuite.results.store import RunWriter
+from perfsuite.results.store import ComparisonWriter, RunWriter
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 MINIMAL = {
@@ -129,11 +131,18 @@ def test_writes_grow_with_the_results_even_where_each_case_is_saved_twice(tmp_pa
     assert psutil.Process().io_counters().write_chars - before < 12 * writer.path.stat().st_size
 
 
-@pytest.mark.parametrize("kind", ["comparison", "history"])
-def test_every_released_comparison_and_history_opens_whole(kind):
+@pytest.mark.parametrize("kind", ["comparison", "history", "bisection"])
+def test_every_released_comparison_history_and_bisection_opens_whole(kind):
     samples = list(SAMPLES.glob(f"{kind}-format-*.json"))
     assert samples
     for sample in samples:
         document = read_any(sample, pytest.fail)
         assert type(document).__name__.lower() == kind
         assert document.model_dump(exclude_unset=True) == json.loads(sample.read_text())
+
+
+def test_a_file_says_its_kind_even_while_it_has_no_cases(tmp_path):
+    writer = RunWriter(tmp_path / "results", Provenance())
+    ComparisonWriter(tmp_path / "comparison.json", Comparison(cases=[]))
+    for path, kind in ((writer.path, "run"), (tmp_path / "comparison.json", "comparison")):
+        assert json.loads(path.read_text())["kind"] == type(read_any(path)).__name__.lower() == kind
