@@ -9,7 +9,7 @@ from pathlib import Path
 from perfsuite.base.files import is_lfs_pointer
 from perfsuite.environments.changes import untracked_files
 from perfsuite.environments.git import ask_git, list_paths, run_git, run_remote_git
-from perfsuite.environments.lending import Lender
+from perfsuite.environments.lending import Lender, copy_file
 from perfsuite.errors import CaseError, UsageError
 from perfsuite.results.read import Warn
 
@@ -34,7 +34,10 @@ def export_commit(repository: Path, commit: str, folder: Path, warn: Warn, timeo
 
 
 def copy_working_tree(repository: Path, folder: Path, lender: Lender) -> None:
-    """Lend what git tracks or would add."""
+    """Copy what git tracks, and lend what it would add, which may be of any size.
+
+    A link to a tracked file would change that file's status, and make the user's git read it again.
+    """
     if commit := ask_git(repository, "rev-parse", "--verify", "HEAD"):
         _borrow_history(repository, commit, folder)
         run_git(folder, "read-tree", commit)
@@ -48,6 +51,8 @@ def copy_working_tree(repository: Path, folder: Path, lender: Lender) -> None:
             shutil.copy2(source, target, follow_symlinks=False)
         elif (source / ".git").exists():
             copy_working_tree(source, target, lender)
+        elif source.is_file() and name in tracked:
+            copy_file(source, target)
         elif source.is_file():
             lender.lend(source, target)
     lender.unlink_external_data(folder)

@@ -19,6 +19,7 @@ _MAKEFILE = re.compile(r"(GNUm|[Mm])akefile|.*\.mk|[Jj]ustfile")
 # In these, a bare word such as `models` is a path. In other languages it is a variable.
 _LIKE_A_SHELL = re.compile(r".*\.(sh|bash|zsh|ps1|bat|lock|dvc|ya?ml)|[^.]*")
 _SETTINGS_OF_TOOLS = ("pyproject.toml", "setup.cfg")
+_CHECKSUM_OR_URL = re.compile(r"[0-9a-fA-F]{32}|://")
 _REMOVAL = re.compile(r"(?m)(\brm|\$\(RM\)) [^;&|\n]*")
 _RUNNERS = {".py": "python", ".sh": "bash", ".bash": "bash"}
 
@@ -33,6 +34,8 @@ def read_parts(path: Path) -> set[str]:
     """
     if path.name in _SETTINGS_OF_TOOLS or not (text := text_of(path)):
         return set()
+    if path.suffix == ".html" or (path.suffix == ".txt" and not _CHECKSUM_OR_URL.search(text)):
+        return set()  # prose
     if path.suffix == ".py":
         return {_without_comments(text)}
     text = _REMOVAL.sub("", re.sub(r"(?m)(^|\s)#.*", "", text))

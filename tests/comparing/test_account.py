@@ -82,6 +82,8 @@ def test_everyday_edits_beside_ignored_weights_pass_with_no_warning(project):
         ("Makefile", "V := {}\nmodels/net/w.bin:\n\tcurl -o $@ u\nlint:\n\truff $(V)", False),
         ("Dockerfile", "ARG V={}\nFROM a\nRUN curl u/$V \\\n  -o /app/models/net/w.bin", True),
         ("weights.json", '{{"path": "models/net/w.bin", "sha": {}}}', True),
+        ("sums.txt", "{}" + "a" * 31 + "  models/net/w.bin", True),
+        ("notes.txt", "Step {}: copy models/net/w.bin here", False),
         ("web/app.js", "const models = {}", False),
     ],
 )
