@@ -17,6 +17,8 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
+from packaging.specifiers import SpecifierSet
+
 from perfsuite.environments.interpreter import Interpreter, Package
 from perfsuite.environments.linking import make_empty_environment
 from perfsuite.environments.pins.pin import Pin
@@ -77,6 +79,7 @@ class Pip:
         """Those that its indexes offer and it allows, newest first. Empty if none answers."""
         lines = (line for line in (*pin.index, *pin.access) if line != "--prefer-binary")
         options = [word for line in lines for word in shlex.split(line)]
+        options += ["--pre"] * bool(SpecifierSet(pin.specifier).prereleases)  # such as a nightly
         try:
             said = self._pip(
                 ["index", "versions", *options, pin.name], f"looking up {pin.name}", b""

@@ -156,6 +156,8 @@ def test_a_cpu_build_stays_one_and_nothing_else_is_fetched(packages, seen):
         packages.publish("lib", f"1+{kind}")
     assert seen(listed("lib==1"), listed("lib==2"), ["lib"]) == [{"lib": "1+cpu"}, {"lib": "2+cpu"}]
     assert seen(listed("plugin"), listed("lib==2"), ["lib"])[0] == {"lib": "1+cpu"}
+    packages.publish("lib", "3.dev1+cpu")
+    assert seen(listed("lib==2"), listed("lib==3.dev1"), ["lib"])[1] == {"lib": "3.dev1+cpu"}
     assert seen(listed("lib==1+cu130"), listed("lib==2"), ["lib"])[0] == {"lib": "1+cu130"}
 
 
