@@ -159,7 +159,9 @@ def test_laid_over_requirements_are_compared_and_listed(project):
     sides = ["--base-with", old, "--head-with", new]
     outcome = project.perfsuite("compare", ".", *sides, env={"PIP_NO_INDEX": "1"})
     assert outcome.only["verdict"] == "regressed"
-    assert outcome.document["packages"] == [{"name": "speed", "base": "1.0", "head": "2.0"}]
+    assert outcome.document["packages"] == [
+        {"name": "speed", "base": "1.0", "head": "2.0", "imported": True}
+    ]
     missing = project.perfsuite("compare", ".", "--base-with", "numpy==0.0.404", *sides[2:])
     assert missing.code == 3, "a base that is not what was asked for is no pass"
 
