@@ -37,7 +37,9 @@ def explain(
     """Adds `causes` and `explanation`. A failure here is a note, and changes no verdict."""
     found = _slowdown(outcome)
     if found is None:
-        return outcome
+        worse = [name for name, change in outcome.metrics.items() if change.verdict == "regressed"]
+        note = f"not explained: a profile shows a typical call's time, and not {', '.join(worse)}"
+        return outcome.model_copy(update={"notes": [*outcome.notes, note]})
     log.info(f"profiling {outcome.id}")
     try:
         with head.subject.lock.exclusive():
