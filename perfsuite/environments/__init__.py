@@ -1,1 +1,1 @@
-"""What a worker runs in: checkouts, pins, overlays and builds."""
+"""What a worker runs in: checkouts, builds, and each side's own packages."""

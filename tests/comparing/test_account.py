@@ -178,3 +178,15 @@ def test_without_its_tool_a_bump_in_pixis_files_fails(project, file, text):
     project.write(file, text.format(metadata.version("numpy"), 1))
     outcome = project.perfsuite("compare", "main", env={"PATH": os.defpath})
     assert (outcome.code, f"{file} changes numpy" in outcome.output) == (3, True), outcome.output
+
+
+@pytest.mark.slow
+def test_another_projects_file_counts_for_a_case_that_runs_its_script(project, packages):
+    packages.publish("speed", "2.0", installed=True)
+    child = "import subprocess; subprocess.run(['python', 'api/serve.py'])"
+    naps(project, runs=f"{child}; return nap(0.01)", other="import speed; return nap(0.01)")
+    project.write("api/serve.py", "import speed")
+    project.write("api/requirements.txt", "speed==1.0")
+    project.commit()
+    project.write("api/requirements.txt", "speed==2.0")
+    assert verdicts(project.perfsuite("compare", "main")) == {"runs": "error", "other": "unchanged"}

@@ -37,6 +37,8 @@ class Redirect:
     def install(self) -> None:
         sys.path[:] = [self.counterpart(entry) or entry for entry in sys.path]
         sys.meta_path.insert(0, self)
+        if sys.argv and os.path.isfile(sys.argv[0]) and self.is_own(sys.argv[0]):
+            self._note(f"__main__ {os.path.abspath(sys.argv[0])}\n")  # no finder is asked for it
 
     def hand_down(self, log: str) -> None:
         """For the worker: its descendants are to do the same, and list their imports in `log`."""
