@@ -17,7 +17,7 @@ from perfsuite.matrix.case import Matrix
 from perfsuite.report.changes import leading_metric
 from perfsuite.report.comparison import comparison_report
 from perfsuite.results.comparison import CaseComparison
-from perfsuite.results.names import EARLY_PEAK
+from perfsuite.results.migrate import as_first_meant
 from perfsuite.results.records import CaseResult
 from perfsuite.verdict.exit_codes import case_exit_code
 from perfsuite.verdict.waivers import cost_of
@@ -108,7 +108,7 @@ def _samples(result: CaseResult | None, name: str) -> Any:
     if result is None or name not in result.metrics:
         return _NOT_APPLICABLE
     # asv's history would take the peak of a whole launch for a step up from its earlier figures.
-    metric = result.metrics[EARLY_PEAK if name == "peak_rss" else name]
+    metric = result.metrics[as_first_meant(name, result.metrics)]
     values = [max(value, metric.floor or 0) for launch in metric.samples for value in launch]
     if len(values) == BLIND_SAMPLE_COUNT:
         del values[0]

@@ -7,7 +7,7 @@ from perfsuite.base.units import BYTES, more_is_better
 from perfsuite.report import markdown
 from perfsuite.report.terminal import STREAM_TITLES, figure_text, own_metrics, remarks, render_table
 from perfsuite.results.comparison import CaseComparison
-from perfsuite.results.gating import stored_gate
+from perfsuite.results.migrate import stored_gate
 from perfsuite.results.names import FIRST_TOKEN
 from perfsuite.results.records import CaseResult
 

@@ -4,13 +4,54 @@ They are all of format 1, which has only ever gained keys. So each function here
 newer file says for itself. Nothing is ever taken out of this module.
 """
 
-from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Container, Mapping
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from perfsuite.results.records import CaseResult, Run
+from perfsuite.base.units import BASE_UNITS
+from perfsuite.results.names import EARLY_PEAK, STAGE_PREFIX
+from perfsuite.results.records import CaseResult, Gate, Run
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+# These are the gates of the metrics that were stored before a metric gave its own.
+_UNSAID: dict[str, Gate] = {
+    **dict.fromkeys(["gflops", "max_abs_error", "psnr", "ssim"], "never"),
+    **dict.fromkeys(["load_time", "first_call", "peak_rss_load", "peak_rss_first_call"], "request"),
+    **dict.fromkeys(["gpu_memory_first_call", "gpu_memory_before", "device_time"], "request"),
+    **dict.fromkeys(["energy", "h2d_time", "d2h_time"], "request"),
+    **dict.fromkeys(["allocator_buffer", "work_buffer"], "request"),
+}
+# Each of these metrics has changed its meaning. The old figure lives on under the second name, so
+# a case that lacks that name was stored before the change.
+_OLD_MEANING = {"peak_rss": EARLY_PEAK}  # It once ended at the second call.
+
+
+def stored_gate(name: str, unit: str, said: Gate | None) -> Gate | None:
+    """Tell whether a stored metric is judged, or give None if its meaning is not known.
+
+    `unit` is its base unit, where it has one. Another tool's file does not say a gate either.
+    """
+    known = said or _UNSAID.get(name)
+    if said or known == "never":
+        return known
+    if unit not in BASE_UNITS:
+        return None
+    return known or ("request" if name.startswith(STAGE_PREFIX) else "default")
+
+
+def as_first_meant(name: str, metrics: Container[str]) -> str:
+    """Name the one of a case's `metrics` that holds what `name` meant in the first release."""
+    old = _OLD_MEANING.get(name, name)
+    return old if old in metrics else name
+
+
+def comparable_names(name: str, base: Container[str], head: Container[str]) -> tuple[str, str]:
+    """Name the metrics of two stored cases that stand for `name` and mean the same."""
+    before, after = as_first_meant(name, base), as_first_meant(name, head)
+    return (name, name) if before == after else (before, after)
 
 
 def kind_of(document: Mapping[str, Any]) -> str:
@@ -25,12 +66,12 @@ def kind_of(document: Mapping[str, Any]) -> str:
     return "comparison" if is_compared else "run"
 
 
-def journal_of(path: Path) -> Path:
+def journal_of(path: "Path") -> "Path":
     """The folder in which a run's finished cases were kept until its file was complete."""
     return path.with_suffix(".cases")
 
 
-def with_journal(path: Path, run: Run, warn: Callable[[str], None]) -> Run:
+def with_journal(path: "Path", run: Run, warn: Callable[[str], None]) -> Run:
     """Add the cases that a killed run saved only in its journal."""
     if run.complete:
         return run

@@ -15,7 +15,6 @@ from pydantic import (
 )
 
 from perfsuite.masking import mask
-from perfsuite.results.gating import Gate
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 MOST_SHARDS = 10_000
 
+Gate = Literal["default", "request", "never"]
 Status = Literal["ok", "failed", "skipped", "error"]
 WORST_FIRST = ("failed", "error", "skipped", "ok")
 # Figures, our own files, and the names by which records are matched, which masking would break.

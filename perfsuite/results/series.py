@@ -17,11 +17,9 @@ import msgspec
 from perfsuite.base.log import log
 from perfsuite.base.units import conversion
 from perfsuite.errors import ResultsError
-from perfsuite.results.gating import Gate, stored_gate
-from perfsuite.results.migrate import journal_of
-from perfsuite.results.names import EARLY_PEAK
+from perfsuite.results.migrate import as_first_meant, journal_of, stored_gate
 from perfsuite.results.read import MAX_BYTES, read_run
-from perfsuite.results.records import FORMAT
+from perfsuite.results.records import FORMAT, Gate
 
 # Hosted runners get a new name each time. A host with fewer runs is pooled with its like.
 _FEWEST_RUNS_OF_A_HOST = 3
@@ -105,8 +103,8 @@ def read_series(
             versions = interned.setdefault(text := bytes(case.versions), text)
             seen.add(machine)
             for name, unit, better, value in _figures(case, unknown):
-                # The peak of a whole launch does not continue that of its first two calls.
-                meaning = name == "peak_rss" and EARLY_PEAK in case.metrics
+                # A metric that has changed its meaning starts a new series.
+                meaning = as_first_meant(name, case.metrics)
                 key = (case.id, case.fingerprint, name, meaning, unit, *machine)
                 series = found.get(key) or found.setdefault(key, Series(case.id, name, unit, ""))
                 series.threshold, series.better = case.threshold, better

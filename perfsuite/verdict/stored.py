@@ -5,8 +5,8 @@ from statistics import median
 
 from perfsuite.base.units import conversion
 from perfsuite.results.comparison import CaseComparison
-from perfsuite.results.gating import stored_gate
-from perfsuite.results.names import EARLY_PEAK, GROWTH
+from perfsuite.results.migrate import comparable_names, stored_gate
+from perfsuite.results.names import GROWTH
 from perfsuite.results.records import CaseResult, MetricSamples, summarise
 from perfsuite.verdict.cases import by_changes, conclude, without_both
 from perfsuite.verdict.intervals import unpaired
@@ -108,9 +108,8 @@ def compare_stored(
 
 
 def _figures(base: CaseResult, head: CaseResult, name: str) -> tuple[list[float], list[float]]:
-    before, after = base.metrics[name], head.metrics.get(name)
-    if name == "peak_rss" and (EARLY_PEAK in base.metrics) != (EARLY_PEAK in head.metrics):
-        before, after = base.metrics.get(EARLY_PEAK, before), head.metrics.get(EARLY_PEAK, after)
+    of_base, of_head = comparable_names(name, base.metrics, head.metrics)
+    before, after = base.metrics[of_base], head.metrics.get(of_head)
     if after is None or after.unit != before.unit:
         return _launch_figures(name, before), []
     if name == GROWTH:  # shifted alike
