@@ -17,7 +17,6 @@ from perfsuite.base.files import digest_files
 from perfsuite.base.libraries import import_library
 from perfsuite.base.tensors import coarsest, to_numpy
 from perfsuite.engines.naming import require_names
-from perfsuite.engines.tracing import Traced, cached_export, seeded_inputs
 from perfsuite.errors import CaseError, EngineUnavailableError
 from perfsuite.sdk.components import Call, Component, Tensors, require_python
 from perfsuite.sdk.context import Prepared
@@ -32,6 +31,7 @@ from perfsuite.sdk.options import (
     Traits,
     one_of,
 )
+from perfsuite.sdk.tracing import Traced, cached_export, seeded_inputs
 
 
 @dataclass(frozen=True)

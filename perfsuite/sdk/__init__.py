@@ -14,8 +14,10 @@ from perfsuite.sdk.components import (
     TorchModel,
 )
 from perfsuite.sdk.context import Context, Prepared
+from perfsuite.sdk.dataset import DatasetOptions, DatasetWorkload
 from perfsuite.sdk.engine import Engine, LoadedComponent
 from perfsuite.sdk.metric import Figures, Metric
+from perfsuite.sdk.onnx_export import as_onnx, export_onnx, output_name
 from perfsuite.sdk.options import (
     JOB,
     UNDER_TEST,
@@ -31,6 +33,8 @@ from perfsuite.sdk.options import (
     one_of,
 )
 from perfsuite.sdk.probe import Probe
+from perfsuite.sdk.profiler import Node, Profiler
+from perfsuite.sdk.server import ServerProcess
 from perfsuite.sdk.workload import Workload
 
 __all__ = [
@@ -41,6 +45,8 @@ __all__ = [
     "Component",
     "Context",
     "Count",
+    "DatasetOptions",
+    "DatasetWorkload",
     "Doc",
     "Duration",
     "Engine",
@@ -51,12 +57,15 @@ __all__ = [
     "LoadedComponent",
     "Metric",
     "Names",
+    "Node",
     "OnnxComponent",
     "PathText",
     "Prepared",
     "Probe",
+    "Profiler",
     "ProgramError",
     "PythonComponent",
+    "ServerProcess",
     "Size",
     "TensorType",
     "Tensors",
@@ -64,7 +73,10 @@ __all__ = [
     "Traits",
     "Workload",
     "WorkloadOptions",
+    "as_onnx",
+    "export_onnx",
     "import_library",
     "one_of",
+    "output_name",
     "tokens_arrived",
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +11,72 @@ from typing import Any
 from perfsuite.base.libraries import import_library
 from perfsuite.base.onnx_files import without_weights
 from perfsuite.errors import CaseError
-from perfsuite.sdk.geometry import Geometry
 
+AXES = ("width", "height", "depth")
 Call = Callable[[], Any]
 Tensors = Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Geometry:
+    """The shape of a convolution. Its axes run width, height, depth, as in ggml."""
+
+    depthwise: bool
+    batch: int
+    in_channels: int
+    out_channels: int
+    size: tuple[int, ...]
+    kernel: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]
+    dilation: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        for axis, span, room in zip(AXES, self.span, self.padded_size, strict=False):
+            if span > room:
+                raise ValueError(
+                    f"the kernel spans {span} in {axis}, and the padded input only {room}."
+                )
+
+    @property
+    def span(self) -> tuple[int, ...]:
+        return tuple(d * (k - 1) + 1 for k, d in zip(self.kernel, self.dilation, strict=True))
+
+    @property
+    def padded_size(self) -> tuple[int, ...]:
+        return tuple(size + 2 * pad for size, pad in zip(self.size, self.padding, strict=True))
+
+    @property
+    def output_size(self) -> tuple[int, ...]:
+        per_axis = zip(self.padded_size, self.span, self.stride, strict=True)
+        return tuple((room - span) // stride + 1 for room, span, stride in per_axis)
+
+    @property
+    def groups(self) -> int:
+        return self.in_channels if self.depthwise else 1
+
+    @property
+    def terms(self) -> int:
+        """Count the products that are summed for each element of the output."""
+        return self.in_channels // self.groups * math.prod(self.kernel)
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.terms * math.prod(self.output_shape)
+
+    # The next three are array shapes, as torch and ONNX lay them out.
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.batch, self.in_channels, *self.size[::-1]
+
+    @property
+    def kernel_shape(self) -> tuple[int, ...]:
+        return self.out_channels, self.in_channels // self.groups, *self.kernel[::-1]
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return self.batch, self.out_channels, *self.output_size[::-1]
 
 
 @dataclass(frozen=True)
@@ -26,24 +89,24 @@ class TensorType:
 class TorchModel:
     module: Any
     inputs: Tensors
-    # Arranges named inputs as the module's positional and keyword arguments.
+    # It arranges named inputs as the module's positional and keyword arguments.
     arguments: Callable[[Tensors], tuple[tuple[Any, ...], dict[str, Any]]] = lambda inputs: (
         (),
         dict(inputs),
     )
-    # Inputs that an engine must not cast, such as timesteps, which bfloat16 would round.
+    # An engine must not cast these inputs. Timesteps, for one, would be rounded by bfloat16.
     exact_inputs: frozenset[str] = frozenset()
     overflows_float16: bool = False  # then float32 is used in its place
 
 
 @dataclass(frozen=True)
 class PythonComponent:
-    """The form "python". Built by running code: a torch module with its inputs, or a callable."""
+    """The form "python" is built by running code, which gives a torch model or a callable."""
 
     build: Callable[[], TorchModel | Call]
-    # JSON that changes whenever the model does. Without it, an export is keyed by tracing.
+    # It gives JSON that changes whenever the model does. Without it, an export is keyed by tracing.
     identity: Callable[[], object] | None = None
-    # The inputs as arrays, where `identity` covers only their shapes.
+    # It gives the inputs as arrays, where `identity` covers only their shapes.
     arrays: Callable[[], Tensors] | None = None
     name: str = "model"  # by which an engine's options may single it out
     is_dynamic: bool = False  # later calls have inputs of other shapes
@@ -60,14 +123,14 @@ class PythonComponent:
 
 @dataclass(frozen=True)
 class OnnxComponent:
-    """The form "onnx"."""
+    """The form "onnx" is a model's file, with a function that draws inputs for its signature."""
 
     path: Path
     draw_inputs: Callable[[Mapping[str, TensorType]], Tensors]
     name: str = "model"
 
     def signature(self) -> dict[str, TensorType]:
-        """Its inputs, for a library that cannot tell them. Needs the onnx package."""
+        """Read the inputs' types, for a library that cannot tell them. This needs onnx."""
         onnx = import_library("onnx", error=CaseError)
         graph = without_weights(self.path).graph
         weights = {tensor.name for tensor in graph.initializer}
@@ -88,7 +151,7 @@ class OnnxComponent:
 
 @dataclass(frozen=True)
 class PlanComponent:
-    """The form "plan": a saved TensorRT engine."""
+    """The form "plan" is a saved TensorRT engine."""
 
     path: Path
     draw_inputs: Callable[[Mapping[str, TensorType]], Tensors]
@@ -97,20 +160,20 @@ class PlanComponent:
 
 @dataclass(frozen=True)
 class PipelineComponent:
-    """The form "pipeline": a whole diffusers folder, for an engine with a pipeline of its own."""
+    """The form "pipeline" is a whole diffusers folder, for an engine with its own pipeline."""
 
     folder: Path
     identity: Callable[[], object]
     dtype: str
     is_onnx: bool
-    # Fills an empty folder with just what is to run, under plain names. `folder` may also hold
+    # It fills an empty folder with just what is to run, under plain names. `folder` may also hold
     # other variants and formats, and lack the parts that the job does not need.
     lay_out: Callable[[Path], None] | None = None
 
 
 @dataclass(frozen=True)
 class ConvComponent:
-    """The form "conv". The arrays are laid out as torch's."""
+    """The form "conv" is one convolution, whose arrays are laid out as in torch."""
 
     geometry: Geometry
     kernel_dtype: str
@@ -121,7 +184,7 @@ class ConvComponent:
 
 @dataclass(frozen=True)
 class GenerationComponent:
-    """The form "generation", and "completion" for an engine that has the weights itself."""
+    """The form "generation" is a language model. In "completion" the engine has the weights."""
 
     folder: Path  # as save_pretrained writes it. For "completion" it may lack the weights.
     name_or_path: str  # as the matrix has it

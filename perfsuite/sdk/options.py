@@ -17,7 +17,7 @@ from functools import cache, partial
 from typing import Annotated, Any, ClassVar, TypeVar
 
 from perfsuite.base.units import BYTES, PERCENT, RATE, SECONDS, parse_quantity
-from perfsuite.errors import CaseError, suggest
+from perfsuite.errors import suggest
 
 T = TypeVar("T")
 
@@ -245,8 +245,6 @@ def declared_groups(table: type) -> dict[str, Group | None]:
 def revive(annotation: type[T], plain: Mapping[str, Any]) -> T:
     """Rebuild validated options in a worker, from their JSON form."""
     hints = typing.get_type_hints(annotation)
-    if unknown := sorted(set(plain) - set(hints)):
-        raise CaseError(f"this version of perfsuite does not know the option {unknown[0]!r}")
     return annotation(**{key: _revive_value(hints[key], value) for key, value in plain.items()})
 
 

@@ -17,12 +17,12 @@ from perfsuite.errors import CaseError
 from perfsuite.sdk.components import (
     Component,
     ConvComponent,
+    Geometry,
     OnnxComponent,
     PythonComponent,
     TorchModel,
 )
 from perfsuite.sdk.context import Prepared
-from perfsuite.sdk.geometry import Geometry
 from perfsuite.sdk.options import (
     JOB,
     ONE_OR_MORE,

@@ -7,12 +7,12 @@ import re
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any
 
 from perfsuite.base import paths
 from perfsuite.errors import CaseError, suggest
 from perfsuite.sdk import Context, Doc, PathText, TensorType, one_of
+from perfsuite.sdk.dataset import read_array
 from perfsuite.sdk.options import ONE_OR_MORE, Parse, Table, at_least
 from perfsuite.workloads.axes import names_in, size_of
 
@@ -188,13 +188,3 @@ def _resolve_shape(
     ):
         raise CaseError(f"inputs.{name}.shape is {shape}; the model takes {list(declared.shape)}")
     return tuple(shape)
-
-
-def read_array(path: Path) -> Any:
-    import numpy as np
-
-    try:
-        with path.open("rb") as stream:
-            return np.lib.format.read_array(stream, allow_pickle=False)
-    except (OSError, ValueError) as error:
-        raise CaseError(f"{path} is not a readable .npy file: {error}") from error

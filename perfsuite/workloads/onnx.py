@@ -39,7 +39,6 @@ class OnnxWorkload(TrafficWorkload[OnnxOptions]):
         self._model_path()
 
     def components(self, prepared: Prepared) -> Mapping[str, Component]:
-        self.remember(prepared)
         return {"model": OnnxComponent(self._model_path(), self._draw_inputs)}
 
     def inputs_of_sample(self, value: Any) -> Tensors:

@@ -11,9 +11,10 @@ from perfsuite.base import paths
 from perfsuite.base.tensors import leading_size
 from perfsuite.sdk.components import Component, PlanComponent, Tensors, TensorType
 from perfsuite.sdk.context import Prepared
+from perfsuite.sdk.dataset import read_array
 from perfsuite.sdk.options import JOB, UNDER_TEST, Count, Doc, PathText, WorkloadOptions
 from perfsuite.sdk.workload import Workload
-from perfsuite.workloads.inputs import InputSpec, draw_inputs, read_array
+from perfsuite.workloads.inputs import InputSpec, draw_inputs
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -60,11 +60,10 @@ class PythonWorkload(TrafficWorkload[PythonOptions]):
         self._import_factory()
 
     def components(self, prepared: Prepared) -> Mapping[str, Component]:
-        self.remember(prepared)
         return {"model": PythonComponent(self._build, is_dynamic=self.varies)}
 
     def inputs_of_sample(self, value: Any) -> Tensors:
-        return self.over_seeded(value) if self.inputs() else {"arguments": (value,)}
+        return super().inputs_of_sample(value) if self.inputs() else {"arguments": (value,)}
 
     def inputs_of_size(self, index: int) -> Tensors:
         return self._of_sizes[index] if self.inputs() else {"keywords": self._sizes[index]}

@@ -1,21 +1,26 @@
-"""Workloads whose calls go through the samples of a `dataset`, or the sizes of a `cycle`."""
+"""Workloads whose calls can go through the sizes of a `cycle`, in place of a `dataset`."""
 
 from __future__ import annotations
 
 import itertools
 import math
 from abc import abstractmethod
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
-from perfsuite.base import paths
-from perfsuite.base.tensors import Leaves, leading_size, portable_leaves
-from perfsuite.errors import CaseError, suggest
-from perfsuite.sdk import JOB, Call, Count, Doc, PathText, Prepared, Tensors, TensorType, Workload
-from perfsuite.sdk.options import ONE_OR_MORE, WorkloadOptions
-from perfsuite.workloads.dataset import Dataset
+from perfsuite.base.tensors import leading_size
+from perfsuite.errors import suggest
+from perfsuite.sdk import (
+    JOB,
+    Count,
+    DatasetOptions,
+    DatasetWorkload,
+    Doc,
+    Tensors,
+)
+from perfsuite.sdk.options import ONE_OR_MORE
 
 Size = Mapping[str, int]
 
@@ -23,10 +28,7 @@ _MOST_SIZES = 64
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrafficOptions(WorkloadOptions):
-    dataset: Annotated[
-        PathText | None, JOB, Doc("A JSON Lines file, or a folder of .npy or .npz files.")
-    ] = None
+class TrafficOptions(DatasetOptions):
     cycle: Annotated[
         dict[str, Annotated[list[Count], ONE_OR_MORE]],
         JOB,
@@ -40,9 +42,6 @@ class TrafficOptions(WorkloadOptions):
             raise ValueError(f"`cycle` has {count:,} sizes. It may have 1 to {_MOST_SIZES}.")
         for name in self.cycle.keys() & getattr(self, "params", {}).keys():
             raise ValueError(f"{name!r} is both in `cycle` and a param. Leave one of them out.")
-
-    def job_files(self) -> list[str]:
-        return [*super().job_files(), *filter(None, [self.dataset])]
 
     def require_cycle_of(self, *keys: str) -> None:
         for name in self.cycle.keys() - set(keys):
@@ -61,78 +60,27 @@ class TrafficOptions(WorkloadOptions):
 TrafficOptionsT = TypeVar("TrafficOptionsT", bound=TrafficOptions)
 
 
-class TrafficWorkload(Workload[TrafficOptionsT]):
-    """A subclass passes what `prepare` gave to `remember`."""
-
+class TrafficWorkload(DatasetWorkload[TrafficOptionsT]):
     is_concurrent = True
-
-    _samples = 0
-    _latest_name = ""
-
-    @abstractmethod
-    def inputs_of_sample(self, value: Any) -> Tensors:
-        """For `bind`. Raises ValueError if it does not fit the model."""
 
     @abstractmethod
     def inputs_of_size(self, index: int) -> Tensors: ...
 
     @property
     def varies(self) -> bool:  # type: ignore[override]
-        return bool(self.options.dataset or self.options.cycle)
-
-    def prepare(self) -> Prepared:
-        """Reads all of the dataset once, so that a bad line is found before anything is timed."""
-        if not self.options.dataset:
-            return {}
-        if not (count := sum(1 for _ in self.dataset)):
-            raise CaseError(f"the dataset {self.options.dataset} has no samples")
-        return {"samples": count}
-
-    def remember(self, prepared: Prepared) -> None:
-        self._samples = prepared.get("samples", 0)
-
-    @cached_property
-    def dataset(self) -> Dataset:
-        return Dataset(paths.require(self.context.root, self.options.dataset or ""))
+        return super().varies or bool(self.options.cycle)
 
     def distinct_inputs(self) -> int:
-        return self._samples or len(self.options.sizes)
-
-    def calls_per_cycle(self) -> int:
-        return self.distinct_inputs() or 1
-
-    def drive(self) -> Call:
-        return self.nth_call(1) if self.varies else super().drive()
-
-    def nth_call(self, number: int) -> Call:
-        if not self.varies:
-            return self.call
-        return self._only.bind(self.inputs_at((number - 1) % self.distinct_inputs()))
+        return super().distinct_inputs() or len(self._sizes)
 
     def inputs_at(self, index: int) -> Tensors:
-        if self.options.cycle:
-            size = self._sizes[index]
-            self._latest_name = ", ".join(f"{key}={value}" for key, value in size.items())
-            return self.inputs_of_size(index)
-        self._latest_name, value = self.dataset[index]
-        try:
-            return self.inputs_of_sample(value)
-        except ValueError as error:
-            raise CaseError(f"{self.options.dataset}, {self._latest_name}: {error}") from error
-
-    def latest_input(self) -> str:
-        return self._latest_name
-
-    def leaves_at(self, index: int) -> Leaves:
-        result = self._only.bind(self.inputs_at(index))()
-        self.synchronize()
-        return portable_leaves(self.named(result))
-
-    def samples(self) -> Iterator[Any]:
-        return (sample.value for sample in self.dataset)
+        if not self.options.cycle:
+            return super().inputs_at(index)
+        self._latest_name = ", ".join(f"{key}={n}" for key, n in self._sizes[index].items())
+        return self.inputs_of_size(index)
 
     def mean_batch_size(self) -> float:
-        """Over a cycle; of a dataset, its first sample's."""
+        """Average over a cycle. For a dataset, take its first sample's."""
         if not (self.varies and self.inputs()):
             return leading_size(self.inputs())
         batches = [leading_size(self.inputs_at(n)) for n in range(len(self._sizes) or 1)]
@@ -141,51 +89,3 @@ class TrafficWorkload(Workload[TrafficOptionsT]):
     @cached_property
     def _sizes(self) -> list[Size]:
         return self.options.sizes
-
-    def arrays_of(self, value: Any, inputs: Mapping[str, TensorType]) -> dict[str, Any]:
-        """The inputs that a sample gives. It may have other keys, such as a label for a score."""
-        if not isinstance(value, dict):
-            if len(inputs) != 1:
-                raise ValueError(f"it needs a value for each input, by name: {', '.join(inputs)}")
-            value = dict.fromkeys(inputs, value)
-        _require_any(value, inputs)
-        for name in inputs.keys() - value.keys():
-            self._note_once(f"a sample has no {name!r}, so that input is drawn")
-        return {name: _array(name, value[name], t) for name, t in inputs.items() if name in value}
-
-    def over_seeded(self, value: Any) -> Tensors:
-        seeded = self._only.inputs
-        return {**seeded, **self.arrays_of(value, {k: _type_of(v) for k, v in seeded.items()})}
-
-    @cached_property
-    def _noted(self) -> set[str]:
-        return set()
-
-    def _note_once(self, text: str) -> None:
-        if text not in self._noted:
-            self._noted.add(text)
-            self.context.emit("note", text)
-
-
-def _require_any(keys: Collection[str], inputs: Collection[str]) -> None:
-    if set(keys).isdisjoint(inputs):
-        first = next(iter(keys), "")
-        raise ValueError(f"none of its keys is an input of the model. {suggest(first, inputs)}")
-
-
-def _type_of(tensor: Any) -> TensorType:
-    return TensorType(str(tensor.dtype).removeprefix("torch."), (None,) * len(tensor.shape))
-
-
-def _array(name: str, value: Any, declared: TensorType) -> Any:
-    import numpy as np
-
-    array, rank = np.asarray(value), len(declared.shape)
-    wants_text = declared.dtype == "str" or "U" in declared.dtype
-    if array.dtype.kind not in ("U" if wants_text else "biuf"):
-        raise ValueError(f"input {name!r} takes {declared.dtype}, not {value!r:.60}")
-    if "int" in declared.dtype and array.dtype.kind == "f" and (array % 1).any():
-        raise ValueError(f"input {name!r} takes whole numbers")
-    if rank and array.ndim not in (rank, rank - 1):
-        raise ValueError(f"input {name!r} has {rank} axes, not {array.ndim}")
-    return array[None] if array.ndim < rank else array  # a batch of one

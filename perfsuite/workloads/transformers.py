@@ -55,19 +55,18 @@ class TransformersWorkload(TrafficWorkload[TransformersOptions]):
     def components(self, prepared: Prepared) -> Mapping[str, Component]:
         self._folder = Path(prepared["folder"])
         self._prepared = prepared
-        self.remember(prepared)
         return {"model": PythonComponent(self._build, self._identity, is_dynamic=self.varies)}
 
     def inputs_of_sample(self, value: Any) -> Tensors:
         if (text := _text_in(value)) is None or "input_ids" not in self.inputs():
-            return self.over_seeded(value)
+            return super().inputs_of_sample(value)
         encoding = self._tokenizer.encode(text)
         known = {
             "input_ids": encoding.ids,
             "attention_mask": encoding.attention_mask,
             "token_type_ids": encoding.type_ids,
         }
-        return self.over_seeded(known)
+        return super().inputs_of_sample(known)
 
     def inputs_of_size(self, index: int) -> Tensors:
         return self._of_sizes[index]

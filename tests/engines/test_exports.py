@@ -9,10 +9,10 @@ from support import gpu_provider
 from support.jobs import load, outputs, spec_of
 from support.tensorrt_table import parser_errors
 
-from perfsuite.engines import onnx_export
 from perfsuite.engines.tensorrt.operators import refusals
 from perfsuite.job import Job
 from perfsuite.matrix.load import load_matrix
+from perfsuite.sdk import as_onnx, export_onnx
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 ROOT = Path(__file__).parents[2]
@@ -69,8 +69,8 @@ def exports_of_the_matrices():
 def exported_files(workload, cast):
     job = Job(spec_of(workload, {"kind": "onnxruntime"}), lambda *_: None)
     for component in job._workload.components(job._workload.prepare()).values():
-        prepared = onnx_export.prepare(component, job._context, opset=None, dtype=cast)
-        yield onnx_export.as_onnx(component, prepared).path
+        prepared = export_onnx(component, job._context, opset=None, dtype=cast)
+        yield as_onnx(component, prepared).path
 
 
 @pytest.mark.slow

@@ -12,8 +12,8 @@ import pytest
 from support.jobs import load, outputs
 from support.models import save_matmul
 
-from perfsuite.engines.onnx_export import OVERFLOWS_FLOAT16
 from perfsuite.errors import CaseError
+from perfsuite.sdk.onnx_export import OVERFLOWS_FLOAT16
 
 PROVIDER = "TensorrtExecutionProvider"
 NET = {"kind": "onnx", "path": "net.onnx", "params": {"batch": 2}}

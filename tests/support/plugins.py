@@ -1,5 +1,6 @@
 """A plug-in that a project's processes find as an installed package."""
 
+import os
 import textwrap
 
 
@@ -12,7 +13,8 @@ def install(project, code, **groups):
         for group, kinds in groups.items()
     )
     project.write("../site/extra-1.dist-info/entry_points.txt", "".join(sections))
-    return {"PYTHONPATH": str(project.root.parent / "site")}
+    folders = [str(project.root.parent / "site"), os.environ.get("PYTHONPATH")]
+    return {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
 
 
 def engine(*, metrics="()", figures="{}", load="Loaded(component.build())", more=""):

@@ -13,4 +13,4 @@ def no_export(monkeypatch):
     def prepare(*_, **__):
         pytest.fail("an export was begun")
 
-    monkeypatch.setattr("perfsuite.engines.onnx_export.prepare", prepare)
+    monkeypatch.setattr("perfsuite.sdk.onnx_export.cached_export", prepare)

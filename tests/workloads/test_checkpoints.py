@@ -213,8 +213,8 @@ def test_float16_spares_what_upstream_keeps_wider(whose):
 def test_an_engines_dtype_leaves_kept_layers_unrounded():
     import torch
 
-    from perfsuite.engines.casting import cast
     from perfsuite.sdk import TorchModel
+    from perfsuite.sdk.tracing import cast
 
     with torch.inference_mode(False):
         inner = torch.nn.ModuleDict({name: torch.nn.Linear(4, 4) for name in ("norm", "normal")})

@@ -13,8 +13,8 @@ from support.models import save_matmul
 from support.project import GATE, PLAIN_ENGINE
 
 from perfsuite.errors import CaseError
-from perfsuite.workloads import dataset
-from perfsuite.workloads.dataset import Dataset
+from perfsuite.sdk import dataset
+from perfsuite.sdk.dataset import Dataset
 
 VALUES = st.recursive(st.text() | st.integers(), lambda inner: st.lists(inner, max_size=3))
 TORCH, ORT = {"kind": "torch"}, {"kind": "onnxruntime"}

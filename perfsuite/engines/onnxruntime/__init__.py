@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 from perfsuite.base.libraries import import_library
 from perfsuite.base.tensors import coarsest
-from perfsuite.engines import nvtx_marks, onnx_export
+from perfsuite.engines import nvtx_marks
 from perfsuite.engines.onnxruntime import assignment, cuda_libraries, custom_operators
 from perfsuite.engines.onnxruntime.messages import lacks_an_operator, plain_words
 from perfsuite.engines.onnxruntime.options import (
@@ -25,6 +25,7 @@ from perfsuite.engines.onnxruntime.profiler import SessionProfiler
 from perfsuite.engines.onnxruntime.session import LoadedSession
 from perfsuite.engines.onnxruntime.tensorrt_provider import TensorRtProvider, declared_inputs
 from perfsuite.errors import CaseError, EngineUnavailableError
+from perfsuite.sdk import as_onnx, export_onnx
 from perfsuite.sdk.components import Component, OnnxComponent
 from perfsuite.sdk.context import Prepared
 from perfsuite.sdk.engine import Engine, LoadedComponent
@@ -90,7 +91,7 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
 
     def prepare(self, component: Component) -> Prepared:
         options = self.options
-        prepared = onnx_export.prepare(
+        prepared = export_onnx(
             component,
             self.context,
             opset=options.opset,
@@ -105,10 +106,10 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
             part = self.load(component, prepared | own)
             part.bind(part.inputs)()
 
-        return prepared | self._tensorrt.build(onnx_export.as_onnx(component, prepared), call_once)
+        return prepared | self._tensorrt.build(as_onnx(component, prepared), call_once)
 
     def load(self, component: Component, prepared: Prepared) -> LoadedComponent:
-        model, options = onnx_export.as_onnx(component, prepared), self.options
+        model, options = as_onnx(component, prepared), self.options
         settings = self._provider_options() | prepared.get("options", {})
         session = self._open(model.path, settings, prepared.get("axes", {}))
         self._count_nodes(session, model.name)

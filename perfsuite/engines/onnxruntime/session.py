@@ -10,9 +10,8 @@ from typing import Any
 from perfsuite.base.tensors import coarsest, to_numpy
 from perfsuite.engines import nvtx_marks
 from perfsuite.engines.onnxruntime import narrow_types
-from perfsuite.engines.tracing import OUTPUT_PREFIX
 from perfsuite.errors import CaseError
-from perfsuite.sdk import Call, LoadedComponent, Tensors, TensorType
+from perfsuite.sdk import Call, LoadedComponent, Tensors, TensorType, output_name
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "str"}
 _ONNX_BFLOAT16 = 16  # numpy has no such type, so it is bound by ONNX's number
@@ -35,7 +34,7 @@ class LoadedSession(LoadedComponent):
         self._bound_to = bound_to
         self._replays_graph = replays_graph
         self._output_names = [output.name for output in session.get_outputs()]
-        self._plain_names = [name.removeprefix(OUTPUT_PREFIX) for name in self._output_names]
+        self._plain_names = [output_name(name) for name in self._output_names]
         self.signature = {node.name: _tensor_type(node) for node in session.get_inputs()}
         self._sequences = {node.name for node in session.get_inputs() if "seq(" in node.type}
         ends = [_element(node) for node in (*session.get_inputs(), *session.get_outputs())]

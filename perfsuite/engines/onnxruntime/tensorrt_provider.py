@@ -15,12 +15,12 @@ from perfsuite.base import onnx_files, paths
 from perfsuite.base.files import digest_files, digest_value
 from perfsuite.base.variables import GPU_NAME_VARIABLE
 from perfsuite.engines import onnx_graph
-from perfsuite.engines.onnx_export import OVERFLOWS_FLOAT16
 from perfsuite.engines.onnxruntime.cuda_libraries import cuda_major
 from perfsuite.engines.onnxruntime.options import SessionEngineOptions, is_on
 from perfsuite.engines.profiles import Profile, shape_profile
 from perfsuite.errors import EngineUnavailableError
 from perfsuite.sdk import Context, OnnxComponent, Prepared, Tensors, TensorType
+from perfsuite.sdk.onnx_export import OVERFLOWS_FLOAT16
 
 _FP16 = "trt_fp16_enable"
 _PLUGINS = "trt_extra_plugin_lib_paths"

@@ -7,7 +7,6 @@ from typing import Any
 
 from perfsuite.engines.server.completion import Completion
 from perfsuite.engines.server.options import ServerOptions
-from perfsuite.engines.server.process import ServerProcess
 from perfsuite.sdk import (
     Call,
     CaseError,
@@ -18,10 +17,12 @@ from perfsuite.sdk import (
     LoadedComponent,
     Prepared,
     ProgramError,
+    ServerProcess,
     Tensors,
     import_library,
 )
 
+_READY_PATHS = ("/health", "/v1/models")
 # The fewest bytes for each weight that a precision takes.
 _BYTES_OF_A_WEIGHT = {"float32": 3.5, "float16": 1.75, "int8": 1.0, "int4": 0}
 
@@ -89,8 +90,10 @@ class ServerEngine(Engine[ServerOptions]):
 
     def load(self, component: Component, prepared: Prepared) -> LoadedComponent:
         assert isinstance(component, GenerationComponent)
-        self._server = ServerProcess(self.options, self.context.root)
-        model = self._server.await_model(self.options.startup)
+        options, advice = self.options, "If it needs longer, raise the engine's `startup`."
+        self._server = ServerProcess(options.command, self.context.root, threads=options.threads)
+        _, listed = self._server.await_ready(_READY_PATHS, options.startup, advice=advice)
+        model = _first_model(listed)
         facts = model.get("meta") or {}
         room = model.get("max_model_len") or facts.get("n_ctx")
         if room and component.longest > room:
@@ -105,6 +108,13 @@ class ServerEngine(Engine[ServerOptions]):
     def close(self) -> None:
         if self._server:
             self._server.close()
+
+
+def _first_model(reply: Any) -> dict[str, Any]:
+    try:
+        return dict(reply.json()["data"][0])
+    except (LookupError, TypeError, ValueError):
+        return {}  # it need not list any
 
 
 def _precision(facts: dict[str, Any]) -> str:

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Annotated
 
 from perfsuite.base import onnx_files
-from perfsuite.engines import onnx_export
 from perfsuite.engines.profiles import Profile, Shape, shape_profile
 from perfsuite.engines.tensorrt import float16, operators
 from perfsuite.errors import CaseError
+from perfsuite.sdk import as_onnx, export_onnx
 from perfsuite.sdk.components import Component, OnnxComponent, PythonComponent
 from perfsuite.sdk.context import Context, Prepared
 from perfsuite.sdk.options import UNDER_TEST, Count, Doc, EngineOptions, Names, Size, Traits, one_of
@@ -64,10 +64,10 @@ def build_source(
 ) -> BuildSource:
     dynamic = options.profile == "dynamic"
     dtype = "float16" if options.fp16 else None
-    prepared = onnx_export.prepare(
+    prepared = export_onnx(
         component, context, opset=options.opset, dtype=dtype, dynamic_batch=dynamic
     )
-    model = onnx_export.as_onnx(component, prepared)
+    model = as_onnx(component, prepared)
     if prepared:  # a file was reviewed with the other components
         review_nodes(model, options, context, version)
     declared = model.signature()

@@ -12,7 +12,7 @@ from perfsuite.base import paths
 from perfsuite.base.files import digest_files, digest_value
 from perfsuite.base.libraries import import_library
 from perfsuite.base.tensors import TF32, coarsest
-from perfsuite.engines import nvtx_marks, onnx_export
+from perfsuite.engines import nvtx_marks
 from perfsuite.engines.tensorrt import builder
 from perfsuite.engines.tensorrt.build_source import (
     ENGINE_FILE,
@@ -24,6 +24,7 @@ from perfsuite.engines.tensorrt.cuda import Cuda, require
 from perfsuite.engines.tensorrt.execution import LoadedEngine
 from perfsuite.engines.tensorrt.profiler import LayerProfiler
 from perfsuite.errors import CaseError, EngineUnavailableError
+from perfsuite.sdk import as_onnx
 from perfsuite.sdk.components import Component, PlanComponent, Tensors
 from perfsuite.sdk.context import Prepared
 from perfsuite.sdk.engine import Engine, LoadedComponent
@@ -93,7 +94,7 @@ class TensorRtEngine(Engine[TensorRtOptions]):
         else:
             path, model = (
                 Path(prepared["built"], ENGINE_FILE),
-                onnx_export.as_onnx(component, prepared),
+                as_onnx(component, prepared),
             )
             self.details.setdefault("builds", []).append(path.parents[1].name)
 

@@ -11,9 +11,8 @@ from typing import Any
 from perfsuite.base.tensors import coarsest, to_numpy
 from perfsuite.engines import nvtx_marks
 from perfsuite.engines.tensorrt.cuda import Cuda, require
-from perfsuite.engines.tracing import OUTPUT_PREFIX
 from perfsuite.errors import CaseError
-from perfsuite.sdk import Call, LoadedComponent, Tensors, TensorType
+from perfsuite.sdk import Call, LoadedComponent, Tensors, TensorType, output_name
 
 # By name, because the enum's values moved between releases.
 _DTYPES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16"}
@@ -135,7 +134,7 @@ class LoadedEngine(LoadedComponent):
         for name, buffer in self._out.items():
             self._cuda.copy(address_of(targets[name]), buffer.address, buffer.size)
         self._cuda.synchronize()
-        return {name.removeprefix(OUTPUT_PREFIX): value for name, value in targets.items()}
+        return {output_name(name): value for name, value in targets.items()}
 
     def _declared(self, name: str) -> TensorType:
         dtype = self.engine.get_tensor_dtype(name).name

@@ -10,7 +10,6 @@ from typing import Any
 
 from perfsuite.base.libraries import import_library
 from perfsuite.base.tensors import TF32, coarsest
-from perfsuite.engines.casting import cast
 from perfsuite.engines.naming import require_names
 from perfsuite.engines.torch.generation import LoadedGenerator
 from perfsuite.engines.torch.options import ATTENTION_OF_GENERATION, TorchOptions
@@ -28,6 +27,7 @@ from perfsuite.sdk.components import (
 from perfsuite.sdk.context import Prepared
 from perfsuite.sdk.engine import Engine, LoadedComponent
 from perfsuite.sdk.profiler import Profiler
+from perfsuite.sdk.tracing import cast
 
 _LINEAR_ATTENTION = ("Sana", "AutoencoderDC")
 

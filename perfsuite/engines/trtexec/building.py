@@ -44,9 +44,10 @@ def built_engine(
         "flags": flags,
         "plugins": digest_files(commands.plugins),
         "platform": [os.environ.get(GPU_NAME_VARIABLE), version],
+        "files": [ENGINE_FILE, _LOG_FILE],
     }
     folder = context.cache.fetch("engines", key | {"report": str(report)} if report else key, build)
-    if was_cached and (folder / _LOG_FILE).exists():  # older releases kept none
+    if was_cached:
         with keeper.log("build") as listen, (folder / _LOG_FILE).open(encoding="utf-8") as lines:
             for line in lines:
                 listen(line)

@@ -11,7 +11,6 @@ from typing import Any
 
 from perfsuite.base import paths
 from perfsuite.base.units import RATE, SECONDS
-from perfsuite.engines import onnx_export
 from perfsuite.engines.profiles import Shape
 from perfsuite.engines.tensorrt.build_source import (
     ENGINE_FILE,
@@ -32,6 +31,7 @@ from perfsuite.engines.trtexec.queries import Queries
 from perfsuite.engines.trtexec.survey import Survey, survey
 from perfsuite.engines.trtexec.times import take_times
 from perfsuite.errors import EngineUnavailableError, NotMeasuredError
+from perfsuite.sdk import as_onnx
 from perfsuite.sdk.components import (
     Component,
     OnnxComponent,
@@ -109,7 +109,7 @@ class TrtexecEngine(Engine[TrtexecOptions]):
         if isinstance(component, PlanComponent):
             draw_inputs = component.draw_inputs
         else:
-            model = onnx_export.as_onnx(component, prepared)
+            model = as_onnx(component, prepared)
             self.details["builds"] = [Path(prepared["engine"]).parents[1].name]
 
             def draw_inputs(_: object, /) -> Tensors:  # an engine has lost the names of its axes

@@ -6,12 +6,11 @@ from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
-from perfsuite.engines.tracing import OUTPUT_PREFIX
 from perfsuite.engines.trtexec.bindings import NOT_IN_NUMPY, read_raw
 from perfsuite.engines.trtexec.queries import Feed, Queries
 from perfsuite.engines.trtexec.survey import Survey
 from perfsuite.errors import CaseError, NotMeasuredError
-from perfsuite.sdk import Call, LoadedComponent, Tensors, TensorType
+from perfsuite.sdk import Call, LoadedComponent, Tensors, TensorType, output_name
 
 
 class LoadedPlan(LoadedComponent):
@@ -51,7 +50,7 @@ class LoadedPlan(LoadedComponent):
         return call
 
     def named(self, result: Any) -> Any:
-        return {name.removeprefix(OUTPUT_PREFIX): array for name, array in result.items()}
+        return {output_name(name): array for name, array in result.items()}
 
     def _dtype(self, name: str) -> str:
         return str(self._survey.dtypes[name])

@@ -69,7 +69,6 @@ class GenerationWorkload(TrafficWorkload[GenerationOptions]):
     def components(self, prepared: Prepared) -> Mapping[str, Component]:
         self._folder, self._tokenizer = Path(prepared["folder"]), Path(prepared["tokenizer"])
         self._prompts = Prompts(**prepared["prompts"])
-        self.remember(prepared)
         self._has_encoder = bool(files.read_config(self._folder).get("is_encoder_decoder"))
         component = GenerationComponent(
             folder=self._folder,

@@ -1,24 +1,20 @@
-"""Traces a torch model for an exporter, and caches what the exporter makes of it."""
+"""Casts and traces a torch model for an exporter, and caches what the exporter makes of it."""
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from perfsuite.base import leaves, tensors
 from perfsuite.base.files import digest_files
-from perfsuite.base.libraries import library_stamp
-from perfsuite.engines import casting
+from perfsuite.base.libraries import import_library, library_stamp
 from perfsuite.errors import CaseError
-from perfsuite.sdk import Context, PythonComponent, Tensors, TorchModel, import_library
-
-# ONNX has one namespace for inputs and outputs, and a model may use a name for both.
-OUTPUT_PREFIX = "out:"
-
-ALL_AXES = 64  # no tensor has more
+from perfsuite.sdk.components import PythonComponent, Tensors, TorchModel
+from perfsuite.sdk.context import Context
 
 _INPUTS_FILE = "inputs.npz"
 
@@ -41,7 +37,7 @@ def cached_export(
     key: dict[str, Any],
     dynamic_axes: int = 0,
 ) -> Path:
-    """The cache folder that `write` filled. `key` covers whatever else `write` depends on.
+    """Give the cache folder that `write` filled. `key` covers whatever else `write` depends on.
 
     The first `dynamic_axes` of each input stay open.
     """
@@ -52,7 +48,7 @@ def cached_export(
         # Only the graph itself tells whether a factory's code, files or variables changed it.
         traced = _trace(component, engine, dtype, dynamic_axes)
         content = _digest_program(traced)
-    code = digest_files(map(Path, (__file__, leaves.__file__, tensors.__file__, casting.__file__)))
+    code = digest_files(map(Path, (__file__, leaves.__file__, tensors.__file__)))
     key = {
         **key,
         "content": content,
@@ -82,7 +78,7 @@ def seeded_inputs(component: PythonComponent, export: Path) -> Tensors:
 
 def _trace(component: PythonComponent, engine: str, dtype: str | None, dynamic_axes: int) -> Traced:
     torch = import_library("torch", extra="torch", error=CaseError)
-    model = casting.cast(component.build_model(engine), dtype)
+    model = cast(component.build_model(engine), dtype)
     output_names: list[str] = []
     values = tuple(model.inputs.values())
     # torch keeps an axis fixed where the model needs that, and where its size is 1.
@@ -104,7 +100,7 @@ def _trace(component: PythonComponent, engine: str, dtype: str | None, dynamic_a
 
 
 def _with_flat_tensors(model: TorchModel, output_names: list[str]) -> Any:
-    """A module from tensors to tensors. Calling it fills in `output_names`."""
+    """Wrap the model so that it maps tensors to tensors. A call fills in `output_names`."""
     import torch
 
     class Flat(torch.nn.Module):
@@ -136,3 +132,45 @@ def _digest_program(traced: Traced) -> str:
             digest.update(repr((name, str(value.dtype), array.shape)).encode())
             digest.update(array.tobytes())
     return digest.hexdigest()
+
+
+def cast(model: TorchModel, dtype: str | None) -> TorchModel:
+    """Integer inputs stay integers, and layers that the model keeps in float32 stay so."""
+    import torch
+
+    if dtype is None:
+        return model
+    if dtype == "float16" and model.overflows_float16:
+        dtype = "float32"
+    target = getattr(torch, dtype)
+    inputs = {
+        name: tensor.to(target)
+        if tensor.is_floating_point() and name not in model.exact_inputs
+        else tensor
+        for name, tensor in model.inputs.items()
+    }
+    kept = {name: tensor.data for name, tensor in _kept_in_float32(model.module, dtype)}
+    module = model.module.to(target)
+    for name, tensor in _floats(module) if kept else ():
+        if name in kept:
+            tensor.data = kept[name].float()
+    return dataclasses.replace(model, module=module, inputs=inputs)
+
+
+def _kept_in_float32(module: Any, dtype: str) -> Iterator[tuple[str, Any]]:
+    """Find the tensors that from_pretrained, in transformers or diffusers, would not narrow."""
+    if dtype not in ("float16", "bfloat16"):
+        return
+    for prefix, model in module.named_modules():
+        always = getattr(model, "_keep_in_fp32_modules_strict", None) or ()
+        usual = getattr(model, "_keep_in_fp32_modules", None) or ()
+        is_of_transformers = hasattr(model, "_keep_in_fp32_modules_strict")
+        layers = [*always, *(() if is_of_transformers and dtype == "bfloat16" else usual)]
+        for name, tensor in _floats(model, prefix) if layers else ():
+            if any(f".{layer}." in f".{name.removeprefix(prefix)}." for layer in layers):
+                yield name, tensor
+
+
+def _floats(module: Any, prefix: str = "") -> list[tuple[str, Any]]:
+    tensors = [*module.named_parameters(prefix), *module.named_buffers(prefix)]
+    return [(name, tensor) for name, tensor in tensors if tensor.is_floating_point()]

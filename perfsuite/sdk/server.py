@@ -1,0 +1,85 @@
+"""Runs an HTTP server for an engine. Its imports wait for their use, as every worker loads this."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from perfsuite.base.libraries import import_library
+from perfsuite.base.units import SECONDS, format_quantity
+from perfsuite.errors import EngineUnavailableError, ProgramError
+
+_HOST = "127.0.0.1"
+_POLL_SECONDS = 0.02
+_ANSWER_SECONDS = 2.0
+_DYING_SECONDS = 1.0  # from a closed connection to an exit status
+_STILL_LOADING = 503
+
+
+class ServerProcess:
+    """A server on a free port of 127.0.0.1, with an httpx2 `client` that talks to it.
+
+    It is the worker's child, so it is suspended, counted and ended with the worker.
+    """
+
+    def __init__(self, command: Iterable[str], folder: Path, *, threads: int | None = None) -> None:
+        """Start `command` in `folder`, with {port} and {threads} filled in."""
+        import socket
+        import subprocess
+
+        httpx2 = import_library("httpx2", extra="server")
+        with socket.create_server((_HOST, 0)) as free:
+            port = free.getsockname()[1]
+        words = [
+            word.replace("{port}", str(port)).replace("{threads}", str(threads or os.cpu_count()))
+            for word in command
+        ]
+        try:
+            self._process = subprocess.Popen(words, cwd=folder, stdin=subprocess.DEVNULL)
+        except OSError as error:
+            raise EngineUnavailableError(f"cannot start {words[0]}: {error.strerror}") from error
+        self.client = httpx2.Client(
+            base_url=f"http://{_HOST}:{port}",
+            timeout=None,  # the case has one, which leaves out the time that it is suspended
+            trust_env=False,  # no proxy
+            verify=False,  # there is no TLS, and its certificates are slow to load
+            # A server drops a connection that has idled through the other side's turn.
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=0),
+        )
+
+    def await_ready(self, paths: Sequence[str], seconds: float, *, advice: str = "") -> list[Any]:
+        """Wait until every path answers a GET with anything but 503, and give those replies."""
+        import httpx2
+
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            self.require_life("before it was ready")
+            with contextlib.suppress(httpx2.TransportError):
+                replies = [self.client.get(path, timeout=_ANSWER_SECONDS) for path in paths]
+                if all(each.status_code != _STILL_LOADING for each in replies):
+                    return replies
+            time.sleep(_POLL_SECONDS)
+        waited = format_quantity(seconds, SECONDS)
+        raise ProgramError(f"the server was not ready at {_HOST} after {waited}. {advice}".strip())
+
+    def require_life(self, when: str, *, is_suspected: bool = False) -> None:
+        """Raise ProgramError if the server has ended. One that is suspected gets time to end."""
+        if (status := self._status(_DYING_SECONDS if is_suspected else 0)) is not None:
+            how = f"exited with status {status}" if status >= 0 else f"died of signal {-status}"
+            raise ProgramError(f"the server {how} {when}")
+
+    def close(self) -> None:
+        """Give the server a moment to end by itself, so that it can free what outlives it."""
+        self._process.terminate()
+        self._status(_DYING_SECONDS)
+
+    def _status(self, seconds: float) -> int | None:
+        import subprocess
+
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return self._process.wait(seconds)
+        return None
