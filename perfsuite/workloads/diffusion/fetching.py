@@ -11,10 +11,9 @@ from perfsuite.base.files import digest_files
 from perfsuite.errors import CaseError
 from perfsuite.sdk import Context, import_library
 from perfsuite.workloads import hub
-from perfsuite.workloads.diffusion.choices import ONNX
 from perfsuite.workloads.diffusion.families import DECODER
 from perfsuite.workloads.diffusion.needs import Needs
-from perfsuite.workloads.diffusion.options import DiffusionOptions
+from perfsuite.workloads.diffusion.options import ONNX, DiffusionOptions
 from perfsuite.workloads.diffusion.source import INDEX, Source
 from perfsuite.workloads.diffusion.survey import IncompleteError, survey
 from perfsuite.workloads.diffusion.weights import read_json

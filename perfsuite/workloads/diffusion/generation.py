@@ -11,9 +11,13 @@ import torch
 
 from perfsuite.errors import CaseError, suggest
 from perfsuite.sdk import Context, Tensors
-from perfsuite.workloads.diffusion.choices import FLOW_EULER, LATENT, SCHEDULERS
-from perfsuite.workloads.diffusion.options import DiffusionOptions
-from perfsuite.workloads.diffusion.prompts import texts_of_call
+from perfsuite.workloads.diffusion.options import (
+    COMPANIONS,
+    FLOW_EULER,
+    LATENT,
+    SCHEDULERS,
+    DiffusionOptions,
+)
 from perfsuite.workloads.diffusion.rollout import RolloutScheduler
 from perfsuite.workloads.diffusion.supplied import read_supplied
 
@@ -43,7 +47,7 @@ class Generation:
         if output_type:
             arguments["output_type"] = output_type
         if "prompt_embeds" not in arguments:
-            arguments |= texts_of_call(options, number)
+            arguments |= _texts_of_call(options, number)
         elif options.family == "sana":
             arguments["negative_prompt"] = None  # its default, "", clashes with embeddings
         generator = self._generator(number, options.images_per_call(arguments))
@@ -127,3 +131,17 @@ class Generation:
             dtype = getattr(torch, self.options.dtype) if tensor.is_floating_point() else None
             placed["image" if is_start else name] = tensor.to(dtype=dtype)
         return placed
+
+
+def _texts_of_call(options: DiffusionOptions, number: int) -> dict[str, list[str]]:
+    """Give the pipeline's arguments, each with a text for every row of the batch."""
+    prompts, turn, size = options.prompt_list, number // options.batch_count, options.batch_size
+    rows = [turn] * size
+    if options.mix_prompts:
+        rows = [(turn * size + row) % len(prompts) for row in range(size)]
+    given = {"prompt": prompts, **{key: getattr(options, key) for key in COMPANIONS}}
+    return {
+        key: [texts if isinstance(texts, str) else texts[row] for row in rows]
+        for key, texts in given.items()
+        if texts is not None
+    }

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from perfsuite.workloads.diffusion.choices import LATENT, PIPELINE
 from perfsuite.workloads.diffusion.families import CHECKER, DECODER, DENOISER, T5_OF_SD3
-from perfsuite.workloads.diffusion.options import DiffusionOptions
+from perfsuite.workloads.diffusion.options import LATENT, PIPELINE, DiffusionOptions
 
 
 @dataclass(frozen=True)

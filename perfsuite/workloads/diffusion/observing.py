@@ -15,9 +15,9 @@ import torch
 
 from perfsuite.base.tensors import Leaves, portable, to_numpy
 from perfsuite.errors import CaseError
-from perfsuite.workloads.diffusion.choices import ALL, LATENT
 from perfsuite.workloads.diffusion.families import CHECKER, DECODER, DENOISER, TEXT_ENCODERS
 from perfsuite.workloads.diffusion.generation import Generation
+from perfsuite.workloads.diffusion.options import ALL, LATENT
 
 SCHEDULER = "scheduler"
 # Past the first step, a value carries the errors of the steps before it, magnified by guidance.

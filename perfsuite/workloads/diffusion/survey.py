@@ -11,10 +11,9 @@ from typing import Any
 from perfsuite.base.files import is_lfs_pointer
 from perfsuite.errors import CaseError
 from perfsuite.workloads.diffusion import onnx_parts
-from perfsuite.workloads.diffusion.choices import ONNX
 from perfsuite.workloads.diffusion.families import CHECKER, DECODER, T5_OF_SD3, TEXT_ENCODERS
 from perfsuite.workloads.diffusion.needs import Needs
-from perfsuite.workloads.diffusion.options import DiffusionOptions
+from perfsuite.workloads.diffusion.options import ONNX, DiffusionOptions
 from perfsuite.workloads.diffusion.source import CONFIG, INDEX, Source, tokenizer_of
 from perfsuite.workloads.diffusion.weights import (
     ONNX_FILE,

@@ -14,12 +14,11 @@ from perfsuite.sdk.components import Call, Component, Tensors
 from perfsuite.sdk.context import Prepared
 from perfsuite.sdk.workload import Workload
 from perfsuite.workloads.diffusion import fetching
-from perfsuite.workloads.diffusion.choices import PIPELINE
 from perfsuite.workloads.diffusion.components import Components, import_libraries
 from perfsuite.workloads.diffusion.families import DENOISER, T5_OF_SD3
 from perfsuite.workloads.diffusion.lora_file import read_lora
 from perfsuite.workloads.diffusion.needs import needs_of
-from perfsuite.workloads.diffusion.options import DiffusionOptions
+from perfsuite.workloads.diffusion.options import PIPELINE, DiffusionOptions
 from perfsuite.workloads.diffusion.source import Source
 from perfsuite.workloads.diffusion.supplied import read_supplied
 
