@@ -6,7 +6,7 @@ import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from perfsuite.base import paths
 from perfsuite.errors import CaseError
@@ -89,11 +89,18 @@ def weight_files(folder: Path) -> list[Path]:
         index = whole.with_name(f"{whole.name}.index.json")
         files = [whole]
         if index.is_file() and not whole.is_file():
-            shards = set(json.loads(index.read_bytes())["weight_map"].values())
+            shards = set(read_json(index)["weight_map"].values())
             files = [folder / name for name in sorted(shards)]
         if all(path.is_file() for path in files):
             return files
     return []
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (TypeError, ValueError) as error:
+        raise CaseError(f"{path} is damaged: {error}") from error
 
 
 def cause(error: Exception) -> str:

@@ -11,10 +11,12 @@ from typing import Annotated, Any
 
 from perfsuite.base import paths
 from perfsuite.errors import CaseError, suggest
-from perfsuite.sdk import Context, Doc, PathText, TensorType, one_of
+from perfsuite.sdk import JOB, Context, Count, Doc, PathText, TensorType, one_of
 from perfsuite.sdk.dataset import read_array
 from perfsuite.sdk.options import ONE_OR_MORE, Parse, Table, at_least
 from perfsuite.workloads.axes import names_in, size_of
+
+Items = Annotated[Count | None, JOB, Doc("Items per call. The default is the batch size.")]
 
 _DTYPES = ("float32", "float16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool")
 _WORDS = "the a of and to in is it small red fast model runs well on every new day"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -29,10 +28,7 @@ def without_weights(model: str, revision: str | None, context: Context) -> Path:
 
 
 def read_config(folder: Path) -> dict[str, Any]:
-    try:
-        config = dict(json.loads((folder / "config.json").read_bytes()))
-    except (TypeError, ValueError) as error:
-        raise CaseError(f"{folder / 'config.json'} is not a model's config: {error}") from error
+    config = hub.read_json(folder / "config.json")
     return {**config.get("text_config", {}), **config}
 
 

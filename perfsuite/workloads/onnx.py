@@ -15,7 +15,7 @@ from perfsuite.sdk.components import Component, OnnxComponent, Tensors, TensorTy
 from perfsuite.sdk.context import Prepared
 from perfsuite.sdk.options import JOB, UNDER_TEST, Count, Doc, PathText
 from perfsuite.workloads.axes import names_in
-from perfsuite.workloads.inputs import InputSpec, advice_on_drawn, draw_inputs
+from perfsuite.workloads.inputs import InputSpec, Items, advice_on_drawn, draw_inputs
 from perfsuite.workloads.traffic import Size, TrafficOptions, TrafficWorkload
 
 
@@ -26,9 +26,7 @@ class OnnxOptions(TrafficOptions):
     params: Annotated[dict[str, Count], JOB, Doc("Sizes of dynamic axes, by name.")] = field(
         default_factory=dict
     )
-    items: Annotated[Count | None, JOB, Doc("Items per call. The default is the batch size.")] = (
-        None
-    )
+    items: Items = None
 
 
 class OnnxWorkload(TrafficWorkload[OnnxOptions]):

@@ -12,18 +12,16 @@ from perfsuite.base.tensors import leading_size
 from perfsuite.sdk.components import Component, PlanComponent, Tensors, TensorType
 from perfsuite.sdk.context import Prepared
 from perfsuite.sdk.dataset import read_array
-from perfsuite.sdk.options import JOB, UNDER_TEST, Count, Doc, PathText, WorkloadOptions
+from perfsuite.sdk.options import JOB, UNDER_TEST, Doc, PathText, WorkloadOptions
 from perfsuite.sdk.workload import Workload
-from perfsuite.workloads.inputs import InputSpec, draw_inputs
+from perfsuite.workloads.inputs import InputSpec, Items, draw_inputs
 
 
 @dataclass(frozen=True, kw_only=True)
 class PlanOptions(WorkloadOptions):
     path: Annotated[PathText, UNDER_TEST, Doc("The engine file, relative to the matrix file.")]
     inputs: Annotated[dict[str, InputSpec], JOB] = field(default_factory=dict)
-    items: Annotated[Count | None, JOB, Doc("Items per call. The default is the batch size.")] = (
-        None
-    )
+    items: Items = None
 
     def __post_init__(self) -> None:
         if any(isinstance(axis, str) for spec in self.inputs.values() for axis in spec.shape or ()):

@@ -22,11 +22,10 @@ from perfsuite.sdk.components import (
     TorchModel,
 )
 from perfsuite.sdk.context import Prepared
-from perfsuite.sdk.options import JOB, UNDER_TEST, Count, Doc, JsonValue, Parse
+from perfsuite.sdk.options import JOB, UNDER_TEST, Doc, JsonValue, Parse
 from perfsuite.workloads.axes import names_in
-from perfsuite.workloads.inputs import InputSpec, advice_on_drawn, draw_inputs
+from perfsuite.workloads.inputs import InputSpec, Items, advice_on_drawn, draw_inputs
 from perfsuite.workloads.seeding import seed_libraries
-from perfsuite.workloads.torch_call import describe_call
 from perfsuite.workloads.traffic import Size, TrafficOptions, TrafficWorkload
 
 
@@ -47,9 +46,7 @@ class PythonOptions(TrafficOptions):
     inputs: Annotated[
         dict[str, InputSpec], JOB, Doc("For a factory that returns a torch module alone.")
     ] = field(default_factory=dict)
-    items: Annotated[Count | None, JOB, Doc("Items per call. The default is the batch size.")] = (
-        None
-    )
+    items: Items = None
 
 
 class PythonWorkload(TrafficWorkload[PythonOptions]):
@@ -105,7 +102,7 @@ class PythonWorkload(TrafficWorkload[PythonOptions]):
         if inspect.isawaitable(made):
             made = event_loop().run_until_complete(made)
         if _is_module(made):
-            return describe_call(made, self._draw_inputs(self.options.largest))
+            return _describe_call(made, self._draw_inputs(self.options.largest))
         if self.options.inputs:
             raise CaseError("`inputs` is only for a factory that returns a torch module alone")
         if isinstance(made, tuple | list) and len(made) == 2 and _is_module(made[0]):
@@ -114,7 +111,7 @@ class PythonWorkload(TrafficWorkload[PythonOptions]):
                     "`cycle` cannot resize a factory's own inputs. Return the module alone, and "
                     "name the axes in the workload's `inputs`."
                 )
-            return describe_call(*made)
+            return _describe_call(*made)
         if not callable(made):
             raise CaseError(
                 f"{self.options.factory} returned {type(made).__name__}. It should return the "
@@ -140,3 +137,45 @@ class PythonWorkload(TrafficWorkload[PythonOptions]):
 
 def _is_module(value: object) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
+
+
+def _describe_call(module: Any, example: Any) -> TorchModel:
+    """Name the tensors in `example`, which has keywords, positional arguments, or the only one."""
+    import torch
+
+    by_keyword = isinstance(example, Mapping)
+    if not by_keyword:
+        values = example if isinstance(example, tuple | list) else [example]
+        example = dict(zip(_parameter_names(module, len(values)), values, strict=True))
+    inputs = {}
+
+    def collect(name: str, tensor: Any) -> None:
+        inputs[name] = torch.as_tensor(tensor)
+
+    _map_tensors(example, collect, "")
+
+    def arguments(given: Tensors) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        filled = _map_tensors(example, lambda name, _: given[name], "")
+        return ((), filled) if by_keyword else (tuple(filled.values()), {})
+
+    return TorchModel(module.eval(), inputs, arguments)
+
+
+def _parameter_names(module: Any, count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(module.forward).parameters.values())
+    except ValueError:  # TorchScript
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return names[:count] + [f"input_{index}" for index in range(len(names), count)]
+
+
+def _map_tensors(value: Any, replace: Callable[[str, Any], Any], path: str) -> Any:
+    def descend(key: object, item: Any) -> Any:
+        return _map_tensors(item, replace, f"{path}.{key}" if path else str(key))
+
+    if isinstance(value, Mapping):
+        return {key: descend(key, item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(descend(index, item) for index, item in enumerate(value))
+    return replace(path, value) if hasattr(value, "__dlpack__") else value

@@ -12,14 +12,7 @@ from typing import Annotated, TypeVar
 
 from perfsuite.base.tensors import leading_size
 from perfsuite.errors import suggest
-from perfsuite.sdk import (
-    JOB,
-    Count,
-    DatasetOptions,
-    DatasetWorkload,
-    Doc,
-    Tensors,
-)
+from perfsuite.sdk import JOB, Count, DatasetOptions, DatasetWorkload, Doc, Tensors
 from perfsuite.sdk.options import ONE_OR_MORE
 
 Size = Mapping[str, int]

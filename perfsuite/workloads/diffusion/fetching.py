@@ -12,11 +12,10 @@ from perfsuite.errors import CaseError
 from perfsuite.sdk import Context, import_library
 from perfsuite.workloads import hub
 from perfsuite.workloads.diffusion.families import DECODER
-from perfsuite.workloads.diffusion.needs import Needs
 from perfsuite.workloads.diffusion.options import ONNX, DiffusionOptions
 from perfsuite.workloads.diffusion.source import INDEX, Source
-from perfsuite.workloads.diffusion.survey import IncompleteError, survey
-from perfsuite.workloads.diffusion.weights import read_json
+from perfsuite.workloads.diffusion.survey import IncompleteError, Needs, survey
+from perfsuite.workloads.hub import read_json
 
 _SMALL_FILES = [INDEX, *(f"*/*.{suffix}" for suffix in ("json", "txt", "model"))]
 

@@ -19,7 +19,7 @@ from perfsuite.workloads.diffusion.families import CHECKER, DECODER, DENOISER
 from perfsuite.workloads.diffusion.lora_file import Lora
 from perfsuite.workloads.diffusion.lora_layers import adapt
 from perfsuite.workloads.diffusion.source import CONFIG, INDEX, Source, tokenizer_of
-from perfsuite.workloads.diffusion.weights import read_json
+from perfsuite.workloads.hub import read_json
 
 
 def read_config(source: Source, name: str) -> Any:

@@ -16,7 +16,7 @@ from perfsuite.errors import CaseError
 from perfsuite.sdk import Context, import_library
 from perfsuite.workloads.diffusion.families import DENOISER
 from perfsuite.workloads.diffusion.options import DiffusionOptions
-from perfsuite.workloads.diffusion.weights import read_json
+from perfsuite.workloads.hub import read_json
 
 _FILES = ("pytorch_lora_weights.safetensors", "adapter_model.safetensors")
 _PEFT_CONFIG = "adapter_config.json"

@@ -1,27 +1,36 @@
-"""Finds in a pipeline's folder the files that a job needs, or says what it lacks."""
+"""Works out which of a pipeline's files a job needs, and finds them or says what is lacking."""
 
 from __future__ import annotations
 
 import dataclasses
 import itertools
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from perfsuite.base.files import is_lfs_pointer
 from perfsuite.errors import CaseError
 from perfsuite.workloads.diffusion import onnx_parts
-from perfsuite.workloads.diffusion.families import CHECKER, DECODER, T5_OF_SD3, TEXT_ENCODERS
-from perfsuite.workloads.diffusion.needs import Needs
-from perfsuite.workloads.diffusion.options import ONNX, DiffusionOptions
-from perfsuite.workloads.diffusion.source import CONFIG, INDEX, Source, tokenizer_of
-from perfsuite.workloads.diffusion.weights import (
+from perfsuite.workloads.diffusion.families import (
+    CHECKER,
+    DECODER,
+    DENOISER,
+    T5_OF_SD3,
+    TEXT_ENCODERS,
+)
+from perfsuite.workloads.diffusion.options import LATENT, ONNX, PIPELINE, DiffusionOptions
+from perfsuite.workloads.diffusion.source import (
+    CONFIG,
+    INDEX,
     ONNX_FILE,
+    Source,
     Weights,
     preference,
-    read_json,
+    tokenizer_of,
     torch_weights,
 )
+from perfsuite.workloads.hub import read_json
 
 # With none of these, transformers makes a tokenizer that knows no word.
 _VOCABULARIES = (
@@ -30,6 +39,29 @@ _VOCABULARIES = (
     ["tokenizer.model"],
     ["vocab.json", "merges.txt"],
 )
+
+
+@dataclass(frozen=True)
+class Needs:
+    encoders: list[str]  # their configurations and tokenizers
+    weights: list[str]
+
+
+def needs_of(options: DiffusionOptions, supplied: Collection[str], *, whole: bool) -> Needs:
+    """Name the parts to download and require. An engine that loads it `whole` needs every model."""
+    facts = options.facts
+    encoders = [name for name in facts.text_encoders if options.t5 or name != T5_OF_SD3]
+    is_guided = facts.takes_negative and options.guidance_scale > 1
+    encodes = "prompt_embeds" not in supplied or (
+        is_guided and "negative_prompt_embeds" not in supplied
+    )
+    if not (encodes or whole):
+        encoders = []
+    if options.component != PIPELINE:
+        return Needs(encoders, [options.component])
+    decoder = [DECODER] if whole or options.output_type != LATENT else []
+    checker = [CHECKER] if options.safety_checker and not options.is_seeded else []
+    return Needs(encoders, [*encoders, DENOISER, *decoder, *checker])
 
 
 class IncompleteError(CaseError):

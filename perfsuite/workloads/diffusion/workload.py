@@ -17,10 +17,10 @@ from perfsuite.workloads.diffusion import fetching
 from perfsuite.workloads.diffusion.components import Components, import_libraries
 from perfsuite.workloads.diffusion.families import DENOISER, T5_OF_SD3
 from perfsuite.workloads.diffusion.lora_file import read_lora
-from perfsuite.workloads.diffusion.needs import needs_of
 from perfsuite.workloads.diffusion.options import PIPELINE, DiffusionOptions
 from perfsuite.workloads.diffusion.source import Source
 from perfsuite.workloads.diffusion.supplied import read_supplied
+from perfsuite.workloads.diffusion.survey import needs_of
 
 if TYPE_CHECKING:
     from perfsuite.workloads.diffusion.generation import Generation
