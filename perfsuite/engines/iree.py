@@ -16,9 +16,8 @@ from perfsuite.base import paths
 from perfsuite.base.files import digest_files
 from perfsuite.base.libraries import import_library
 from perfsuite.base.tensors import coarsest, to_numpy
-from perfsuite.engines.naming import require_names
 from perfsuite.errors import CaseError, EngineUnavailableError
-from perfsuite.sdk.components import Call, Component, Tensors, require_python
+from perfsuite.sdk.components import Call, Component, Tensors, require_names, require_python
 from perfsuite.sdk.context import Prepared
 from perfsuite.sdk.engine import Engine, LoadedComponent
 from perfsuite.sdk.options import (

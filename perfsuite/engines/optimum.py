@@ -14,11 +14,11 @@ from perfsuite.base.tensors import coarsest
 from perfsuite.engines.onnxruntime import OnnxRuntimeEngine
 from perfsuite.engines.onnxruntime.options import SessionEngineOptions, precision
 from perfsuite.errors import CaseError, EngineUnavailableError
+from perfsuite.sdk import Profiler
 from perfsuite.sdk.components import Call, Component, PipelineComponent, Tensors
 from perfsuite.sdk.context import Prepared
 from perfsuite.sdk.engine import LoadedComponent
 from perfsuite.sdk.options import UNDER_TEST, Doc, Traits
-from perfsuite.sdk.profiler import Profiler
 
 # optimum-onnx imports under nothing newer, and unpinned, pip backtracks for minutes.
 REQUIREMENTS = (
@@ -133,9 +133,6 @@ def _parts(pipeline: Any) -> dict[str, Any]:
 @contextmanager
 def _laid_out(component: PipelineComponent) -> Iterator[str]:
     """optimum takes no variant, and loads every part that it finds."""
-    if component.lay_out is None:
-        yield str(component.folder)
-        return
     with tempfile.TemporaryDirectory() as folder:
         component.lay_out(Path(folder))
         yield folder

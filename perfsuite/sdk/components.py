@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from perfsuite.base.libraries import import_library
 from perfsuite.base.onnx_files import without_weights
-from perfsuite.errors import CaseError
+from perfsuite.errors import CaseError, suggest
 
 AXES = ("width", "height", "depth")
 Call = Callable[[], Any]
@@ -168,7 +168,7 @@ class PipelineComponent:
     is_onnx: bool
     # It fills an empty folder with just what is to run, under plain names. `folder` may also hold
     # other variants and formats, and lack the parts that the job does not need.
-    lay_out: Callable[[Path], None] | None = None
+    lay_out: Callable[[Path], None]
 
 
 @dataclass(frozen=True)
@@ -209,3 +209,14 @@ def require_python(component: Component, engine: str) -> PythonComponent:
     if not isinstance(component, PythonComponent):
         raise CaseError(f"these weights are saved as ONNX, which the {engine} engine cannot run")
     return component
+
+
+def require_names(key: str, named: Iterable[str], components: Collection[str]) -> None:
+    """Refuse an option that singles out an unknown component, as it would do nothing.
+
+    Where one part of a pipeline is timed alone, the option may name the other parts.
+    """
+    is_alone = len(components) == 1 and "model" not in components
+    for name in () if is_alone else named:
+        if name not in components:
+            raise CaseError(f"{key} names no component: {name!r}. {suggest(name, components)}")

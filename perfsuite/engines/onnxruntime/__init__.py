@@ -25,12 +25,11 @@ from perfsuite.engines.onnxruntime.profiler import SessionProfiler
 from perfsuite.engines.onnxruntime.session import LoadedSession
 from perfsuite.engines.onnxruntime.tensorrt_provider import TensorRtProvider, declared_inputs
 from perfsuite.errors import CaseError, EngineUnavailableError
-from perfsuite.sdk import as_onnx, export_onnx
+from perfsuite.sdk import Profiler, as_onnx, export_onnx
 from perfsuite.sdk.components import Component, OnnxComponent
 from perfsuite.sdk.context import Prepared
 from perfsuite.sdk.engine import Engine, LoadedComponent
 from perfsuite.sdk.options import EngineOptions
-from perfsuite.sdk.profiler import Profiler
 
 # y = Relu(x) on one float, serialised, so that probing a provider needs no onnx package.
 _PROBE_MODEL = (

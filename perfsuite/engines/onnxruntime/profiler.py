@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from perfsuite.sdk.profiler import Node, Profiler, spell_shapes
+from perfsuite.sdk import Node, Profiler
+from perfsuite.sdk.profiler import spell_shapes
 
 _SUFFIX = "_kernel_time"
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import math
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -9,12 +11,14 @@ from typing import Any
 
 from perfsuite.base.tensors import coarsest, to_numpy
 from perfsuite.engines import nvtx_marks
-from perfsuite.engines.onnxruntime import narrow_types
 from perfsuite.errors import CaseError
-from perfsuite.sdk import Call, LoadedComponent, Tensors, TensorType, output_name
+from perfsuite.sdk import Call, LoadedComponent, Tensors, TensorType, import_library, output_name
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "str"}
 _ONNX_BFLOAT16 = 16  # numpy has no such type, so it is bound by ONNX's number
+
+# These are the types that numpy lacks, with their bits.
+_NARROW = re.compile(r"bfloat(16)|float([468])e\w+|u?int([24])")
 
 
 class LoadedSession(LoadedComponent):
@@ -38,7 +42,7 @@ class LoadedSession(LoadedComponent):
         self.signature = {node.name: _tensor_type(node) for node in session.get_inputs()}
         self._sequences = {node.name for node in session.get_inputs() if "seq(" in node.type}
         ends = [_element(node) for node in (*session.get_inputs(), *session.get_outputs())]
-        self._has_narrow_ends = any(map(narrow_types.is_narrow, ends))
+        self._has_narrow_ends = any(map(_is_narrow, ends))
         self._binding: Any = None
         self._buffers: dict[str, Any] = {}
         self.inputs = draw_inputs(self.signature)
@@ -55,9 +59,7 @@ class LoadedSession(LoadedComponent):
         if self._has_narrow_ends:
             if self._replays_graph:
                 raise CaseError("cuda_graph needs inputs and outputs of types that numpy has")
-            values = {
-                k: narrow_types.to_value(arrays[k], t.dtype) for k, t in self.signature.items()
-            }
+            values = {k: _to_value(arrays[k], t.dtype) for k, t in self.signature.items()}
             return partial(self._run_values, values)
         feed: dict[str, Any] = {
             name: np.asarray(arrays[name], dtype=tensor.dtype, order="C")
@@ -70,7 +72,7 @@ class LoadedSession(LoadedComponent):
 
     def named(self, result: Any) -> Any:
         if self._has_narrow_ends:
-            arrays = list(map(narrow_types.to_array, result))
+            arrays = list(map(_to_array, result))
         else:
             arrays = result if self._bound_to is None else result.copy_outputs_to_cpu()
         return dict(zip(self._plain_names, arrays, strict=True))
@@ -154,3 +156,35 @@ def _tensor_type(node: Any) -> TensorType:
 def _element(node: Any) -> str:
     found = re.search(r"\btensor\((\w+)\)", node.type)
     return _NUMPY_NAMES.get(found[1], found[1].lower()) if found else ""
+
+
+def _is_narrow(dtype: str) -> bool:
+    return bool(_NARROW.fullmatch(dtype))
+
+
+def _to_value(array: Any, dtype: str) -> Any:
+    """Make an OrtValue on the CPU, of any type. `dtype` is as onnxruntime spells it."""
+    import numpy as np
+    from onnxruntime import OrtValue
+
+    if not _is_narrow(dtype):
+        return OrtValue.ortvalue_from_numpy(np.asarray(array, dtype, order="C"))
+    onnx = import_library("onnx", extra="onnxruntime", error=CaseError)
+    number = onnx.TensorProto.DataType.Value(dtype.upper())
+    rounded = np.asarray(array).astype(onnx.helper.tensor_dtype_to_np_dtype(number))
+    packed = onnx.numpy_helper.from_array(rounded).raw_data
+    value = OrtValue.ortvalue_from_shape_and_type(list(rounded.shape), number)
+    ctypes.memmove(value.data_ptr(), packed, len(packed))
+    return value
+
+
+def _to_array(value: Any) -> Any:
+    """Read an OrtValue. A type that numpy lacks becomes a wider one that holds it exactly."""
+    dtype = value.data_type().removeprefix("tensor(").removesuffix(")").lower()
+    if not (narrow := _NARROW.fullmatch(dtype)):
+        return value.numpy()
+    onnx = import_library("onnx", extra="onnxruntime", error=CaseError)
+    bits = int(next(filter(None, narrow.groups())))
+    packed = ctypes.string_at(value.data_ptr(), math.ceil(math.prod(value.shape()) * bits / 8))
+    tensor = onnx.TensorProto(data_type=value.element_type(), dims=value.shape(), raw_data=packed)
+    return onnx.numpy_helper.to_array(tensor).astype("int8" if "int" in dtype else "float32")

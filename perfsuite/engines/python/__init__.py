@@ -13,11 +13,11 @@ from perfsuite.engines.python.habits import Habits
 from perfsuite.engines.python.profiler import PythonProfiler
 from perfsuite.engines.torch import LoadedModule
 from perfsuite.engines.torch.profiler import TorchProfiler
+from perfsuite.sdk import Profiler
 from perfsuite.sdk.components import Call, Component, Tensors, TorchModel, require_python
 from perfsuite.sdk.context import Prepared
 from perfsuite.sdk.engine import Engine, LoadedComponent, Watcher
 from perfsuite.sdk.options import EngineOptions, Traits
-from perfsuite.sdk.profiler import Profiler
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,8 +15,7 @@ from typing import Any
 
 import perfsuite
 from perfsuite.engines.python.line_timer import LineTimer, Spot
-from perfsuite.sdk import Call
-from perfsuite.sdk.profiler import Node, Profiler
+from perfsuite.sdk import Call, Node, Profiler
 
 _PLAIN = "Python"  # in place of a library call
 _MOST_SECONDS_AN_EVENT = 1e-5

@@ -24,12 +24,11 @@ from perfsuite.engines.tensorrt.cuda import Cuda, require
 from perfsuite.engines.tensorrt.execution import LoadedEngine
 from perfsuite.engines.tensorrt.profiler import LayerProfiler
 from perfsuite.errors import CaseError, EngineUnavailableError
-from perfsuite.sdk import as_onnx
+from perfsuite.sdk import Profiler, as_onnx
 from perfsuite.sdk.components import Component, PlanComponent, Tensors
 from perfsuite.sdk.context import Prepared
 from perfsuite.sdk.engine import Engine, LoadedComponent
 from perfsuite.sdk.options import UNDER_TEST, Doc
-from perfsuite.sdk.profiler import Profiler
 
 
 @dataclass(frozen=True, kw_only=True)

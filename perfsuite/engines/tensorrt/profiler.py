@@ -8,8 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from perfsuite.sdk import Call
-from perfsuite.sdk.profiler import Node, Profiler
+from perfsuite.sdk import Call, Node, Profiler
 
 
 class LayerProfiler(Profiler):

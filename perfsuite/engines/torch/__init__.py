@@ -10,23 +10,22 @@ from typing import Any
 
 from perfsuite.base.libraries import import_library
 from perfsuite.base.tensors import TF32, coarsest
-from perfsuite.engines.naming import require_names
 from perfsuite.engines.torch.generation import LoadedGenerator
 from perfsuite.engines.torch.options import ATTENTION_OF_GENERATION, TorchOptions
-from perfsuite.engines.torch.phase_profiler import PhaseProfiler
-from perfsuite.engines.torch.profiler import TorchProfiler
+from perfsuite.engines.torch.profiler import PhaseProfiler, TorchProfiler
 from perfsuite.errors import CaseError, EngineUnavailableError
+from perfsuite.sdk import Profiler
 from perfsuite.sdk.components import (
     Call,
     Component,
     GenerationComponent,
     Tensors,
     TorchModel,
+    require_names,
     require_python,
 )
 from perfsuite.sdk.context import Prepared
 from perfsuite.sdk.engine import Engine, LoadedComponent
-from perfsuite.sdk.profiler import Profiler
 from perfsuite.sdk.tracing import cast
 
 _LINEAR_ATTENTION = ("Sana", "AutoencoderDC")

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
+import json
+import os
 import shutil
+import tempfile
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from perfsuite.base import paths
+from perfsuite.base.files import digest_files
 from perfsuite.base.units import RATE, SECONDS
+from perfsuite.base.variables import GPU_NAME_VARIABLE
 from perfsuite.engines.profiles import Shape
 from perfsuite.engines.tensorrt.build_source import (
     ENGINE_FILE,
@@ -19,19 +24,17 @@ from perfsuite.engines.tensorrt.build_source import (
     review_nodes,
 )
 from perfsuite.engines.tensorrt.profiler import TrtexecProfiler
-from perfsuite.engines.trtexec import dry_run, program
+from perfsuite.engines.trtexec import log as trtexec_log
+from perfsuite.engines.trtexec import program
 from perfsuite.engines.trtexec.arguments import check_arguments
-from perfsuite.engines.trtexec.building import built_engine
-from perfsuite.engines.trtexec.commands import Commands
+from perfsuite.engines.trtexec.commands import Commands, dry_run, under_nsys
 from perfsuite.engines.trtexec.keeping import Keeper
-from perfsuite.engines.trtexec.loaded import LoadedPlan
+from perfsuite.engines.trtexec.loaded import LoadedPlan, Survey, survey
 from perfsuite.engines.trtexec.options import TrtexecOptions
 from perfsuite.engines.trtexec.precision import precision, weight_types
 from perfsuite.engines.trtexec.queries import Queries
-from perfsuite.engines.trtexec.survey import Survey, survey
-from perfsuite.engines.trtexec.times import take_times
-from perfsuite.errors import EngineUnavailableError, NotMeasuredError
-from perfsuite.sdk import as_onnx
+from perfsuite.errors import CaseError, EngineUnavailableError, NotMeasuredError
+from perfsuite.sdk import Profiler, as_onnx
 from perfsuite.sdk.components import (
     Component,
     OnnxComponent,
@@ -42,10 +45,20 @@ from perfsuite.sdk.components import (
 from perfsuite.sdk.context import Prepared
 from perfsuite.sdk.engine import Engine, LoadedComponent
 from perfsuite.sdk.metric import Figures, Metric
-from perfsuite.sdk.profiler import Profiler
 
 _ASSUMED_VERSION = "10.0"  # in a dry run, which may not ask
 _KEYS_OF_A_BUILD = ("fp16", "tf32", "workspace", "build_arguments", "save_engine", "nsys_build")
+
+_LOG_FILE = "build.log"
+
+# Our metrics, by their keys in the file of --exportTimes.
+_TIMES = {
+    "latency": "latencyMs",
+    "compute_time": "computeMs",
+    "h2d_time": "h2dMs",
+    "d2h_time": "d2hMs",
+}
+_FIRST_TO_LEAVE_OUT_WARM_UP = (8, 5)
 
 
 class TrtexecEngine(Engine[TrtexecOptions]):
@@ -137,7 +150,7 @@ class TrtexecEngine(Engine[TrtexecOptions]):
             raise NotMeasuredError(
                 f"profiled into {where}. Profiling distorts times: none is kept."
             )
-        return take_times(plan, self._commands, self.context)
+        return self._take_times(plan)
 
     def _rehearse(self, component: Component | None) -> None:
         """Before the export and the build. The shapes are not known yet, but are our own."""
@@ -152,16 +165,69 @@ class TrtexecEngine(Engine[TrtexecOptions]):
         keeper, shapes = self._keeper(component), _timed_shapes(source)
         self._commands.timing(Path(ENGINE_FILE), shapes)  # raises if `arguments` contradict them
         report = keeper.new_report("build") if self.options.nsys_build else None
-        version = self.versions["trtexec"]
-        engine = built_engine(
-            source, self._commands, keeper, self.context, version=version, report=report
-        )
         return source.prepared | {
-            "engine": str(engine),
+            "engine": str(self._built_engine(source, keeper, report)),
             "shapes": shapes,
             "weight_types": weight_types(source.path),
             "report": report and str(report),
         }
+
+    def _built_engine(self, source: BuildSource, keeper: Keeper, report: Path | None) -> Path:
+        """Build once for each model, set of flags and platform.
+
+        With `report`, it is built anew under nsys, and no other run gets that build.
+        """
+        commands, context = self._commands, self.context
+        flags = commands.build_flags(source.profile, needs_fp16_flag=source.needs_fp16_flag)
+        was_cached = True
+
+        def build(folder: Path) -> None:
+            nonlocal was_cached
+            was_cached = False
+            context.emit("progress", "building with trtexec")
+            command = commands.build(source.path, folder / ENGINE_FILE, flags)
+            command = under_nsys(command, report) if report else command
+            with keeper.log("build") as listen:
+                log = program.run(command, context.root, listen)
+            (folder / _LOG_FILE).write_text(log, encoding="utf-8")
+
+        key = {
+            "model": source.key(),
+            "flags": flags,
+            "plugins": digest_files(commands.plugins),
+            "platform": [os.environ.get(GPU_NAME_VARIABLE), self.versions["trtexec"]],
+            "files": [ENGINE_FILE, _LOG_FILE],
+        }
+        folder = context.cache.fetch(
+            "engines", key | {"report": str(report)} if report else key, build
+        )
+        if was_cached:
+            with (
+                keeper.log("build") as listen,
+                (folder / _LOG_FILE).open(encoding="utf-8") as lines,
+            ):
+                for line in lines:
+                    listen(line)
+        keeper.save_engine(folder / ENGINE_FILE, folder.parent.name)
+        return folder / ENGINE_FILE
+
+    def _take_times(self, plan: LoadedPlan) -> Figures:
+        with tempfile.TemporaryDirectory() as scratch:
+            file = Path(scratch, "times.json")
+            text = plan.queries.timed(plan.feed(plan.inputs), [f"--exportTimes={file}"])
+            queries = json.loads(file.read_bytes()) if file.exists() else []
+        log, options = trtexec_log.parse(text), self.options
+        if self._commands.version < _FIRST_TO_LEAVE_OUT_WARM_UP:
+            queries = [
+                each for each in queries if each["startComputeMs"] >= options.warmup_time * 1000
+            ]
+        if not queries or not log.metrics.get("throughput_qps"):
+            raise CaseError("trtexec passed but gave no times. `show_log = true` shows its log.")
+        for remark in trtexec_log.remarks(log.warnings):
+            self.context.emit("note", remark)
+        wanted = [name for name in _TIMES if name not in options.traits().lacks]
+        samples = {name: [query[_TIMES[name]] / 1000 for query in queries] for name in wanted}
+        return samples | {"throughput": [log.metrics["throughput_qps"]]}
 
     def _note_unused_keys(self) -> None:
         usual = TrtexecOptions()
@@ -169,7 +235,7 @@ class TrtexecEngine(Engine[TrtexecOptions]):
             self.context.emit("note", f"a saved engine runs as it was built, whatever {keys} say")
 
     def _dry_run(self, component: Component) -> str:
-        describe = partial(dry_run.describe, self._commands, self.versions["trtexec"])
+        describe = partial(dry_run, self._commands, self.versions["trtexec"])
         if isinstance(component, PlanComponent):
             return describe(component.path, component.shapes)
         if isinstance(component, PythonComponent):

@@ -11,7 +11,6 @@ from pathlib import Path
 from perfsuite.base import paths
 from perfsuite.engines.trtexec import log as trtexec_log
 from perfsuite.engines.trtexec.arguments import without
-from perfsuite.engines.trtexec.objections import objection
 from perfsuite.errors import CaseError, EngineUnavailableError
 
 Listener = Callable[[str], object]  # of each line
@@ -80,7 +79,7 @@ def _capture(
                 if listen:
                     listen(line)
                 for warning in trtexec_log.parse(line).warnings if "[W]" in line else ():
-                    if why := objection(warning):
+                    if why := trtexec_log.objection(warning):
                         raise CaseError(why)
         except BaseException:
             process.kill()
