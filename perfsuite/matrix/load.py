@@ -17,21 +17,9 @@ from perfsuite.matrix.validate import validate
 
 MAX_BYTES = 4 * 2**20
 
-# What a line that is not TOML often contains, and the fix.
-_SYNTAX_HINTS = {
-    "\0": "If the file is UTF-16, it needs a byte order mark. Or save it as UTF-8.",
-    "[\u2018\u2019\u201c\u201d]": 'Use straight quotes (").',
-    "[\u00a0\u200b\u202f]": "The line holds a non-breaking or invisible space; retype it.",
-    r'"[^"]*\\': "Write paths with / or in 'single quotes'.",
-    r"^\s*\[matrix\]": "Start each block with [[matrix]].",
-    r"=\s*(True|False|TRUE|FALSE)\b": "Write true and false in lower case.",
-    r"=\s*\[?\s*([\d.]+\s*[A-Za-z%]|(?!true|false)[A-Za-z])": 'Put text in quotes, as in "80ms".',
-    r"^\s*[\w-]+\s*:": "Write key = value.",
-}
-
 
 def matrix_path(chosen: Path | None) -> Path:
-    """By default, the nearest."""
+    """Give the chosen matrix, or else the nearest one."""
     path = chosen or find_matrix(Path.cwd())
     if path is None:
         raise UsageError(
@@ -56,7 +44,7 @@ def load_matrix(path: Path) -> Matrix:
 
 
 def waivers_in(text: str) -> list[Waiver]:
-    """Whatever is wrong with the rest of the matrix. None, if they cannot be read."""
+    """Read the waivers, whatever is wrong with the rest of the matrix. Bad ones give none."""
     try:
         return validate(Document, {"accept": tomllib.loads(text).get("accept", [])}, []).accept
     except (MatrixError, ValueError, RecursionError):
@@ -64,7 +52,7 @@ def waivers_in(text: str) -> list[Waiver]:
 
 
 def _remember_secrets(written: dict[str, Any]) -> None:
-    """Before the matrix is validated, as an error may quote any value."""
+    """Call this before the matrix is validated, as an error may quote any value."""
     remember_secrets_in(written)
     engines = written.get("engines")
     for engine in engines.values() if isinstance(engines, dict) else ():
@@ -81,14 +69,14 @@ def _read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except ValueError as error:
-        raise MatrixError(f"not valid TOML: {error}.{_syntax_hint(text, str(error))}") from None
+        raise MatrixError(f"not valid TOML: {error}.{_quoted_line(text, str(error))}") from None
 
 
-def _syntax_hint(text: str, message: str) -> str:
+def _quoted_line(text: str, message: str) -> str:
     if not (position := re.search(r"at line (\d+)", message)):
         return ""
     line = text.split("\n")[int(position[1]) - 1]
     remember_secrets_in(dict(re.findall(r"([\w-]+)\s*=\s*['\"]?([^\s'\",{}]+)", line)))
-    line = mask(line)[:200]
-    hint = next((fix for pattern, fix in _SYNTAX_HINTS.items() if re.search(pattern, line)), "")
-    return f" The line is: {line.strip()}  {hint}".rstrip()
+    line = mask(line)[:200].strip(" \t")
+    # Escapes show what an editor does not, such as a non-breaking space.
+    return f" The line is: {line if line.isprintable() else repr(line)}"

@@ -1,16 +1,19 @@
-"""Rows that are appended to a CSV file, under one header."""
+"""Appends rows to a CSV file, under one header."""
 
+import codecs
 import csv
 import fcntl
+import io
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from perfsuite.base.text import decode_text, decoded
 from perfsuite.errors import ResultsError
 from perfsuite.report.content import Content
-from perfsuite.report.csv_layout import continuation
-from perfsuite.results.records import CaseResult
+from perfsuite.results.records import CaseResult, summarise
 
 Row = dict[str, Any]
 
@@ -20,6 +23,12 @@ steps batch_size batch_count num_prompts average_latency median_latency first_ru
 second_run_memory_MB enable_cuda_graph"""
 _GENERAL = """started commit id workload engine params outcome reason metric unit median mean p90
 p99 min max ratio low high"""
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_DELIMITERS = ",;\t|"
+_MOST_TITLE_LINES = 50
+_NUMBER = re.compile(r"[-+]?(?:[\d.,' \u00a0\u202f]*\d)?([.,])\d+(?:[eE][-+]?\d+)?%?")
+_MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*")
 
 
 def append_csv(path: Path, content: Content, *, columns: str) -> None:
@@ -75,8 +84,6 @@ def _identity(case: Any) -> Row:
 
 
 def _figures(result: CaseResult | None) -> list[Row]:
-    from perfsuite.results.records import summarise
-
     metrics = result.metrics.items() if result else ()
     return [{"metric": k, "unit": m.unit, **summarise(m.samples)} for k, m in metrics]
 
@@ -105,3 +112,61 @@ def _diffusion_rows(content: Content) -> Iterator[Row]:
             "second_run_memory_MB": second and second / 2**20,
             "enable_cuda_graph": details.get("cuda_graph", False),
         }
+
+
+def continuation(saved: bytes, header: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> bytes:
+    """Give the bytes to append, in the layout in which a spreadsheet may have saved the file.
+
+    It raises ValueError where the layout cannot be told.
+    """
+    text, buffer = decode_text(saved), io.StringIO()
+    delimiter, order, earlier = _table(text, header) if text.strip() else (",", header, [])
+    figures = {k.lower() for row in rows for k, v in row.items() if isinstance(v, float)}
+    point = _decimal_mark(
+        earlier, [n for n, name in enumerate(order) if name in figures], delimiter
+    )
+    writer = csv.writer(buffer, delimiter=delimiter)
+    if not text.strip():
+        writer.writerow(header)
+    elif not text.endswith("\n"):
+        writer.writerow([])
+    for row in rows:
+        cells = {name.lower(): _cell(value, point) for name, value in row.items()}
+        writer.writerow(cells.get(name.lower()) for name in order)
+    encoding = decoded(saved).encoding
+    if "".encode(encoding):  # It would write a second byte order mark, unless it is told the order.
+        encoding += "_le" if saved.startswith(codecs.BOM_LE) else "_be"
+    return buffer.getvalue().encode(encoding, "backslashreplace")
+
+
+def _table(text: str, header: Sequence[str]) -> tuple[str, Sequence[str], Iterable[list[str]]]:
+    """Find the delimiter, columns and rows. A title, or Excel's sep=, may stand above them."""
+    lines, wanted = text.split("\n"), {name.lower() for name in header}
+    for number, line in enumerate(lines[:_MOST_TITLE_LINES]):
+        for delimiter in _DELIMITERS:
+            names = [name.strip().lower() for name in next(csv.reader([line], delimiter=delimiter))]
+            if wanted <= set(names):
+                return delimiter, names, csv.reader(lines[number + 1 :], delimiter=delimiter)
+    raise ValueError("it has other columns than these rows. Name a new file.")
+
+
+def _decimal_mark(rows: Iterable[list[str]], columns: Collection[int], delimiter: str) -> str:
+    sure: dict[str, str] = {}
+    unsure: dict[str, str] = {}
+    for cell in (row[n].strip() for row in rows for n in columns if n < len(row)):
+        if number := _NUMBER.fullmatch(cell):
+            (unsure if _MAY_BE_THOUSANDS.fullmatch(cell) else sure).setdefault(number[1], cell)
+    if len(sure) > 1:
+        raise ValueError(f"it has both {sure['.']} and {sure[',']}. Use one decimal mark in it.")
+    if not sure and unsure and (delimiter != "," or "," in unsure):
+        cell = next(iter(unsure.values()))
+        raise ValueError(f"{cell} in it may have thousands or decimals. Name a new file.")
+    return next(iter(sure), ".")
+
+
+def _cell(value: object, decimal_point: str) -> object:
+    if isinstance(value, float):
+        return repr(value).replace(".", decimal_point)
+    # A spreadsheet runs what looks like a formula.
+    looks_active = isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS)
+    return f"'{value}" if looks_active else value

@@ -1,6 +1,7 @@
 """Plain-text tables, readable at 80 columns and without colour."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -42,13 +43,11 @@ def render_table(
     lead: int = 1,
 ) -> str:
     """No cell is ever split. Where a row does not fit, its `lead` cells get a line of their own."""
-    from rich.cells import cell_len
-
     table = [[" ".join(printable(cell).splitlines()) for cell in row] for row in (header, *rows)]
-    sizes = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+    sizes = [max(map(_width, column)) for column in zip(*table, strict=True)]
 
     def aligned(row: Sequence[str], first: int) -> str:
-        gaps = [" " * (size - cell_len(cell)) for cell, size in zip(row, sizes, strict=True)]
+        gaps = [" " * (size - _width(cell)) for cell, size in zip(row, sizes, strict=True)]
         cells = [
             row[n] + gaps[n] if n < text_columns else gaps[n] + row[n] for n in range(len(row))
         ]
@@ -61,6 +60,12 @@ def render_table(
         name = "  ".join(row[:lead]).rstrip()
         lines += [name] * bool(name) + [f"  {aligned(row, lead)}"]
     return printable("\n".join(lines))
+
+
+def _width(text: str) -> int:
+    """Count the terminal's columns: two for a wide character, and none for a combining one."""
+    seen = (each for each in text if unicodedata.category(each) not in ("Mn", "Me", "Cf"))
+    return sum(2 if unicodedata.east_asian_width(each) in ("W", "F") else 1 for each in seen)
 
 
 def remarks(records: Iterable[CaseRecord]) -> list[str]:

@@ -1,4 +1,8 @@
-"""A results file that is whole at every moment, and takes writes only for what is added."""
+"""Keeps a results file whole at every moment, while writing only what is added.
+
+Rewriting the file after each case would be simpler, but quadratic: 10,000 cases of 4 kB each
+would take 200 GB of writes.
+"""
 
 import json
 import os

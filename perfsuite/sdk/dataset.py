@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -63,28 +64,28 @@ class Dataset:
                 read = read_array if path.suffix.lower() == ".npy" else read_arrays
                 yield path.name, partial(read, path)
             return
-        with self._path.open("rb") as start:
-            encoding = json.detect_encoding(start.read(4))
-        with self._path.open(encoding=encoding, errors="surrogateescape") as stream:
+        with self._path.open("rb") as raw:
+            stream, number = io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4))), 0
             lines = iter(partial(stream.readline, LONGEST_LINE + 1), "")
             try:
                 for number, line in enumerate(lines, 1):
+                    if len(line.rstrip("\n")) > LONGEST_LINE:
+                        raise self._bad(number, f"is over the limit of {LONGEST_LINE:,} characters")
                     # Files that were joined have a byte order mark each. DOS ends one with ^Z.
-                    if line.strip().strip("\ufeff\x1a"):
-                        yield f"line {number}", partial(self._parse, number, line)
-            except UnicodeError as error:
-                raise CaseError(f"{self._path.name} is not JSON: {error}") from error
+                    if text := line.strip().strip("\ufeff\x1a"):
+                        yield f"line {number}", partial(self._parse, number, text)
+            except UnicodeDecodeError as error:  # The stream decodes some lines ahead.
+                number += len(error.object[: error.start + 1].splitlines())
+                raise self._bad(number, "is not UTF-8, as JSON must be") from None
 
-    def _parse(self, number: int, line: str) -> Any:
-        where = f"{self._path.name}, line {number}"
-        if len(line.rstrip("\n")) > LONGEST_LINE:
-            raise CaseError(f"{where} is over the limit of {LONGEST_LINE:,} characters")
+    def _parse(self, number: int, text: str) -> Any:
         try:
-            return json.loads(line.strip().rstrip("\x1a").encode())
-        except UnicodeError:
-            raise CaseError(f"{where} is not UTF-8, as JSON must be") from None
+            return json.loads(text)
         except (RecursionError, ValueError) as error:
-            raise CaseError(f"{where} is not JSON: {getattr(error, 'msg', error)}") from error
+            raise self._bad(number, f"is not JSON: {getattr(error, 'msg', error)}") from error
+
+    def _bad(self, number: int, problem: str) -> CaseError:
+        return CaseError(f"{self._path.name}, line {number} {problem}")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -121,7 +121,8 @@ def test_reads_the_same_however_it_was_written(load, saved):
         ("dist =", "dis =", "workloads.net.inputs.x.dis: .*mean 'dist'"),
         ("[defaults]", "[default]", "default: .*mean 'defaults'"),
         ('threshold = "2%"', "threshold = 2", "defaults.threshold: 2 is ambiguous"),
-        ('threshold = "2%"', "threshold = 2%", "line 3.*in quotes"),
+        ('threshold = "2%"', "threshold = 2%", "line 3.*The line is: threshold = 2%"),
+        ("threads = 1", "threads =\u00a01", r"The line is: 'threads =\\xa01'"),
         ("threads = 1", "threads = 0", "defaults.threads: .*at least 1"),
         ("threads = 1", "threads = true", "defaults.threads: needs a whole number"),
         ("latency =", "latancy =", r"matrix\[1\].budget: .*mean 'latency'"),
@@ -139,7 +140,7 @@ def test_reads_the_same_however_it_was_written(load, saved):
         ("[256, 512]", '[256, "256", 512]', "two different cases get the id"),
         ("[256, 512]", "[" * 5000 + "]" * 5000, "nested|recursion"),
     ],
-    ids=range(24),
+    ids=range(25),
 )
 def test_errors_name_the_file_the_key_and_the_fix(load, old, new, message):
     with pytest.raises(MatrixError, match=f"perfsuite.toml: .*({message})"):

@@ -9,6 +9,7 @@ from support.project import GATE, naps
 from perfsuite.errors import ResultsError
 from perfsuite.report.comment import comment
 from perfsuite.report.content import Content
+from perfsuite.report.terminal import render_table
 from perfsuite.results.comparison import Comparison
 from perfsuite.results.read import read_any
 
@@ -37,6 +38,12 @@ def compared(name, verdict="regressed", reason=None, **changes):
     }
     base = {**named, "status": "ok", "metrics": samples}
     return {**named, "verdict": verdict, "reason": reason, "metrics": metrics, "base": base}
+
+
+def test_wide_and_combining_characters_keep_the_columns_straight():
+    rows = [["模型", "a"], ["cafe\u0301", "b"], ["x", "c"]]
+    lines = render_table(["case", "v"], rows, width=80).splitlines()
+    assert lines == ["case  v", "模型  a", "cafe\u0301  b", "x     c"]
 
 
 def test_a_row_has_before_and_after_for_latency_and_whatever_moved():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from perfsuite.report.csv_layout import continuation
+from perfsuite.report.csv_file import continuation
 
 HEADER, ROW = ["id", "median"], {"id": "a", "median": 0.021}
 
@@ -27,6 +27,15 @@ HEADER, ROW = ["id", "median"], {"id": "a", "median": 0.021}
 )
 def test_rows_follow_the_files_own_style(saved, added):
     assert continuation(saved.encode(), HEADER, [ROW]).decode() == f"{added}\r\n"
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", "cp1252"]
+)
+def test_rows_follow_the_files_encoding_without_a_second_mark(encoding):
+    text = "\ufeff" * (encoding != "cp1252") + "id,median\r\ncafé,0.5\r\n"
+    added = continuation(text.encode(encoding), HEADER, [{**ROW, "id": "thé"}])
+    assert added == "thé,0.021\r\n".encode(encoding)
 
 
 @pytest.mark.parametrize(

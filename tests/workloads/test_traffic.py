@@ -38,18 +38,24 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path_factory, values, en
     [
         (b'1\n\n{"a": \n', "line 3 is not JSON"),
         (b'1\n"caf\xe9"\n', "line 2 is not UTF-8"),
+        (b"1\r\n" * 9000 + b'"caf\xe9"\r\n', "line 9001 is not UTF-8"),
         (b"1\n" + b"2" * 200_001, "line 2 is over the limit of 200,000"),
         (b"[" * 100_000, "line 1 is not JSON"),
         (b"\xef\xbb\xbf\r\n", "has no samples"),
         (b"", "has no samples"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_bad_dataset_is_refused_before_the_load(tmp_path, monkeypatch, content, words):
     monkeypatch.setattr(dataset, "LONGEST_LINE", 200_000)
     (tmp_path / "d.jsonl").write_bytes(content)
     with pytest.raises(CaseError, match=words):
         jobs.load({"kind": "python", "factory": "no:ne", "dataset": "d.jsonl"}, TORCH, tmp_path)
+
+
+def test_joined_files_read_like_one(tmp_path):
+    (path := tmp_path / "d.jsonl").write_bytes(b"\xef\xbb\xbf1\r\n\xef\xbb\xbf2\r\n\x1a")
+    assert list(Dataset(path)) == [("line 1", 1), ("line 2", 2)]
 
 
 def test_reading_keeps_nothing(tmp_path):
