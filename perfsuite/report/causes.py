@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from perfsuite.base.units import SECONDS, format_quantity
 from perfsuite.results.comparison import WITHIN_NOISE, CaseComparison, Cause
+from perfsuite.results.migrate import within_one
 
 _SMALLEST_STAGE_SHARE = 0.1
 _MOST_TOUCHED = 6
@@ -12,7 +13,7 @@ _INDENT = " " * 6
 
 
 def cause_lines(case: CaseComparison, *, most: int = 5) -> list[str]:
-    """For a font of fixed width. The percentages add up to 100."""
+    """List the causes, for a font of fixed width. The percentages add up to 100."""
     facts = case.explanation
     slowdown, stages = (facts.slowdown, facts.stages) if facts else (0, [])
     lines = [
@@ -21,8 +22,10 @@ def cause_lines(case: CaseComparison, *, most: int = 5) -> list[str]:
         if stage.delta > _SMALLEST_STAGE_SHARE * slowdown and stage.change != WITHIN_NOISE
     ]
     shown, others = case.causes[:most], [each for each in case.causes[most:] if each.delta > 0]
-    shares = [max(0, each.share or 0) for each in shown] + [sum(c.share or 0 for c in others)]
-    *percents, of_others, unexplained = _percents([*shares, max(0, 1 - sum(shares))])
+    shares = within_one([max(0, each.share or 0) for each in (*shown, *others)])
+    *percents, of_others, unexplained = _percents(
+        [*shares[: len(shown)], sum(shares[len(shown) :]), max(0, 1 - sum(shares))]
+    )
     for cause, percent in zip(shown, percents, strict=True):
         share = f"{percent:3}%" if cause.share and cause.delta > 0 else "    "
         lines += [f"{share}  {_amount(cause.delta)}  {_node(cause, staged=bool(stages))}"]
@@ -36,8 +39,8 @@ def cause_lines(case: CaseComparison, *, most: int = 5) -> list[str]:
 
 
 def _percents(shares: list[float]) -> list[int]:
-    """By largest remainder. An older file's shares may come to more than 1."""
-    exact = [100 * share / sum(shares) for share in shares]
+    """Round shares that add up to 1 by largest remainder, so that they add up to 100."""
+    exact = [100 * share for share in shares]
     whole = [math.floor(each) for each in exact]
     for place in sorted(range(len(exact)), key=lambda n: whole[n] - exact[n])[: 100 - sum(whole)]:
         whole[place] += 1

@@ -1,49 +1,56 @@
 """A compared case's rows: before, after, the change and its interval, in percent."""
 
+from collections.abc import Iterator
+
 from perfsuite.base.units import RATE, SECONDS, format_quantity, more_is_better
-from perfsuite.report.terminal import is_a_size
 from perfsuite.results.comparison import CaseComparison, Change
+from perfsuite.results.migrate import inputs_are_sizes
 from perfsuite.results.names import PER_TOKEN, STREAM_PARTS, TAILS
-from perfsuite.verdict.waivers import difference_text
+from perfsuite.verdict.waivers import difference_text, finding
 
 HEADER = ["case", "verdict", "metric", "before", "after", "change", "interval", "calls"]
 
 
 def case_rows(case: CaseComparison) -> list[list[str]]:
-    """Latency, its parts and tails, and whatever else moved. Only the first row names the case."""
-    leading, accepted = leading_metric(case), {each.metric for each in case.accepted}
-    rows = [
-        metric_row(case, name)
-        for name, change in _latency_first(case)
-        if name in ("latency", *STREAM_PARTS, *TAILS, leading and leading[0], *accepted)
-        or change.fails
-        or change.verdict == "improved"
-    ] or [["", "", *"-----", ""]]
-    if PER_TOKEN in case.metrics and (times := _figures(case, PER_TOKEN)) and all(times):
-        place = [row[2] for row in rows].index(PER_TOKEN) + 1
-        rates = [format_quantity(1 / each, RATE) for each in times]
-        rows.insert(place, ["", "", "tokens", *rates, "", "", ""])
-    rows += _input_rows(case)
+    """Give a row for each of its `shown_metrics` and inputs. Only the first names the case."""
+    rows = []
+    for name in shown_metrics(case):
+        rows.append(metric_row(case, name))
+        if name == PER_TOKEN and (times := _figures(case, name)) and all(times):
+            rates = [format_quantity(1 / each, RATE) for each in times]
+            rows.append(["", "", "tokens", *rates, "", "", ""])
+    rows = (rows or [["", "", *"-----", ""]]) + list(_input_rows(case))
     rows[0] = [case.id, case.verdict, *rows[0][2:-1], str(case.calls or "-")]
     return rows
 
 
-def _input_rows(case: CaseComparison) -> list[list[str]]:
-    """Each size of a cycle. Of a dataset that got slower, the samples that slowed most."""
-    is_slower = any(each.fails and each.unit in (SECONDS, RATE) for each in case.metrics.values())
+def shown_metrics(case: CaseComparison) -> list[str]:
+    """Name latency, its parts and tails, and whatever else moved."""
+    leading, accepted = leading_metric(case), {each.metric for each in case.accepted}
     return [
-        [
-            "",
-            "",
-            each.name,
-            *(format_quantity(n, SECONDS) for n in (each.before, each.after)),
-            change_text(each.after / each.before),
-            "",
-            "",
-        ]
-        for each in case.inputs
-        if each.before > 0 and (is_a_size(each.name) or (is_slower and each.after > each.before))
+        name
+        for name, change in _latency_first(case)
+        if name in ("latency", *STREAM_PARTS, *TAILS, leading and leading[0], *accepted)
+        or change.fails
+        or change.verdict == "improved"
     ]
+
+
+def reason_beyond_rows(case: CaseComparison) -> str | None:
+    """Give the case's reason, unless that would only repeat the rows that regressed."""
+    rows = (finding(name, c) for name, c in case.unwaived.items() if c.verdict == "regressed")
+    return None if case.reason == ", ".join(rows) else case.reason
+
+
+def _input_rows(case: CaseComparison) -> Iterator[list[str]]:
+    """Show each size of a cycle, or the samples that slowed most in a dataset that got slower."""
+    details = case.head.details if case.head else {}
+    are_sizes = inputs_are_sizes(details, [each.name for each in case.inputs])
+    is_slower = any(each.fails and each.unit in (SECONDS, RATE) for each in case.metrics.values())
+    for each in case.inputs:
+        if each.before > 0 and (are_sizes or (is_slower and each.after > each.before)):
+            times = [format_quantity(n, SECONDS) for n in (each.before, each.after)]
+            yield ["", "", each.name, *times, change_text(each.after / each.before), "", ""]
 
 
 def metric_row(case: CaseComparison, name: str) -> list[str]:

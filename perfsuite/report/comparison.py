@@ -9,7 +9,7 @@ from typing import Any
 from perfsuite.base.text import printable
 from perfsuite.report.accepting import paste_lines, with_invitation
 from perfsuite.report.causes import cause_lines
-from perfsuite.report.changes import HEADER, case_rows, leading_metric
+from perfsuite.report.changes import HEADER, case_rows, leading_metric, reason_beyond_rows
 from perfsuite.report.repeating import REPEAT, repeating_comparison
 from perfsuite.report.terminal import remarks, render_table, tally
 from perfsuite.results.comparison import (
@@ -98,13 +98,8 @@ def comparison_remarks(cases: list[CaseComparison]) -> list[str]:
     budgets = (f"{case.id}: {text}" for case in cases for text in case.broken_budgets)
     in_part = (case for case in cases if case.accepted and case.verdict != "accepted")
     accepted = (f"{case.id}: {describe(case.accepted)}" for case in in_part)
-    # The table says why a case has regressed, unless a waiver was too small.
-    cases = [c.model_copy(update={"reason": None}) if _is_in_table(c) else c for c in cases]
+    cases = [case.model_copy(update={"reason": reason_beyond_rows(case)}) for case in cases]
     return [*map(printable, budgets), *remarks(cases), *map(printable, accepted)]
-
-
-def _is_in_table(case: CaseComparison) -> bool:
-    return case.verdict == "regressed" and bool(case.metrics) and "accepted" not in str(case.reason)
 
 
 def comparison_report(comparison: Comparison, *, width: int) -> str:

@@ -71,15 +71,12 @@ def _overview(cases: list[CaseComparison]) -> list[dict[str, Any]]:
 
 def _compared_case(case: CaseComparison) -> dict[str, Any]:
     sides = {name: side for name, side in (("base", case.base), ("head", case.head)) if side}
-    rows = changes.case_rows(case)
-    others = [name for name in case.metrics if all(name != row[2] for row in rows)]
-    # A regression's reason only repeats its metrics.
-    reasons = [case.reason] if case.reason and case.verdict != "regressed" else []
+    shown, reason = changes.shown_metrics(case), changes.reason_beyond_rows(case)
     return {
-        "rows": rows,
-        "more_rows": [changes.metric_row(case, name) for name in others],
+        "rows": changes.case_rows(case),
+        "more_rows": [changes.metric_row(case, name) for name in case.metrics if name not in shown],
         "outcome": case.verdict,
-        "lines": [*reasons, *case.broken_budgets, *case.notes],
+        "lines": [*filter(None, [reason]), *case.broken_budgets, *case.notes],
         "causes": cause_lines(case, most=10),
         "chart": _distributions(sides),
     }

@@ -1,6 +1,5 @@
 """Plain-text tables, readable at 80 columns and without colour."""
 
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -9,6 +8,7 @@ from pathlib import Path
 from perfsuite.base.text import printable
 from perfsuite.base.units import SECONDS, format_quantity
 from perfsuite.matrix.metrics import COMMON
+from perfsuite.results.migrate import inputs_are_sizes
 from perfsuite.results.names import FIRST_TOKEN, PER_TOKEN, STAGE_PREFIX, TAILS, TOKEN_RATE
 from perfsuite.results.records import WORST_FIRST, CaseRecord, CaseResult
 
@@ -137,11 +137,7 @@ def _by_input(result: CaseResult) -> str:
     if not (isinstance(seconds, dict) and all(isinstance(n, float) for n in seconds.values())):
         return ""
     listed = "; ".join(f"{name} {format_quantity(n, SECONDS)}" for name, n in seconds.items())
-    return listed if is_a_size(listed) else f"the slowest are {listed}"
-
-
-def is_a_size(name: str) -> bool:
-    return bool(re.match(r"\w+=\d+(?![\w.])", name))
+    return listed if inputs_are_sizes(result.details, seconds) else f"the slowest are {listed}"
 
 
 def _files(result: CaseResult) -> list[str]:

@@ -4,7 +4,8 @@ They are all of format 1, which has only ever gained keys. So each function here
 newer file says for itself. Nothing is ever taken out of this module.
 """
 
-from collections.abc import Callable, Container, Mapping
+import re
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
@@ -52,6 +53,18 @@ def comparable_names(name: str, base: Container[str], head: Container[str]) -> t
     """Name the metrics of two stored cases that stand for `name` and mean the same."""
     before, after = as_first_meant(name, base), as_first_meant(name, head)
     return (name, name) if before == after else (before, after)
+
+
+def within_one(shares: Sequence[float]) -> list[float]:
+    """Scale down the shares of a slowdown's causes, which could once add up to more than 1."""
+    return [each / max(1, sum(shares)) for each in shares]
+
+
+def inputs_are_sizes(details: Mapping[str, Any], names: Iterable[str]) -> bool:
+    """Tell a cycle's sizes from a dataset's samples, which once only their names showed."""
+    if "inputs_are" in details:
+        return bool(details["inputs_are"] == "sizes")
+    return all(re.match(r"\w+=\d+(?![\w.])", name) for name in names)
 
 
 def kind_of(document: Mapping[str, Any]) -> str:

@@ -16,7 +16,6 @@ from perfsuite.results import migrate
 from perfsuite.results.bisection import Bisection
 from perfsuite.results.comparison import Comparison
 from perfsuite.results.history import History
-from perfsuite.results.other_tools import why_not_ours
 from perfsuite.results.records import FORMAT, Record, Run
 
 MAX_BYTES = 2**30
@@ -30,6 +29,19 @@ _KINDS: dict[str, type[Record]] = {
 
 Document = TypeVar("Document", bound=Record)
 Warn = Callable[[str], None]
+
+_KEYS_OF_OTHER_TOOLS = {
+    "pytest-benchmark": {"benchmarks", "machine_info"},
+    "Google Benchmark": {"benchmarks", "context"},
+    "pyperf": {"benchmarks", "version"},
+    "asv": {"result_columns", "results"},
+    "llama-bench": {"avg_ts", "n_prompt"},
+    "hyperfine": {"command", "times"},
+}
+_SMALLEST = (
+    '{"format": 1, "cases": [{"id": "a", "workload": "a", "engine": "e", "status": "ok", '
+    '"metrics": {"latency": {"unit": "s", "samples": [[0.021, 0.020], [0.022]]}}}]}'
+)
 
 
 def is_results_file(path: Path) -> bool:
@@ -65,7 +77,7 @@ def _read_document(path: Path) -> dict[str, Any]:
         raise ResultsError(f"{path} is truncated or not JSON: {error}") from None
     version = document.get("format") if isinstance(document, dict) else None
     if not isinstance(version, int | float) or version < 1:
-        raise ResultsError(f"{path} {why_not_ours(document)}")
+        raise ResultsError(f"{path} {_why_not_ours(document)}")
     if version > FORMAT:
         raise ResultsError(
             f"{path} has format {version}, newer than this release reads. Upgrade perfsuite."
@@ -84,3 +96,16 @@ def _validate(path: Path, kind: type[Document], document: dict[str, Any]) -> Doc
         if count > 1:
             raise ResultsError(f"{path} holds {count} cases with the id {case_id!r}")
     return record
+
+
+def _why_not_ours(document: object) -> str:
+    """Goes on from a file's name."""
+    inner = document.get("results") if isinstance(document, dict) else document
+    tables = [document, *(inner[:1] if isinstance(inner, list) else ())]
+    keys = {key for each in tables if isinstance(each, dict) for key in each}
+    tool = next((name for name, marks in _KEYS_OF_OTHER_TOOLS.items() if marks <= keys), None)
+    what = f"holds {tool}'s results" if tool else 'is not a results file: it has no "format" number'
+    return (
+        f'{what}. perfsuite reads its own format, which is "Format 1" in docs/results.md. '
+        f"A script can write it, with a list of samples for each process:\n  {_SMALLEST}"
+    )

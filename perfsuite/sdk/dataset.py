@@ -168,6 +168,9 @@ class DatasetWorkload(Workload[DatasetOptionsT]):
         self.synchronize()
         return portable_leaves(self.named(result))
 
+    def details(self) -> dict[str, Any]:
+        return {"inputs_are": "samples"} if self.varies else {}
+
     def samples(self) -> Iterator[Any]:
         return (sample.value for sample in self.dataset)
 

@@ -8,7 +8,7 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from perfsuite.base.tensors import leading_size
 from perfsuite.errors import suggest
@@ -71,6 +71,9 @@ class TrafficWorkload(DatasetWorkload[TrafficOptionsT]):
             return super().inputs_at(index)
         self._latest_name = ", ".join(f"{key}={n}" for key, n in self._sizes[index].items())
         return self.inputs_of_size(index)
+
+    def details(self) -> dict[str, Any]:
+        return {"inputs_are": "sizes"} if self.options.cycle else super().details()
 
     def mean_batch_size(self) -> float:
         """Average over a cycle. For a dataset, take its first sample's."""

@@ -7,11 +7,15 @@ import pytest
 from support.project import GATE, naps
 
 from perfsuite.errors import ResultsError
+from perfsuite.report.causes import cause_lines
 from perfsuite.report.comment import comment
 from perfsuite.report.content import Content
-from perfsuite.report.terminal import render_table
-from perfsuite.results.comparison import Comparison
+from perfsuite.report.page import page
+from perfsuite.report.terminal import breakdown, render_table
+from perfsuite.results.comparison import CaseComparison, Comparison
 from perfsuite.results.read import read_any
+from perfsuite.results.records import CaseResult, StoredWaiver
+from perfsuite.verdict.cases import by_changes
 
 LONG = "a_rather_long_workload_name-onnxruntime_cuda-batch_size_16-height_512"
 DEEP = """
@@ -59,6 +63,36 @@ def test_a_row_has_before_and_after_for_latency_and_whatever_moved():
     assert "peak_rss 128 MiB 192 MiB +50.0% +25.0% to +87.5%" in rows
     assert (text.count("latency"), "load_time" in text) == (2, False)
     assert max(map(len, text.splitlines())) <= 80
+
+
+@pytest.mark.parametrize("allowed", [None, 0.05])
+def test_a_regressions_reason_is_shown_only_where_it_adds_to_the_table(allowed):
+    case = CaseComparison(**compared("a", latency=("regressed", 1.5)))
+    waivers = [StoredWaiver(cases="a", metric="latency", up_to=allowed, reason="r")]
+    _, reason = by_changes(case.metrics, waivers if allowed else [], 9, ended="")
+    content = Content(Comparison(cases=[case.model_copy(update={"reason": reason})]))
+    assert (reason in content.text(width=200), reason in page(content)) == (bool(allowed),) * 2
+
+
+@pytest.mark.parametrize(
+    ("name", "said", "are_sizes"),
+    [
+        ("n=2", {"inputs_are": "samples"}, False),
+        ("past-length=2", {"inputs_are": "sizes"}, True),
+        ("n=2", {}, True),  # as earlier releases stored them
+        ("n=2.npy", {}, False),
+    ],
+)
+def test_a_case_says_whether_its_inputs_are_sizes_or_samples(name, said, are_sizes):
+    details = {"by_input": {name: 0.5}, **said}
+    result = CaseResult(id="a", workload="w", engine="e", status="ok", details=details)
+    assert breakdown(result) == [f"a: {'' if are_sizes else 'the slowest are '}{name} 500 ms"]
+
+
+def test_an_earlier_releases_shares_of_over_one_still_add_up_to_100_percent():
+    causes = [{"name": name, "delta": 1, "share": 0.75} for name in "ab"]
+    lines = cause_lines(CaseComparison(**compared("a"), causes=causes))
+    assert [line.split()[0] for line in lines] == ["50%", "50%"]
 
 
 def test_a_traceback_keeps_its_lines_and_the_users_frames(project):

@@ -1,7 +1,9 @@
 """What people who come from onnxruntime's benchmark, or from an RL sampler, pass to it."""
 
+import graphlib
 from pathlib import Path
 
+import grimp
 import numpy as np
 import pytest
 from support import published
@@ -106,3 +108,10 @@ def test_a_bad_option_gets_one_line_with_the_matrix(options, complaint):
     with pytest.raises(MatrixError, match=complaint) as refusal:
         define("workloads", "w", table).part(["workloads", "w"], {})
     assert "\n" not in str(refusal.value)
+
+
+def test_no_module_is_in_a_circle_even_for_its_annotations():
+    graph = grimp.build_graph("perfsuite", cache_dir=None)
+    modules = graph.find_descendants("perfsuite.workloads.diffusion")
+    imports = {each: graph.find_modules_directly_imported_by(each) & modules for each in modules}
+    assert set(graphlib.TopologicalSorter(imports).static_order()) == modules

@@ -185,6 +185,7 @@ def test_a_comparison_names_the_sample_and_the_size_that_slowed(project):
     assert lookup["inputs"][0]["name"] == "line 7"
     assert [each["name"] for each in shapes["inputs"]] == ["n=2", "n=16"]
     assert shapes["head"]["details"]["by_input"]["n=16"] >= 0.016
+    assert [c["head"]["details"]["inputs_are"] for c in (lookup, shapes)] == ["samples", "sizes"]
     assert all(name in outcome.output for name in ("line 7", "n=2", "n=16"))
 
 

@@ -150,7 +150,8 @@ class GenerationWorkload(TrafficWorkload[GenerationOptions]):
 
     def details(self) -> dict[str, Any]:
         sizes = {"prompt_tokens": self.options.length, "new_tokens": self.options.new_tokens}
-        return {k: size for k, size in sizes.items() if size and k not in self.options.cycle}
+        fixed = {k: size for k, size in sizes.items() if size and k not in self.options.cycle}
+        return super().details() | fixed
 
     def _require_room(self, prompt: int, config: dict[str, Any]) -> None:
         room, new = files.context_length(config), self.options.most("new_tokens")
