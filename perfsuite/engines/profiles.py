@@ -13,7 +13,7 @@ Profile = Mapping[str, tuple[Shape, Shape, Shape]]  # the smallest, the timed an
 def shape_profile(
     declared: Mapping[str, TensorType], inputs: Tensors, max_batch: int | None, context: Context
 ) -> Profile:
-    """Of the inputs that have dynamic axes. With `max_batch`, the first may be 1 to that."""
+    """Bound the inputs that have dynamic axes. With `max_batch`, the first may be 1 to that."""
     profile = {}
     for name, tensor in declared.items():
         if not all(isinstance(axis, int) for axis in tensor.shape):

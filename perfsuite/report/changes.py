@@ -60,7 +60,7 @@ def metric_row(case: CaseComparison, name: str) -> list[str]:
 
 
 def leading_metric(case: CaseComparison) -> tuple[str, Change] | None:
-    """The first metric that accounts for the case's verdict."""
+    """Find the first metric that accounts for the case's verdict."""
     metrics, accepted = _latency_first(case), {each.metric for each in case.accepted}
     telling = (
         *(item for item in metrics if item[1].fails and item[0] not in accepted),

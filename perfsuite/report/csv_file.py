@@ -56,7 +56,7 @@ def append_csv(path: Path, content: Content, *, columns: str) -> None:
 
 
 def _general_rows(content: Content) -> Iterator[Row]:
-    """One for each case and metric."""
+    """Give a row for each case and metric."""
     for run in content.runs:
         for result in run.cases:
             case = {"started": run.started, "commit": run.commit, "outcome": result.status}

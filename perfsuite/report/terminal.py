@@ -69,7 +69,7 @@ def _width(text: str) -> int:
 
 
 def remarks(records: Iterable[CaseRecord]) -> list[str]:
-    """Each case's reason and notes."""
+    """List each case's reason and notes."""
     return [
         printable(f"{record.id}: {text}")
         for record in records
@@ -111,7 +111,7 @@ def run_report(results: Iterable[CaseResult], *, width: int) -> str:
 
 
 def own_metrics(result: CaseResult) -> list[str]:
-    """Its stages, and the metrics of its engine, its workload and the probes."""
+    """Name a case's stages, and the metrics of its engine, its workload and the probes."""
     in_columns = {name for name, _ in _RUN_COLUMNS.values()}
     return [name for name in result.metrics if name not in COMMON and name not in in_columns]
 

@@ -1,1 +1,1 @@
-"""Records of what was measured, their file format, and the store."""
+"""Defines the records of what was measured, and reads and writes their files."""

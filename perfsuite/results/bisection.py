@@ -1,4 +1,4 @@
-"""The outcome of `perfsuite bisect`."""
+"""Records the outcome of `perfsuite bisect`."""
 
 from perfsuite.results.records import FORMAT, Record
 

@@ -1,4 +1,4 @@
-"""The outcome of comparing two sides. docs/compare.md describes its JSON."""
+"""Records the outcome of comparing two sides. docs/compare.md describes its JSON."""
 
 import json
 from collections.abc import Iterable
@@ -26,7 +26,7 @@ WITHIN_NOISE = "within noise"  # a stage's `change`
 
 
 class Change(SparseRecord):
-    """One metric. Every ratio is head over base."""
+    """Says how one metric changed. Every ratio is head over base."""
 
     verdict: MetricVerdict
     ratio: Annotated[FiniteFloat, Field(gt=0)]
@@ -42,7 +42,7 @@ class Change(SparseRecord):
 
     @property
     def worsening(self) -> float:
-        """0.25 for a time that is 25% longer, and for the rate that goes with it."""
+        """This is 0.25 for a time that is 25% longer, and for the rate that goes with it."""
         return (1 / self.ratio if more_is_better(self.unit, self.better) else self.ratio) - 1
 
     @property
@@ -57,7 +57,7 @@ class Change(SparseRecord):
 
 
 class Cause(Record):
-    """A node, or a stage, and the seconds by which it grew."""
+    """Names a node or a stage, with the seconds by which it grew."""
 
     name: str
     delta: FiniteFloat
@@ -89,7 +89,7 @@ class Explanation(Record):
 
 
 class InputChange(Record):
-    """The seconds of one of a dataset's samples, or of a cycle's sizes."""
+    """Gives the seconds that one sample of a dataset, or one size of a cycle, took on each side."""
 
     name: str
     before: FiniteFloat
@@ -97,7 +97,7 @@ class InputChange(Record):
 
 
 class Acceptance(Record):
-    """Something that would have failed, and what covers it."""
+    """Records something that would have failed, and what covers it."""
 
     metric: str  # or "outputs", "comparison" or "budget"
     finding: str
@@ -106,7 +106,7 @@ class Acceptance(Record):
 
 
 class Difference(Record):
-    """In what the two sides ran. None stands for a key that is not set."""
+    """Names a key in which the two sides differ. None stands for a key that is not set."""
 
     key: str
     base: Any
@@ -145,7 +145,7 @@ class PackageChange(Record):
 
 
 class ChangedFile(SparseRecord):
-    """What became of a file that differs between the sides."""
+    """Says what became of a file that differs between the sides."""
 
     path: str
     account: Literal["used", "applied", "unreached"]
@@ -173,7 +173,7 @@ class Comparison(Record):
 
 
 def merged_packages(changes: Iterable[PackageChange]) -> list[PackageChange]:
-    """Each once. Those that a case imported come first, as a report may cut the list short."""
+    """List each change once, with imported packages first, as a report may cut the list short."""
     found: dict[object, PackageChange] = {}
     for change in sorted(changes, key=lambda change: not change.imported):
         found.setdefault((change.name, change.base, change.head), change)
@@ -181,7 +181,7 @@ def merged_packages(changes: Iterable[PackageChange]) -> list[PackageChange]:
 
 
 def merged_files(entries: Iterable[ChangedFile]) -> list[ChangedFile]:
-    """One account from those of a comparison's parts. A file is used if any part has used it."""
+    """Join the accounts of a comparison's parts. A file is used if any part has used it."""
     found: dict[str, ChangedFile] = {}
     for entry in entries:
         known = found.setdefault(entry.path, entry)

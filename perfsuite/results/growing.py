@@ -20,7 +20,7 @@ class GrowingFile:
     """A kill can cut a write short, so a hidden twin is brought up to date, and takes its place."""
 
     def __init__(self, path: Path, head: Mapping[str, Any]) -> None:
-        """`head` has the keys that do not change."""
+        """Start the file's text with `head`, which has the keys that do not change."""
         self._path = path.resolve()
         name = SPARE_PATTERN.replace("*", digest_value(path.name)[:12])
         self._spare = self._path.with_name(name)
@@ -32,7 +32,7 @@ class GrowingFile:
         self._inode: int | None = None
 
     def add(self, case_id: str, case_json: str) -> None:
-        """Replaces the case of the same id."""
+        """Add a case to the text, in place of any with the same id."""
         if self._lines:
             self._put(len(self._text) - 2, b",")
         if old := self._lines.get(case_id):
@@ -40,7 +40,7 @@ class GrowingFile:
         self._lines[case_id] = self._put(len(self._text), f"{case_json} \n".encode())
 
     def save(self, tail: Mapping[str, Any]) -> None:
-        """`tail` has the keys that change, of which there is at least one."""
+        """Write the text, ending with `tail`, which has the keys that change. It needs one."""
         behind, self._behind = self._behind, None
         is_current = behind is not None and self._spare.exists()
         self._path.parent.mkdir(parents=True, exist_ok=True)

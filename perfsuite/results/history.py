@@ -1,4 +1,4 @@
-"""The outcome of `perfsuite history`."""
+"""Records the outcome of `perfsuite history`."""
 
 from typing import Annotated, Literal
 
@@ -22,7 +22,7 @@ class HistoryChange(Record):
 
 
 class Curve(Record):
-    """For charts. A long series is thinned."""
+    """Holds a series for a chart. A long one is thinned."""
 
     id: str
     metric: str

@@ -1,4 +1,4 @@
-"""What results files from earlier releases need in order to open whole.
+"""Supplies what results files from earlier releases need in order to open whole.
 
 They are all of format 1, which has only ever gained keys. So each function here supplies what a
 newer file says for itself. Nothing is ever taken out of this module.
@@ -80,7 +80,7 @@ def kind_of(document: Mapping[str, Any]) -> str:
 
 
 def journal_of(path: "Path") -> "Path":
-    """The folder in which a run's finished cases were kept until its file was complete."""
+    """Name the folder in which a run's finished cases were kept until its file was complete."""
     return path.with_suffix(".cases")
 
 

@@ -11,7 +11,7 @@ from perfsuite.errors import UsageError
 
 
 def guard_outputs(written: Mapping[str, Path | None], read: Iterable[Path | str | None]) -> None:
-    """`written` is by the name of its option."""
+    """Raise UsageError for a bad path in `written`, which is keyed by the option's name."""
     files = filter(os.path.isfile, filter(None, read))
     taken = {os.path.realpath(path): "which is being read" for path in files}
     for flag, path in written.items():

@@ -45,7 +45,7 @@ _SMALLEST = (
 
 
 def is_results_file(path: Path) -> bool:
-    """By its first bytes alone, so that one which is cut short or still growing counts too."""
+    """Judge by the first bytes alone, so that a file that is cut short or growing counts too."""
     try:
         with path.open("rb") as stream:
             start = decode_text(stream.read(_BYTES_TO_RECOGNISE))
@@ -55,7 +55,7 @@ def is_results_file(path: Path) -> bool:
 
 
 def read_run(path: Path, warn: Warn = log.warning) -> Run:
-    """A results file, with the cases that a killed run saved only in its journal."""
+    """Read a run, with the cases that a killed one saved only in its journal."""
     return migrate.with_journal(path, _validate(path, Run, _read_document(path)), warn)
 
 
@@ -99,7 +99,7 @@ def _validate(path: Path, kind: type[Document], document: dict[str, Any]) -> Doc
 
 
 def _why_not_ours(document: object) -> str:
-    """Goes on from a file's name."""
+    """Say which other tool wrote the document, in words that go on from the file's name."""
     inner = document.get("results") if isinstance(document, dict) else document
     tables = [document, *(inner[:1] if isinstance(inner, list) else ())]
     keys = {key for each in tables if isinstance(each, dict) for key in each}

@@ -1,4 +1,4 @@
-"""The results format. docs/results.md describes it, and every later release must read it."""
+"""Defines the results format of docs/results.md, which every later release must read."""
 
 import math
 import statistics
@@ -93,7 +93,7 @@ class MetricSamples(SparseRecord):
 
 
 def nearest_rank(ordered: Sequence[float], percent: float) -> float:
-    """A percentile of sorted values, which is always one that was really seen."""
+    """Give a percentile of sorted values. It is always a value that was really seen."""
     return ordered[math.ceil(len(ordered) * percent / 100) - 1]
 
 
@@ -154,7 +154,7 @@ class Shard(Record):
 
 
 class StoredWaiver(Record):
-    """An `[[accept]]` entry."""
+    """Records an `[[accept]]` entry of the matrix."""
 
     cases: str
     metric: str
@@ -164,14 +164,14 @@ class StoredWaiver(Record):
 
 
 class MatrixFacts(Record):
-    """What a later comparison must know of a run's matrix."""
+    """Holds what a later comparison must know of a run's matrix."""
 
     cases: dict[str, list[str]] = {}  # every id, selected or not, with its tags
     waivers: list[StoredWaiver] = []
 
 
 class Provenance(Record):
-    """Where and from what a run was made."""
+    """Says where a run was made, and from what."""
 
     perfsuite: str | None = None
     started: str | None = None
@@ -192,7 +192,7 @@ class Run(Provenance):
 
     @property
     def path(self) -> "Path | None":
-        """Where it is stored, for a run that this process has made."""
+        """This is where the run is stored, if this process has made it."""
         return self._path
 
     def stored_at(self, path: "Path") -> "Run":

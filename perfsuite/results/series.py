@@ -1,4 +1,4 @@
-"""One figure for each run, case and metric, read from many results files.
+"""Reads one figure for each run, case and metric from many results files.
 
 It decodes only what it needs, as samples are most of a file and validating them all is slow.
 """
@@ -84,7 +84,7 @@ _decode_samples = msgspec.json.Decoder(list[list[float]]).decode
 def read_series(
     paths: Sequence[Path], wanted: Callable[[str], bool]
 ) -> tuple[list[Series], list[str | None]]:
-    """The series, and each file's commit. An edited case starts a new series."""
+    """Give the series, and each file's commit. An edited case starts a new series."""
     found: dict[tuple[Any, ...], Series] = {}
     commits: list[str | None] = []
     hosts: Counter[tuple[str, str]] = Counter()

@@ -21,7 +21,7 @@ _DAY = 24 * 3600
 
 
 class CaseByCase:
-    """The files of a run or a comparison that is going on. A failure to save does not end it."""
+    """Writes the files of a run or a comparison as it goes. A failure to save does not end it."""
 
     def __init__(
         self,
@@ -30,7 +30,7 @@ class CaseByCase:
         kept: Collection[CaseRecord],
         **tail: Any,
     ) -> None:
-        """`kept` is what an interrupted one had finished. It is in the files from their start."""
+        """Start the files with `kept`, the cases that an interrupted run had finished."""
         self._paths = list(filter(None, paths))
         self._files = {p: GrowingFile(p, head) for p in self._paths if _can_be_rewritten(p)}
         self._has_warned = False
@@ -48,7 +48,7 @@ class CaseByCase:
                 file.save({"complete": False, **tail})
 
     def finish(self, text: str) -> None:
-        """Writes every file that it can, and then raises for one that it cannot."""
+        """Write every file that can be written, and then raise for one that cannot."""
         for file in self._files.values():
             file.close()
         failure = None
@@ -72,12 +72,12 @@ class CaseByCase:
 
 class ComparisonWriter:
     def __init__(self, path: Path | None, start: Comparison) -> None:
-        """`start` has the cases that are decided already."""
+        """Start the file with the cases of `start`, which are decided already."""
         head = start.model_dump(exclude={"cases", "complete", *_GROWING})
         self._files = CaseByCase([path], head, start.cases, **start.model_dump(include=_GROWING))
 
     def add(self, part: Comparison) -> None:
-        """Its first case, and all its packages, files and warnings."""
+        """Save the part's first case, and all its packages, files and warnings."""
         self._files.add(part.cases[0], **part.model_dump(include=_GROWING))
 
     def finish(self, whole: Comparison) -> None:
@@ -108,7 +108,7 @@ class RunWriter:
         self._files = CaseByCase([self.path, copy_to], self._head, self.cases.values())
 
     def add(self, case: CaseResult) -> CaseResult:
-        """Returns the case as it was stored."""
+        """Save the case, and return it as it was stored."""
         case = self.cases[case.id] = self._with_saved_artifacts(case)
         self._files.add(case)
         return case

@@ -1,4 +1,4 @@
-"""What a plug-in imports. These names are public; docs/plugins.md describes them."""
+"""A plug-in imports only these names. They are public, and docs/plugins.md describes them."""
 
 from perfsuite.base.libraries import import_library
 from perfsuite.base.streaming import tokens_arrived

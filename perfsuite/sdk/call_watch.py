@@ -28,7 +28,7 @@ class CallWatch:
         self._first_seen: dict[tuple[str, str], int] = {}
 
     def look(self, held: list[Any], calls: int, seconds: float) -> None:
-        """`held` holds the result of the last of `calls` calls, which took `seconds` each."""
+        """Inspect `held[0]`, the result of the last of `calls` calls that took `seconds` each."""
         self._calls += calls
         self._credit += calls * seconds
         # The list and getrefcount's argument are two references.

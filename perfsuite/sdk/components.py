@@ -1,4 +1,4 @@
-"""The forms in which a workload hands its components to an engine."""
+"""Defines the forms in which a workload hands its components to an engine."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ Tensors = Mapping[str, Any]
 
 @dataclass(frozen=True, kw_only=True)
 class Geometry:
-    """The shape of a convolution. Its axes run width, height, depth, as in ggml."""
+    """Describes the shape of a convolution. Its axes run width, height, depth, as in ggml."""
 
     depthwise: bool
     batch: int

@@ -1,4 +1,4 @@
-"""What every engine and workload must do, as tests of the cases of the nearest matrix.
+"""Tests what every engine and workload must do, on the cases of the nearest matrix.
 
 pytest --pyargs perfsuite.sdk.conformance --perf-matrix FILE
 """

@@ -1,4 +1,4 @@
-"""What every engine, workload and probe is given."""
+"""Every engine, workload and probe is given a Context."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from perfsuite.base.cache import Cache, Emit
 
-# JSON that a preparing worker hands to the measuring ones. Empty when nothing had to be done.
+# A preparing worker hands this JSON to the measuring ones. It is empty if nothing had to be done.
 Prepared = dict[str, Any]
 
 

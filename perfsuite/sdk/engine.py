@@ -33,14 +33,14 @@ class LoadedComponent(ABC):
         return result
 
     def enter_thread(self) -> None:  # noqa: B027
-        """Under load, once in each thread that makes calls."""
+        """Set up a thread. Under load, this runs once in each thread that makes calls."""
 
     def event_loop(self) -> Any:
-        """Where its calls are coroutines: their loop. Each bound call then has an `as_task`."""
+        """Give the loop, if its calls are coroutines. Each bound call then has an `as_task`."""
         return None
 
     def invoke(self, inputs: Tensors) -> Any:
-        """One call within a pipeline, from torch tensors to named tensors or arrays."""
+        """Make one call within a pipeline, from torch tensors to named tensors or arrays."""
         return self.named(self.bind(inputs)())
 
 
@@ -48,7 +48,7 @@ class Watcher:
     """Sees each sample once the clock has stopped, and says what makes the times mislead."""
 
     def observe(self, seconds: float, *, result_is_kept: bool) -> None:
-        """`result_is_kept` if something besides the caller still holds the call's result."""
+        """See one sample. `result_is_kept` says that more than the caller holds the result."""
 
     def notes(self) -> Iterable[str]:
         return ()
@@ -78,10 +78,10 @@ class Engine(ABC, Generic[EngineOptionsT]):
         self.details: dict[str, Any] = {}  # recorded beside the results
 
     def start(self) -> None:
-        """Import the library, or raise EngineUnavailableError. Not part of the load time."""
+        """Import the library, or raise EngineUnavailableError. This is no part of the load time."""
 
     def probe(self) -> None:
-        """A deeper check than `start`, for `perfsuite doctor`."""
+        """Check more deeply than `start` does, for `perfsuite doctor`."""
 
     def review(self, components: Mapping[str, Component]) -> None:
         """Raise CaseError for what cannot work, before the first of them is exported or built."""
@@ -94,11 +94,11 @@ class Engine(ABC, Generic[EngineOptionsT]):
     def load(self, component: Component, prepared: Prepared) -> LoadedComponent: ...
 
     def figures(self, loaded: Mapping[str, Any]) -> Figures:
-        """Once in each launch, after the timing. `loaded` has what `load` gave, by component."""
+        """Give a launch's metrics, after its timing. `loaded` has what `load` gave, by name."""
         return {}
 
     def words_for(self, error: BaseException) -> str | None:
-        """What an error of its library's says, where a traceback would add nothing."""
+        """Put an error from its library into words, if a traceback would add nothing."""
         return None
 
     def watcher(self, loaded: Mapping[str, Any]) -> Watcher:

@@ -1,4 +1,4 @@
-"""Building blocks for the options of engines and workloads.
+"""Provides the building blocks for the options of engines and workloads.
 
 Options are plain dataclasses, so that a worker can hold them without pydantic. The parent
 validates them with pydantic, which finds the hooks below through `Annotated`.
@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 
 class Group(Enum):
-    """Where a comparison takes a key from. Each key is annotated with one."""
+    """Says where a comparison takes a key from. Each key is annotated with one."""
 
     JOB = "HEAD, for both sides"
     UNDER_TEST = "each side's own tree"
@@ -35,7 +35,7 @@ JOB, UNDER_TEST, LIMIT = Group.JOB, Group.UNDER_TEST, Group.LIMIT
 
 @dataclass(frozen=True, eq=False)
 class Doc:
-    """The description that editors show, through the JSON Schema."""
+    """Gives a key the description that editors show, through the JSON Schema."""
 
     text: str
 
@@ -61,7 +61,7 @@ class Parse:
 
 
 def one_of(*names: str, **aliases: str) -> Parse:
-    """Accepts a name or an alias, in any letter case and with `-` for `_`."""
+    """Accept a name or an alias, in any letter case and with `-` for `_`."""
 
     def plain(word: object) -> str:
         return str(word).strip().lower().replace("-", "_")
@@ -152,7 +152,7 @@ FloatType = Annotated[
 
 @dataclass(frozen=True, kw_only=True)
 class Table:
-    """A table of the matrix file."""
+    """Stands for a table of the matrix file, and refuses unknown keys."""
 
     __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid", "allow_inf_nan": False}
 
@@ -165,13 +165,13 @@ class Options(Table):
     was: Annotated[str | None, JOB, Doc("Its name in the base's matrix, after a rename.")] = None
 
     def job_files(self) -> list[str]:
-        """The files that the job's keys name. Both sides of a comparison read HEAD's."""
+        """List the files that the job's keys name. Both sides of a comparison read HEAD's."""
         return [spec.file for spec in getattr(self, "inputs", {}).values() if spec.file]
 
 
 @dataclass(frozen=True)
 class Traits:
-    """What the parent must know of an engine before it starts a worker."""
+    """Tells the parent what it must know of an engine before it starts a worker."""
 
     lacks: tuple[str, ...] = ()  # the metrics that it cannot give with these options
     is_called: bool = True  # if not, all its figures are its own
@@ -232,7 +232,7 @@ def check_options_type(owner: type, table: object, base: type) -> None:
 
 @cache
 def declared_groups(table: type) -> dict[str, Group | None]:
-    """Each key's group, or None where it declares none. A nested table goes with its key."""
+    """Give each key's group, or None if it declares none. A nested table goes with its key."""
     hints = typing.get_type_hints(table, include_extras=True)
     marks = {
         key.name: getattr(hints[key.name], "__metadata__", ()) for key in dataclasses.fields(table)

@@ -1,4 +1,4 @@
-"""The base of the engines' profilers, which run in a worker that is never timed."""
+"""A profiler splits a call's time among its nodes, in a worker that is never timed."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class Node(NamedTuple):
 
 
 class Profiler:
-    """This one sees nothing, for engines that have none."""
+    """Collects each node's seconds in each call. This base class sees no nodes."""
 
     def __init__(self) -> None:
         self._calls: list[dict[Node, float]] = []
@@ -35,7 +35,7 @@ class Profiler:
         self._calls[call][node] = self._calls[call].get(node, 0) + seconds
 
     def finish(self, folder: Path) -> list[dict[str, Any]]:
-        """Each node in the order of its first run, with its seconds in each call."""
+        """List the nodes in the order in which they first ran, with their seconds in each call."""
         self.save_traces(folder)
         nodes = dict.fromkeys(node for call in self._calls for node in call)
         return [
@@ -44,7 +44,7 @@ class Profiler:
         ]
 
     def save_traces(self, folder: Path) -> None:
-        """In Chrome's format. By default, the last call's totals laid end to end."""
+        """Write traces in Chrome's format. By default, the last call's nodes lie end to end."""
         if self._calls[-1]:
             (folder / "trace.json").write_text(json.dumps(list(_events(self._calls[-1]))))
 

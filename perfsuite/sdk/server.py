@@ -21,7 +21,7 @@ _STILL_LOADING = 503
 
 
 class ServerProcess:
-    """A server on a free port of 127.0.0.1, with an httpx2 `client` that talks to it.
+    """Runs a server on a free port of 127.0.0.1, with an httpx2 `client` that talks to it.
 
     It is the worker's child, so it is suspended, counted and ended with the worker.
     """

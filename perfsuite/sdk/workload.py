@@ -56,18 +56,18 @@ class Workload(ABC, Generic[WorkloadOptionsT]):
     def components(self, prepared: Prepared) -> Mapping[str, Component]: ...
 
     def drive(self) -> Call:
-        """The call to time."""
+        """Give the call to time."""
         return self._only.bind(self._only.inputs)
 
     def nth_call(self, number: int) -> Call:
-        """The call to time next, counting from 1. Making it is not timed."""
+        """Give the call to time next, counting from 1. Preparing it is not timed."""
         return self.call
 
     def inputs(self) -> Tensors:
         return self._only.inputs
 
     def outputs(self, inputs: Tensors) -> Any:
-        """One call's named result, with `inputs` in place of the seeded ones."""
+        """Make one call with `inputs` in place of the seeded ones, and name its result."""
         seeded = self.inputs()
         for name in inputs:
             if name not in seeded:
@@ -81,23 +81,23 @@ class Workload(ABC, Generic[WorkloadOptionsT]):
                 self._only.bind(seeded)
 
     def named(self, result: Any) -> Any:
-        """The outputs in what the timed call returned."""
+        """Name the outputs in what the timed call returned."""
         return self._only.named(result)
 
     def leaves(self, inputs: Tensors) -> Leaves:
-        """The outputs, as they leave the worker."""
+        """Give the outputs in the form in which they leave the worker."""
         return portable_leaves(self.outputs(inputs))
 
     def trace(self) -> Leaves:
-        """What a check compares across engines, in the order in which it is computed."""
+        """Give what a check compares across engines, in the order in which it is computed."""
         return self.leaves({})
 
     def distinct_inputs(self) -> int:
-        """How many samples or sizes `leaves_at` takes. 0 for a workload with one set of inputs."""
+        """Count the samples or sizes that `leaves_at` takes. One fixed set of inputs gives 0."""
         return 0
 
     def latest_input(self) -> str:
-        """The name of the sample or size that was bound last."""
+        """Name the sample or size that was bound last."""
         return ""
 
     def leaves_at(self, index: int) -> Leaves:
@@ -107,38 +107,38 @@ class Workload(ABC, Generic[WorkloadOptionsT]):
         raise NotImplementedError
 
     def follow(self, tokens: list[list[int]], index: int = 0) -> list[list[bool]]:
-        """For each of another engine's tokens: whether this one picks it, after those before it."""
+        """Tell whether this engine picks each of another's tokens, after those before it."""
         raise NotImplementedError
 
     def oracle(self) -> Leaves:
-        """The exact `output`, and the `magnitude` of its terms, where they can be computed."""
+        """Give the exact `output`, and the `magnitude` of its terms, if they can be computed."""
         return {}
 
     def figures(self) -> Figures:
-        """Once in each launch, after the timing."""
+        """Give a launch's metrics, after its timing."""
         return {}
 
     def stages(self, folder: Path) -> dict[str, float]:
-        """Seconds in each stage of one more call, which may leave files for the user."""
+        """Time each stage of one more call, which may leave files for the user in `folder`."""
         return {}
 
     def advice(self) -> str | None:
-        """What to try when a call on its own inputs has raised."""
+        """Say what to try when a call on the workload's own inputs has raised."""
         return None
 
     def items_per_call(self) -> float:
-        """What throughput counts."""
+        """Count the items in one call, which is what throughput counts."""
         return 1
 
     def flops_per_call(self) -> int | None:
         return None
 
     def calls_per_cycle(self) -> int:
-        """How many calls it takes to go through all the workload's inputs."""
+        """Count the calls that it takes to go through all the workload's inputs."""
         return 1
 
     def model_files(self) -> list[Path]:
-        """The files whose digest is recorded beside the results."""
+        """List the files whose digest is recorded beside the results."""
         return []
 
     def details(self) -> dict[str, Any]:

@@ -19,7 +19,7 @@ _LONGEST_FORMULA = 200
 
 
 def names_in(axis: str) -> list[str]:
-    """Those of a formula, or else the axis itself."""
+    """List the names in a formula. Any other axis is its own name."""
     nodes = ast.walk(formula) if (formula := _parse(axis)) else ()
     return list(dict.fromkeys(n.id for n in nodes if isinstance(n, ast.Name))) or [axis]
 

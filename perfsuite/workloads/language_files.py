@@ -16,7 +16,7 @@ _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_l
 
 
 def without_weights(model: str, revision: str | None, context: Context) -> Path:
-    """The folder, with at least its config and its tokenizer."""
+    """Give the model's folder, with at least its config and its tokenizer."""
     folder = hub.local_folder(model, context)
     if folder is None:
         folder = hub.cached_folder(model, revision, "config.json")
@@ -33,7 +33,7 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 
 def context_length(config: dict[str, Any]) -> int | None:
-    """None for a model that has no limit."""
+    """Give the most tokens that the model takes, or None if it has no limit."""
     length: int = next(filter(None, map(config.get, _CONTEXT_KEYS)), 0)
     scaling = config.get("rope_scaling") or config.get("rope_parameters") or {}
     trained = scaling.get("original_max_position_embeddings", length)

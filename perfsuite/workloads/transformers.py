@@ -218,14 +218,14 @@ def _specs_for(module: Any, options: TransformersOptions, folder: Path) -> dict[
 
 
 def _refuse_unused_sizes(options: TransformersOptions, main: str) -> None:
-    """Otherwise cases with different ids would measure the same thing."""
+    """Refuse sizes that the model ignores, or cases with different ids would be the same."""
     for key in ["sequence_length"] if main == "pixel_values" else ["height", "width"]:
         if getattr(options, key):
             raise CaseError(f"{options.model} takes {main}, so `{key}` has no effect")
 
 
 def _feature_shape(options: TransformersOptions, config: Any) -> list[int | str]:
-    """Of a spectrogram. Empty where the config does not tell, or the matrix does."""
+    """Give a spectrogram's shape. It is empty if the config lacks it, or the matrix has it."""
     batch, frames = options.batch_size, options.sequence_length
     if "input_features" in options.inputs and options.inputs["input_features"].shape:
         return []

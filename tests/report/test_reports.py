@@ -75,7 +75,8 @@ def test_text_stays_text_in_the_terminal_markdown_and_workflow_commands(project)
     assert (command.count("::error title="), "##[" in output) == (1, False)
     assert output.index("regressed") < output.index("unchanged")
     markdown = (project.root / "c.md").read_text()
-    assert not re.search(r"(?<!\\)<img|(?<!\\)\[a|@team", markdown)
+    outside_code = re.sub(r"(?s)```text.*?```", "", markdown)
+    assert not re.search(r"(?<!\\)<img|(?<!\\)\[a|@team", outside_code)
     rows = [line for line in markdown.splitlines() if line.startswith("|")]
     assert {len(re.findall(r"(?<!\\)\|", row)) for row in rows} == {9}
 

@@ -12,7 +12,7 @@ _END = "[DONE]"
 
 
 class Completion:
-    """Of one request, with one prompt or a batch."""
+    """Collects the answer to one request, which has one prompt or a batch."""
 
     def __init__(self, prompts: list[list[int]], new_tokens: int) -> None:
         self._prompts, self._new_tokens = prompts, new_tokens

@@ -73,7 +73,7 @@ def check_arguments(for_build: list[str], for_run: list[str]) -> None:
 
 
 def joined(ours: list[str], theirs: list[str]) -> list[str]:
-    """Of an option that is given twice, trtexec takes either one and calls the other unknown."""
+    """Join the lists so that no option repeats: trtexec would call one of the two unknown."""
     arguments = list(ours)
     places = {flag_of(each): index for index, each in enumerate(ours)}
     for argument in theirs:

@@ -30,7 +30,7 @@ class Commands:
         return [self.program, *joined(files + self._shared_flags(), flags)]
 
     def build_flags(self, profile: Profile, *, needs_fp16_flag: bool) -> list[str]:
-        """Those that decide what is built, apart from the plug-ins."""
+        """List the flags that decide what is built, apart from the plug-ins."""
         options, version = self.options, self.version
         flags = ["--skipInference" if version >= (8, 6) else "--buildOnly"]
         if version < (10, 0) or needs_fp16_flag or holds(options.build_arguments, WEAKLY_TYPED):

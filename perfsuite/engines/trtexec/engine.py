@@ -153,7 +153,7 @@ class TrtexecEngine(Engine[TrtexecOptions]):
         return self._take_times(plan)
 
     def _rehearse(self, component: Component | None) -> None:
-        """Before the export and the build. The shapes are not known yet, but are our own."""
+        """Try the options before the export and the build. The shapes, being ours, can wait."""
         commands, root, nowhere = self._commands, self.context.root, Path(ENGINE_FILE)
         if not isinstance(component, PlanComponent):
             is_flag = isinstance(component, OnnxComponent) and self.options.fp16

@@ -58,7 +58,7 @@ class Log:
 
 
 def parse(text: str) -> Log:
-    """Of several runs in one log, the last. A number counts only with its unit after it."""
+    """Read the last run in the log. A number counts only with its unit after it."""
     log, heading = Log(), None
     for raw in text.splitlines():
         line = _UNPRINTED.sub("", raw[:_LONGEST_LINE])

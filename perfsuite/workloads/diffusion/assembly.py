@@ -106,7 +106,7 @@ class Decoder(StandIn):
 
 
 class SafetyChecker(StandIn):
-    """For one saved as ONNX, which takes one image at a time, with its channels last."""
+    """Stands in for one saved as ONNX, which takes one image at a time, with channels last."""
 
     def forward(self, clip_input: Any, images: Any) -> tuple[Any, list[bool]]:
         checked, flagged = [], []
@@ -174,7 +174,7 @@ def _feature_extractor(source: Source) -> Any:
 
 
 def _saved_helpers(source: Source, wanted: list[str]) -> dict[str, Any]:
-    """Tokenizers, schedulers and plain settings."""
+    """Load the tokenizers, the schedulers and the plain settings."""
     helpers, tokenizers = {}, list(map(tokenizer_of, source.encoders))
     for name, entry in read_json(source.folder / INDEX).items():
         if name not in wanted:

@@ -264,7 +264,7 @@ def _bad_rollout(options: DiffusionOptions) -> Iterator[str]:
 
 
 def _bad_for_family(options: DiffusionOptions) -> Iterator[str]:
-    """Otherwise cases with different ids would measure the same thing."""
+    """Refuse keys that the family ignores, or cases with different ids would be the same."""
     facts = options.facts
     takes = {
         "prompt_2": facts.prompts >= 2,

@@ -43,14 +43,14 @@ class Weights:
         return ".safetensors" in self.plain_name
 
     def link_into(self, target: Path, folder: Path) -> None:
-        """Under plain names, so that a library finds these files and no others."""
+        """Link the files under plain names, so that a library finds these and no others."""
         for name, file in zip([self.plain_name, *self.files[1:]], self.files, strict=True):
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             (target / name).symlink_to((folder / file).absolute())
 
 
 def torch_weights(folder: Path, names: Collection[str]) -> Iterator[Weights]:
-    """Each copy of the weights that `names` begin. Its shards need not be among them."""
+    """Find each copy of the weights whose first file is in `names`. Its shards need not be."""
     for name in sorted(names):
         if found := _WHOLE.fullmatch(name):
             yield Weights([name], "{stem}.{format}".format(**found.groupdict()), found["variant"])
@@ -121,11 +121,11 @@ class Source:
         return [path for name in self.weights for path in self.files(name)]
 
     def small_files(self) -> list[Path]:
-        """All that decides the shapes of the components' inputs."""
+        """List the files that decide the shapes of the components' inputs."""
         return sorted(filter(Path.is_file, [self.folder / INDEX, *self.folder.glob("*/*.json")]))
 
     def own_side(self) -> int | None:
-        """The image size that the checkpoint's configuration names, if it does."""
+        """Give the image size that the checkpoint's configuration names, if it names one."""
         configs = [self.part(name) / CONFIG for name in (DENOISER, DECODER)]
         if not all(map(Path.is_file, configs)):
             return None

@@ -16,7 +16,7 @@ _FIRST_STRIDE = 8
 
 @dataclass(frozen=True)
 class Answer:
-    """To one prompt."""
+    """Holds the answer to one prompt."""
 
     ids: Tokens | None  # a server need not tell them
     pieces: list[str]

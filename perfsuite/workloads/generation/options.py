@@ -41,7 +41,7 @@ class GenerationOptions(ModelOptions):
 
     @property
     def length(self) -> int | None:
-        """Of every prompt, or the longest in a cycle. None where each keeps its own."""
+        """This is every prompt's length, a cycle's longest, or None if each keeps its own."""
         own = self.prompts or self.dataset
         return self.most("prompt_tokens") or (None if own else _DEFAULT_PROMPT_TOKENS)
 
