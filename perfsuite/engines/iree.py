@@ -1,7 +1,5 @@
 """IREE: a torch model is exported to MLIR, compiled once, and run by IREE's runtime."""
 
-from __future__ import annotations
-
 import json
 import platform
 import re

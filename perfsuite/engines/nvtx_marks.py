@@ -1,7 +1,5 @@
 """Marks a component's calls for Nsight."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 

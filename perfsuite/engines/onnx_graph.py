@@ -1,7 +1,5 @@
 """Walks an ONNX model's graphs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

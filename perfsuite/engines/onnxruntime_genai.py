@@ -1,7 +1,5 @@
 """onnxruntime-genai on the CPU, with the model that its own builder makes."""
 
-from __future__ import annotations
-
 import json
 import os
 import subprocess

@@ -1,7 +1,5 @@
 """optimum's ORTPipelineForText2Image, which exports and runs a whole pipeline itself."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext

@@ -1,7 +1,5 @@
 """The range of shapes for which TensorRT builds, by its API, trtexec or onnxruntime's provider."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from perfsuite.sdk import Context, Tensors, TensorType

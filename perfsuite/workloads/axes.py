@@ -1,7 +1,5 @@
 """The sizes of named axes. Exporters name some by a formula, as in "past_length + length"."""
 
-from __future__ import annotations
-
 import ast
 import operator
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """One convolution: 3D, 2D or depthwise."""
 
-from __future__ import annotations
-
 import dataclasses
 import itertools
 import math

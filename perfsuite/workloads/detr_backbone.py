@@ -4,8 +4,6 @@ The published checkpoints name a timm ResNet as their backbone. timm needs torch
 match the torch build exactly. transformers has the same ResNet under other weight names.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 _DEPTHS = {"resnet50": [3, 4, 6, 3], "resnet101": [3, 4, 23, 3]}

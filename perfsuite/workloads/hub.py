@@ -1,7 +1,5 @@
 """A model's folder, from the user's disk or the Hugging Face Hub."""
 
-from __future__ import annotations
-
 import json
 import re
 from dataclasses import dataclass

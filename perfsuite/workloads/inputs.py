@@ -1,7 +1,5 @@
 """Seeded inputs, from a model's signature and the matrix's `inputs` table."""
 
-from __future__ import annotations
-
 import math
 import re
 import zlib

@@ -1,7 +1,5 @@
 """A language model's folder: its config, and its tokenizer as one file."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

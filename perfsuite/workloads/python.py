@@ -1,7 +1,5 @@
 """A factory in the user's code, which returns a callable or a torch module with inputs."""
 
-from __future__ import annotations
-
 import importlib
 import inspect
 import re

@@ -1,7 +1,5 @@
 """Makes a factory's random weights and inputs the same in every worker."""
 
-from __future__ import annotations
-
 import random
 import sys
 from collections.abc import Callable, Sequence

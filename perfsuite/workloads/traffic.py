@@ -1,7 +1,5 @@
 """Workloads whose calls can go through the sizes of a `cycle`, in place of a `dataset`."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from abc import abstractmethod

@@ -1,7 +1,5 @@
 """One forward pass of a transformers model, by hub id or folder."""
 
-from __future__ import annotations
-
 import dataclasses
 import inspect
 from collections.abc import Mapping

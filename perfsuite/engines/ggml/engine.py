@@ -1,7 +1,5 @@
 """Chooses a build, a backend and a path."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """One convolution as a ggml graph."""
 
-from __future__ import annotations
-
 import ctypes
 import math
 from contextlib import ExitStack

@@ -1,7 +1,5 @@
 """A thin ctypes binding that takes a library folder, which ggml-python's own does not."""
 
-from __future__ import annotations
-
 import ctypes
 import importlib.util
 import os

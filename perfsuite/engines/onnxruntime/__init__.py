@@ -1,7 +1,5 @@
 """ONNX Runtime, on the provider that was asked for or not at all."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 from collections import Counter

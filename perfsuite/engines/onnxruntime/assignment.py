@@ -1,7 +1,5 @@
 """Which provider took which nodes. onnxruntime runs on the CPU whatever the others leave."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any

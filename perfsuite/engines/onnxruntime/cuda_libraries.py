@@ -1,7 +1,5 @@
 """Loads the CUDA libraries of NVIDIA's wheels, which a provider finds only once they are loaded."""
 
-from __future__ import annotations
-
 import ctypes
 import sys
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Finds the libraries of operators that onnxruntime lacks."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any

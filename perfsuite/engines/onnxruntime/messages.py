@@ -1,7 +1,5 @@
 """onnxruntime's errors, without the C++ around what they say."""
 
-from __future__ import annotations
-
 import re
 
 _CLUTTER = re.compile(

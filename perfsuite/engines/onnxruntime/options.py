@@ -1,7 +1,5 @@
 """The options of the engines that open ONNX Runtime sessions."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Annotated, ClassVar

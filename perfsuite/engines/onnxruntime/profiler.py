@@ -1,7 +1,5 @@
 """onnxruntime's profiler, which records from a session's start and is read once, at the end."""
 
-from __future__ import annotations
-
 import json
 import shutil
 from bisect import bisect_right

@@ -1,7 +1,5 @@
 """Calls an ONNX Runtime session, with or without I/O binding."""
 
-from __future__ import annotations
-
 import ctypes
 import math
 import re

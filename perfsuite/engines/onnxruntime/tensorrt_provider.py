@@ -1,7 +1,5 @@
 """What ONNX Runtime's TensorRT provider needs beyond the others."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import re

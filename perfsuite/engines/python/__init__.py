@@ -1,7 +1,5 @@
 """Calls what a workload's factory returns, and sees its work through to the end."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass

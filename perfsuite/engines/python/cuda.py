@@ -1,7 +1,5 @@
 """Waits for the CUDA work that a plain callable has started, whichever library started it."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import sys

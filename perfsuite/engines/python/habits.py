@@ -1,7 +1,5 @@
 """Notices what makes a callable's time mislead: a changed input, a cache, work left running."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import inspect

@@ -4,8 +4,6 @@ A sampler would be lighter, but Python handles its signal only after a native op
 has ended, by when the next function may be running.
 """
 
-from __future__ import annotations
-
 import sys
 from collections import defaultdict
 from collections.abc import Callable

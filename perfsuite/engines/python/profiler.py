@@ -1,7 +1,5 @@
 """The user's functions. Each one's time includes its library calls, as it is what one can edit."""
 
-from __future__ import annotations
-
 import linecache
 import re
 import sys

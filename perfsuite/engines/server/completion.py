@@ -1,7 +1,5 @@
 """Reads the events of one streamed completion, and holds it to what was asked."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable
 from typing import Any

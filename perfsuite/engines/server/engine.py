@@ -1,7 +1,5 @@
 """Starts a server for each launch, and times its completions as a client sees them."""
 
-from __future__ import annotations
-
 import shlex
 import shutil
 from dataclasses import dataclass, field

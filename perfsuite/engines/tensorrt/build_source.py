@@ -1,7 +1,5 @@
 """The ONNX file and the shape profile from which TensorRT builds, by API or by trtexec."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Builds a serialized engine from an ONNX file."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import Any

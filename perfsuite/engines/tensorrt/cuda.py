@@ -1,7 +1,5 @@
 """The CUDA runtime, with every status checked and everything that it hands out given back."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any

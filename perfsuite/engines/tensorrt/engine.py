@@ -1,7 +1,5 @@
 """Builds, caches and loads each component's engine."""
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Runs one engine on buffers whose addresses never change, as a CUDA graph needs."""
 
-from __future__ import annotations
-
 import math
 import sys
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """Converts an ONNX file to float16, as TensorRT 11 has no switch and follows the model's types."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -3,8 +3,6 @@
 The parser stops at the first, and only after any earlier component has been built.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """TensorRT's layer times, from its API or from trtexec's exported profile."""
 
-from __future__ import annotations
-
 import json
 import tempfile
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """PyTorch, eager or compiled."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 from collections.abc import Mapping

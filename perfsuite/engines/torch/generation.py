@@ -1,7 +1,5 @@
 """transformers' own `generate`, in its releases from 4.37 on."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from perfsuite.engines.torch.options import TorchOptions

@@ -1,7 +1,5 @@
 """Finds each torch module's own time, which leaves out that of the modules that it calls."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from time import perf_counter

@@ -1,7 +1,5 @@
 """The user's own arguments: which would be ignored, and how the rest join ours."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path

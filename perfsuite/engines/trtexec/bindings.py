@@ -1,7 +1,5 @@
 """An engine's inputs and outputs, as trtexec names them in its log and writes them to files."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import Counter

@@ -1,7 +1,5 @@
 """Spells trtexec's commands for each of its versions."""
 
-from __future__ import annotations
-
 import math
 import os
 import shlex

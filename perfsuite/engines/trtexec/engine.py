@@ -1,7 +1,5 @@
 """Builds once with trtexec, then times the saved engine in each launch."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import os

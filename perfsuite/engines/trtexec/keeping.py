@@ -1,7 +1,5 @@
 """What the user asks to see or keep: logs, profiles and the built engine."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import time

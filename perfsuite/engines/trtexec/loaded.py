@@ -3,8 +3,6 @@
 One query first surveys the engine, to learn what it can be given and what it gives back.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Reads the log of trtexec 7 to 11: its figures, its verdict and its warnings."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """The keys of a trtexec engine."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field, replace
 from typing import Annotated, ClassVar, NamedTuple

@@ -1,7 +1,5 @@
 """The coarsest type to which an engine of trtexec's may round."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from pathlib import Path
 

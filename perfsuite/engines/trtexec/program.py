@@ -1,7 +1,5 @@
 """Finds trtexec and runs it."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import subprocess

@@ -1,7 +1,5 @@
 """Runs of a built engine on given inputs: a whole timed one, or one query for its outputs."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Each family's configuration, for seeded weights: `full` as published, `tiny` for CPUs."""
 
-from __future__ import annotations
-
 from typing import Any
 
 Config = dict[str, Any]

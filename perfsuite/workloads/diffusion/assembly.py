@@ -1,7 +1,5 @@
 """Builds diffusers' pipeline around stand-ins, each of which hands its tensors to an engine."""
 
-from __future__ import annotations
-
 import contextlib
 import inspect
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Hands a pipeline's models to an engine, each with the inputs that the pipeline gives it."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 from collections.abc import Mapping

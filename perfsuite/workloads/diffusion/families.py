@@ -1,7 +1,5 @@
 """What perfsuite knows of each family of models, without loading one."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 

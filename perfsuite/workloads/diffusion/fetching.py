@@ -1,7 +1,5 @@
 """Where a pipeline's files come from: a seed, a folder or the Hub."""
 
-from __future__ import annotations
-
 import glob
 from collections.abc import Callable
 from functools import partial

@@ -1,7 +1,5 @@
 """One call of a pipeline, as the options describe it."""
 
-from __future__ import annotations
-
 import inspect
 from typing import Any
 

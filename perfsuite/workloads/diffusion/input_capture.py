@@ -1,7 +1,5 @@
 """Finds each component's real inputs, by running the pipeline once with noise for its models."""
 
-from __future__ import annotations
-
 from functools import partial
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """Loads a pipeline's models and their configurations from the files that were chosen."""
 
-from __future__ import annotations
-
 import inspect
 import json
 import tempfile

@@ -1,7 +1,5 @@
 """Reads which layers a LoRA adapts and how strongly, as PEFT or diffusers saved it."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

@@ -1,7 +1,5 @@
 """Adds a LoRA to a torch model, with plain layers that every exporter can trace."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

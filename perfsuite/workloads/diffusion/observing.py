@@ -1,7 +1,5 @@
 """Looks inside a pipeline during one call that is not timed."""
 
-from __future__ import annotations
-
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """Reads what a saved ONNX pipeline's models need, without opening a session."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any

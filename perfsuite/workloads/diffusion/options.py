@@ -1,7 +1,5 @@
 """The keys of a `diffusion` workload, their values, and the combinations that are refused."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterator

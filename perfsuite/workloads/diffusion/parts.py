@@ -3,8 +3,6 @@
 The names are those of optimum's exports, so a saved ONNX pipeline fits the same stand-ins.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

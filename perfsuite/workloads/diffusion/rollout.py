@@ -1,7 +1,5 @@
 """A scheduler that samples as RL fine-tuning does, and keeps every latent and log-probability."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

@@ -1,7 +1,5 @@
 """Writes a diffusers folder with seeded weights. Latency depends on the architecture alone."""
 
-from __future__ import annotations
-
 import inspect
 import json
 import string

@@ -1,7 +1,5 @@
 """One step of a flow-matching sampler, as a Gaussian. Works on arrays and on tensors."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

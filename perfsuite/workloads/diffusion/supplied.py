@@ -1,7 +1,5 @@
 """The embeddings and latents that a job gives in files."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from perfsuite.base import paths

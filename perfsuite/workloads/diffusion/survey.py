@@ -1,7 +1,5 @@
 """Works out which of a pipeline's files a job needs, and finds them or says what is lacking."""
 
-from __future__ import annotations
-
 import dataclasses
 import itertools
 from collections.abc import Collection, Iterator

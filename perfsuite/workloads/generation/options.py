@@ -1,7 +1,5 @@
 """The keys of a `generation` workload."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Annotated
 

@@ -1,7 +1,5 @@
 """A language model answers prompts, greedily and with a fixed number of tokens."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Mapping
