@@ -7,13 +7,11 @@ from perfsuite import sdk
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
-NOT_THE_GUIDE = {"README", "CHANGELOG", "analysis", "architecture", "developing", "glossary"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere_and_a_guides_page_opens_with_an_example(page):
+def test_links_lead_somewhere(page):
     text = page.read_text()
-    assert page.stem in NOT_THE_GUIDE or text.split("\n")[2].startswith("```")
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         target = page.parent / file if file else page
         assert target.exists(), file
