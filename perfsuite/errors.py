@@ -6,8 +6,7 @@ from collections.abc import Iterable
 
 
 class PerfsuiteError(Exception):
-    # A worker's server may come from another commit than this class, so it reads the category
-    # instead of testing the type.
+    # This tells the parent which class to raise again for an error that a worker has raised.
     perfsuite_category = "error"
 
     def __str__(self) -> str:
@@ -31,7 +30,9 @@ class ResultsError(UsageError):
 class CaseError(PerfsuiteError):
     """One case cannot run. The others go on."""
 
-    side: object = None  # whose failure it is, where two sides are loaded
+
+class OutOfMemoryError(CaseError):
+    """A worker ran out of memory, which the other side of a comparison may have held."""
 
 
 class EngineUnavailableError(CaseError):

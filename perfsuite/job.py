@@ -1,7 +1,7 @@
 """One workload on one engine, inside a worker.
 
-The worker's server drives this class. When perfsuite compares its own commits, the server comes
-from one commit and this class from another, so its methods keep their names and signatures.
+When perfsuite compares its own commits, the worker comes from one commit and this module from
+another. `Job.PROTOCOL` tells whether the two fit together.
 """
 
 from __future__ import annotations
@@ -10,10 +10,10 @@ import contextlib
 import json
 import math
 import pkgutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from perfsuite.base.cache import Cache, Emit
 from perfsuite.base.files import digest_files
@@ -31,35 +31,62 @@ _DEVICE_SAMPLES = 20
 _DEVICE_SECONDS = 0.5
 
 
+class PartSpec(TypedDict):
+    target: str  # "module:Class"
+    options: Mapping[str, Any]
+
+
+class Spec(TypedDict):
+    """What the parent tells a worker of its case."""
+
+    root: str
+    cache_dir: str
+    engine: PartSpec
+    workload: PartSpec
+    probes: list[str]  # their targets; the last is the innermost around the load and the calls
+    profiling: bool
+
+
+class Facts(TypedDict):
+    """What the parent learns of a case's calls once it is loaded."""
+
+    items: float  # in each call
+    flops: int | None
+    cycle: int  # the calls that it takes to go through all the inputs
+    inputs: int  # how many samples or sizes there are; 0 for one set of inputs
+    varies: bool
+    is_self_timed: bool
+
+
 class Job:
+    """The worker's only way to an engine, a workload and the probes.
+
+    `prepare` comes first, then `load`, and only then the methods that make calls.
+    """
+
+    # Raise this, and the worker's number with it, when a change here or in sdk.Metric or sdk.Probe
+    # would break an earlier commit's worker or job.
+    PROTOCOL = 2
     listener = LISTENER
 
-    def __init__(self, spec: Mapping[str, Any], emit: Emit) -> None:
-        context = self._context = Context(
-            Path(spec["root"]),
-            Cache(Path(spec["cache_dir"]), emit),
-            emit,
-            spec.get("profiling", False),
-        )
+    def __init__(self, spec: Spec, emit: Emit) -> None:
+        cache = Cache(Path(spec["cache_dir"]), emit)
+        context = Context(Path(spec["root"]), cache, emit, spec["profiling"])
         self._engine: Engine[Any] = _create(spec["engine"], context)
         self._workload: Workload[Any] = _create(spec["workload"], context)
         self._workload.form = next(f for f in self._workload.provides if f in self._engine.accepts)
         self._loaded: dict[str, LoadedComponent] = {}
-        self._probes: list[str] = spec.get("probes", [])
         self._calls_made = 0
         self._engine.start()
+        self._probes = list(_create_probes(spec["probes"], context))
 
     @property
     def synchronize(self) -> Callable[[], None] | None:
         return self._engine.synchronize
 
     @property
-    def may_stream(self) -> bool:
-        return self._workload.streams or self._engine.options.traits().may_stream
-
-    @property
-    def varies(self) -> bool:
-        return self._workload.varies
+    def call(self) -> Call:
+        return self._workload.call
 
     def next_call(self) -> Call:
         """Both sides of a comparison make as many, so a pair of calls has the same inputs."""
@@ -76,7 +103,7 @@ class Job:
     def event_loop(self) -> Any:
         return next(filter(None, (part.event_loop() for part in self._loaded.values())), None)
 
-    def probe(self) -> None:
+    def try_out(self) -> None:
         self._engine.probe()
         self._workload.probe()
 
@@ -91,7 +118,34 @@ class Job:
         _require_json(built, self._engine)
         return {"workload": fetched, "engine": built} if fetched or any(built.values()) else {}
 
-    def load(self, prepared: Prepared) -> Call:
+    def load(self, prepared: Mapping[str, Any]) -> None:
+        with contextlib.ExitStack() as stack:
+            for probe in self._probes:
+                stack.enter_context(probe.around_load())
+            self._load(prepared)
+            self._wait()
+
+    @contextlib.contextmanager
+    def around_calls(self, count: int) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for probe in self._probes:
+                stack.enter_context(probe.around_calls(count))
+            yield
+
+    def wants_more_calls(self, floors: Mapping[str, float]) -> bool:
+        """Ask every probe that gives one of the judged metrics, whose `floors` these are."""
+        asked = (p for p in self._probes if any(metric.name in floors for metric in p.metrics))
+        return True in [bool(probe.wants_more_calls(floors)) for probe in asked]
+
+    def seconds_of(self, result: object) -> float:
+        """Ask a self-timed workload how long the call took that gave this result."""
+        assert self._workload.seconds_of is not None
+        seconds = self._workload.seconds_of(result)
+        if not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
+            raise CaseError(f"a call reports {seconds!r:.80} as its seconds. They must be above 0.")
+        return seconds
+
+    def _load(self, prepared: Mapping[str, Any]) -> None:
         built = prepared.get("engine", {})
         for name, component in self._workload.components(prepared.get("workload") or {}).items():
             part = self._loaded[name] = self._engine.load(component, built.get(name) or {})
@@ -103,24 +157,23 @@ class Job:
         self._workload.call = self._workload.drive()
         if not callable(self._workload.call):
             raise CaseError("`bind` and `drive` must give the function to time, not its result")
-        return self._workload.call
 
-    def facts(self) -> dict[str, Any]:
-        """What the parent needs to know of a call."""
+    def facts(self) -> Facts:
         workload = self._workload
         return {
             "items": workload.items_per_call(),
             "flops": workload.flops_per_call(),
             "cycle": workload.calls_per_cycle(),
             "inputs": workload.distinct_inputs(),
-            "gives_outputs": self._engine.options.traits().gives_outputs,
+            "varies": workload.varies,
+            "is_self_timed": workload.seconds_of is not None,
         }
 
     def watch(self) -> CallWatch:
         return CallWatch(self._workload.named, self._engine.watcher(self._loaded))
 
     def figures(self) -> dict[str, list[float]]:
-        """The samples of the metrics that the engine, the workload and the probes measure."""
+        """Give the figures of the metrics that the engine, the workload and the probes measure."""
         engine, workload, traits = self._engine, self._workload, self._engine.options.traits()
         own = engine.figures(self._loaded)
         figures = checked_figures(own, engine.metrics, engine, may_lack=traits.lacks)
@@ -134,8 +187,9 @@ class Job:
             while len(seconds) < _DEVICE_SAMPLES and sum(seconds) < _DEVICE_SECONDS:
                 seconds.append(timer(workload.call))
         figures |= checked_figures(workload.figures(), workload.metrics, workload)
-        for target in self._probes:
-            figures |= self._read_probe(target)
+        for probe in self._probes:
+            given, names = probe.figures(self._whole_call), [each.name for each in probe.metrics]
+            figures |= checked_figures(given, probe.metrics, probe, may_lack=names)
         return figures
 
     def stages(self, folder: Path) -> dict[str, float]:
@@ -160,18 +214,18 @@ class Job:
         return self._with_precision(self._workload.leaves(inputs))
 
     def trace(self) -> Leaves:
-        """What a check compares, in the order in which it is computed."""
+        """Give what a check compares, in the order in which it is computed."""
         return self._with_precision(self._workload.trace())
 
     def outputs_at(self, index: int) -> Leaves:
-        """Of one of a dataset's samples, or of a cycle's sizes."""
+        """Give the outputs for one of a dataset's samples, or of a cycle's sizes."""
         return self._with_precision(self._workload.leaves_at(index))
 
     def follow(self, tokens: list[list[int]], index: int = 0) -> list[list[bool]]:
         return self._workload.follow(tokens, index)
 
     def score(self, target: str, outputs: Iterable[Any]) -> float:
-        """The user's own figure, of one output for each sample."""
+        """Call the user's own function on the outputs, of which each sample has one."""
         figure = _resolve(target)(zip(self._workload.samples(), outputs, strict=True))
         with contextlib.suppress(TypeError, ValueError):
             if math.isfinite(float(figure)):
@@ -182,7 +236,7 @@ class Job:
         return self._workload.oracle()
 
     def diagnose(self, error: BaseException) -> tuple[str | None, str | None]:
-        """Of a call that has raised: the engine's words for it, and the workload's advice."""
+        """Give the engine's words for an error that a call raised, and the workload's advice."""
         name = self.latest_input()
         where = f"The latest call had {name}." if name else None
         advice = " ".join(filter(None, [where, self._workload.advice()]))
@@ -204,29 +258,27 @@ class Job:
         precision = coarsest([own, *(part.precision for part in self._loaded.values())])
         return {name: {"precision": precision} | leaf for name, leaf in leaves.items()}
 
-    def _read_probe(self, target: str) -> dict[str, list[float]]:
-        try:
-            probe: Probe = _resolve(target)(self._context)
-        except CaseError as error:  # as under an engine's own interpreter
-            self._context.emit("note", f"a probe was left out: {error}")
-            return {}
-
-        def whole_call() -> Any:
-            result = self._workload.call()
-            self._wait()
-            return result
-
-        names = [metric.name for metric in probe.metrics]
-        return checked_figures(probe.figures(whole_call), probe.metrics, probe, may_lack=names)
+    def _whole_call(self) -> Any:
+        result = self._workload.call()
+        self._wait()
+        return result
 
     def _wait(self) -> None:
         if self._engine.synchronize:
             self._engine.synchronize()
 
 
-def _create(part: Mapping[str, Any], context: Context) -> Any:
+def _create(part: PartSpec, context: Context) -> Any:
     kind = _resolve(part["target"])
     return kind(revive(kind.options_type, part["options"]), context)
+
+
+def _create_probes(targets: Iterable[str], context: Context) -> Iterator[Probe]:
+    for target in targets:
+        try:
+            yield _resolve(target)(context)
+        except CaseError as error:  # An engine's own interpreter may lack a plug-in.
+            context.emit("note", f"a probe was left out: {error}")
 
 
 def _resolve(target: str) -> Any:

@@ -23,14 +23,15 @@ PAIRS = 16
 
 
 def ratio(family: str) -> float:
-    spec = {"root": ".", "cache_dir": str(cache_dir())}
+    spec = {"root": ".", "cache_dir": str(cache_dir()), "probes": [], "profiling": False}
     tables = {"workload": {"kind": "diffusion", "family": family}, "engine": {"kind": "torch"}}
     for role, table in tables.items():
         part = define(f"{role}s", role, table).part([role], {})
         spec[role] = {"target": part.target, "options": part.options}
     job = Job(spec, lambda *_: None)
     prepared = job.prepare()
-    ours = job.load(prepared)
+    job.load(prepared)
+    ours = job.call
     stock = diffusers.DiffusionPipeline.from_pretrained(prepared["workload"]["folder"])
     stock.set_progress_bar_config(disable=True)
     arguments = job._workload._generation._fixed

@@ -14,13 +14,15 @@ import numpy as np
 import onnx
 import rivals
 
-from perfsuite.comparing.explain import explain
-from perfsuite.comparing.sequential import SequentialComparison
-from perfsuite.environments.side import Overrides, Side
+from perfsuite.comparing.deciding.outcome import outcome_of
+from perfsuite.comparing.deciding.pair import CasePair
+from perfsuite.comparing.deciding.scheduler import Scheduler
+from perfsuite.environments.side import Overrides, SideSetup
 from perfsuite.host.host import Host
+from perfsuite.investigating.explain import explain
 from perfsuite.matrix.load import load_matrix
 from perfsuite.measuring.case_on_side import CaseOnSide
-from perfsuite.measuring.observations import Observations
+from perfsuite.measuring.launcher import WorkerLauncher
 from perfsuite.verdict.judge import ErrorBudget
 
 TRIALS = 10  # on each engine
@@ -72,14 +74,14 @@ def plant_in_onnx(source: Path, layer: str, target: Path) -> set[str]:
 
 def first_cause(base: CaseOnSide, head: CaseOnSide, traces: Path) -> tuple[str, float]:
     """One launch sizes the slowdown. The gate's verdict has a benchmark of its own."""
-    comparison = SequentialComparison(base, head, ErrorBudget(1))
-    comparison.advance()
-    outcome = comparison.outcome()
+    launcher = WorkerLauncher()
+    (trials,) = Scheduler(launcher, ErrorBudget(1)).run([CasePair(base, head)], deadline=0)
+    outcome = outcome_of(trials)
     assert outcome.metrics, outcome.reason
     latency = outcome.metrics["latency"].model_copy(update={"verdict": "regressed"})
     flagged = outcome.model_copy(update={"metrics": {"latency": latency}})
     causes = explain(
-        flagged, Observations(base), Observations(head), together=True, traces=traces
+        flagged, *map(launcher.loader, trials.sides), together=True, traces=traces
     ).causes
     return causes[0].name if causes else "nothing", latency.ratio
 
@@ -95,13 +97,13 @@ def planted_layers(root: Path) -> bool:
     host, right = Host(root / "cache"), 0
     for case in (on_torch, on_ort):
         for layer in random.Random(case.id).sample(LAYERS, TRIALS):
-            names, head = {layer}, Side(root, overrides=Overrides(env={"PLANT": layer}))
+            names, head = {layer}, SideSetup(root, overrides=Overrides(env={"PLANT": layer}))
             if case is on_ort:
                 names, head = (
                     plant_in_onnx(export, layer, root / "head/net.onnx"),
-                    Side(root / "head"),
+                    SideSetup(root / "head"),
                 )
-            sides = (CaseOnSide(case, side, host) for side in (Side(root), head))
+            sides = (CaseOnSide(case, side, host) for side in (SideSetup(root), head))
             name, ratio = first_cause(*sides, root / "traces")
             right += name in names
             print(

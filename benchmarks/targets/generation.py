@@ -18,12 +18,14 @@ from pathlib import Path
 from common import commit_all, mean_and_margin, run_perfsuite
 
 import perfsuite
-from perfsuite.environments.side import Side
+from perfsuite.environments.side import SideSetup
 from perfsuite.host.host import Host
 from perfsuite.measuring.case_on_side import CaseOnSide
-from perfsuite.measuring.launch import Launch
+from perfsuite.measuring.launching.launch import Launch, load_together
+from perfsuite.measuring.launching.loader import Loader
 from perfsuite.measuring.observations import Observations
-from perfsuite.results.names import PER_TOKEN, STREAM_PARTS
+from perfsuite.worker.drivers.each_call import FIRST_TOKEN, PER_TOKEN, SingleCalls
+from perfsuite.worker.messages import Turn
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SERVER = "llama-server -m {} --host 127.0.0.1 --port {{port}} -t {{threads}} --log-file log.txt"
@@ -131,7 +133,10 @@ def planted(root: Path, _: argparse.Namespace) -> None:
     for phase in ("decode", "prefill"):
         more = ["--head-env", f"PLANT={phase}"]
         (case,) = run_perfsuite(root, "compare", "HEAD", "-k", "short and torch", *more)[1]["cases"]
-        print(phase, {name: case["metrics"][name]["verdict"] for name in STREAM_PARTS})
+        print(
+            phase,
+            {name: case["metrics"][name]["verdict"] for name in (FIRST_TOKEN.name, PER_TOKEN.name)},
+        )
 
 
 def unchanged(root: Path, _: argparse.Namespace) -> None:
@@ -141,7 +146,7 @@ def unchanged(root: Path, _: argparse.Namespace) -> None:
 
 def overhead(root: Path, _: argparse.Namespace) -> None:
     (case,) = run_perfsuite(root, "run", "-k", "chat and llama")[1]["cases"]
-    ours = case["metrics"][PER_TOKEN]["samples"][-1]
+    ours = case["metrics"][PER_TOKEN.name]["samples"][-1]
     logged = re.findall(r"  eval time = +([\d.]+) ms", (root / "log.txt").read_text())
     # Its clock runs from the first token to the last of the 32, which is 31 steps.
     ratios = [a / (float(b) / 31e3) for a, b in zip(ours, logged[-len(ours) :], strict=True)]
@@ -158,9 +163,9 @@ def against_bare_loop(root: Path) -> float:
     with (
         contextlib.closing(Host()) as host,
         subprocess.Popen([sys.executable, "-c", BARE_LOOP], text=True, **pipes) as bare,
-        Launch(Observations(CaseOnSide(case, Side.of(matrix), host))) as launch,
+        Launch(Loader(Observations(CaseOnSide(case, SideSetup.of(matrix), host)))) as launch,
     ):
-        launch.await_load()
+        load_together([launch])
         launch.first_calls()
         for pid in (bare.pid, launch.worker.process.pid):
             os.sched_setaffinity(pid, {0})
@@ -168,9 +173,8 @@ def against_bare_loop(root: Path) -> float:
         def beside_ours(tokens: int) -> tuple[float, float]:
             """The short answer too, as a prefill that has the caches to itself is faster."""
             print(tokens, file=bare.stdin, flush=True)
-            launch.start_shared_turn(1)
-            (turn,) = launch.await_samples()
-            return turn.parts[PER_TOKEN].wall, float(bare.stdout.readline())
+            (turn,) = launch.start_turn(SingleCalls.take, Turn(1, shares_core=True))()
+            return turn.parts[PER_TOKEN.name].wall, float(bare.stdout.readline())
 
         ratios = []
         for _ in range(10):

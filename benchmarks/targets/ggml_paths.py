@@ -15,13 +15,16 @@ import psutil
 from common import mean_and_margin
 
 from perfsuite.engines.ggml.library import default_folder
-from perfsuite.environments.side import Side
+from perfsuite.environments.side import SideSetup
 from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case
 from perfsuite.matrix.load import load_matrix
 from perfsuite.measuring.case_on_side import CaseOnSide
-from perfsuite.measuring.launch import Launch
+from perfsuite.measuring.launching.launch import Launch, load_together
+from perfsuite.measuring.launching.loader import Loader
 from perfsuite.measuring.observations import Observations
+from perfsuite.worker.drivers.batched import Batches
+from perfsuite.worker.messages import Turn
 
 LAUNCHES = 10
 TURNS = 20
@@ -57,24 +60,28 @@ def ratio_to_bare(case: Case, subject: CaseOnSide, program: Path) -> float:
     command = [program, case.engine.name, *map(str, case.params["shape"][:5])]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     ratios = []
-    with subprocess.Popen(command, **pipes) as bare, Launch(Observations(subject)) as launch:
-        launch.await_load()
+    with (
+        subprocess.Popen(command, **pipes) as bare,
+        Launch(Loader(Observations(subject))) as launch,
+    ):
+        load_together([launch])
         for _ in range(TURNS):
             with launch.awake():
-                ours = statistics.median(turn.wall for turn in launch.sample(1, CALLS_PER_TURN))
+                timings = launch.take(Batches.take, Turn(1, CALLS_PER_TURN, reads_cpu=False))
+            ours = statistics.median(each.wall for each in timings)
             print(CALLS_PER_TURN, file=bare.stdin)
             ratios.append(ours / statistics.median(map(float, bare.stdout.readline().split())))
     return statistics.median(ratios)
 
 
-def plan_only_is_cheap(root: Path, cases: list[Case], side: Side, host: Host) -> bool:
+def plan_only_is_cheap(root: Path, cases: list[Case], side: SideSetup, host: Host) -> bool:
     start = time.monotonic()
     subprocess.run([sys.executable, "-m", "perfsuite", "run", "-k", "plan"], cwd=root, check=True)
     seconds, peak = time.monotonic() - start, 0
     for case in cases:
-        with Launch(Observations(CaseOnSide(case, side, host))) as launch:
-            launch.await_load()
-            peak = max(peak, launch.once["peak_rss_load"] + psutil.Process().memory_info().rss)
+        with Launch(Loader(Observations(CaseOnSide(case, side, host)))) as launch:
+            load_together([launch])
+            peak = max(peak, launch.memory.peak() + psutil.Process().memory_info().rss)
     print(f"plan-only, both paths: {seconds:.2f} s, {peak / 1e6:.0f} MB with the parent")
     return seconds < 2 and peak < 200e6
 
@@ -85,7 +92,7 @@ def main() -> int:
         (root / "perfsuite.toml").write_text(MATRIX)
         compile_bare_loop(root / "bare")
         matrix = load_matrix(root / "perfsuite.toml")
-        side, host = Side.of(matrix), Host(root)
+        side, host = SideSetup.of(matrix), Host(root)
         met = plan_only_is_cheap(root, list(matrix.cases[-2:]), side, host)
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # cores differ in speed
         for case in matrix.cases[:-2]:

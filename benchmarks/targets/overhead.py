@@ -13,16 +13,19 @@ from pathlib import Path
 
 from common import mean_and_margin, save_convolutions
 
-from perfsuite.environments.side import Side
+from perfsuite.environments.side import SideSetup
 from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case
 from perfsuite.matrix.load import load_matrix
 from perfsuite.measuring.case_on_side import CaseOnSide
-from perfsuite.measuring.launch import Launch
-from perfsuite.measuring.measure import measure
+from perfsuite.measuring.drivers.sampling import Sampler
+from perfsuite.measuring.launcher import measure
+from perfsuite.measuring.launching.launch import Launch, load_together
+from perfsuite.measuring.launching.loader import Loader
 from perfsuite.measuring.observations import Observations
-from perfsuite.measuring.sampling import Sampler
 from perfsuite.verdict.stopping import AtLeast
+from perfsuite.worker.drivers.batched import Batches
+from perfsuite.worker.messages import Turn
 
 LAUNCHES = 10
 TURNS = 30
@@ -74,23 +77,27 @@ for line in sys.stdin:
 """
 
 
-def ratio_to_bare_loop(case: Case, side: Side, host: Host) -> tuple[float, float]:
+def ratio_to_bare_loop(case: Case, side: SideSetup, host: Host) -> tuple[float, float]:
     """Reported over bare latency for one launch of each, taking turns, and the latency."""
     command = [sys.executable, "-c", BARE_LOOP, case.workload.name]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with (
         host.lock.exclusive(),
         subprocess.Popen(command, cwd=side.root, text=True, **pipes) as bare,
-        Launch(Observations(CaseOnSide(case, side, host))) as launch,
+        Launch(Loader(Observations(CaseOnSide(case, side, host)))) as launch,
     ):
 
         def time_bare() -> float:
             print(CALLS_PER_TURN, file=bare.stdin, flush=True)
             return float(bare.stdout.readline())
 
-        launch.await_load()
+        load_together([launch])
         time_bare()
-        sampler = Sampler([launch.sample], [(turn,) for turn in launch.first_calls()])
+
+        def timer(calls: int, count: int) -> list:
+            return launch.take(Batches.take, Turn(calls, count, reads_cpu=False))
+
+        sampler = Sampler([timer], [(turn,) for turn in launch.first_calls()])
         sampler.warm_up(10)
         ratios = []
         for _ in range(TURNS):
@@ -127,7 +134,7 @@ def main(folder: Path) -> bool:
         MATRIX.partition("matrix =")[0] + f"matrix = [{{ {block} }}]"
     )
     matrix = load_matrix(folder / "perfsuite.toml")
-    side, host = Side.of(matrix), Host(folder / "cache")
+    side, host = SideSetup.of(matrix), Host(folder / "cache")
     met = []
 
     default = Path(__file__).parents[2] / "perfsuite.toml"

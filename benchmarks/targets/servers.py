@@ -15,22 +15,23 @@ from real_models import build_repository
 from scipy.stats import f_oneway
 
 from perfsuite import load_matrix
-from perfsuite.environments.side import Overrides, Side
+from perfsuite.environments.side import Overrides, SideSetup
 from perfsuite.host.host import Host
 from perfsuite.measuring.case_on_side import CaseOnSide
-from perfsuite.measuring.launch_group import LaunchGroup, Wanted
+from perfsuite.measuring.drivers.driver import SamplingTarget
+from perfsuite.measuring.launcher import LaunchPlan, WorkerLauncher
 from perfsuite.measuring.observations import Observations
 from perfsuite.verdict.pairs import launch_ratio
 from perfsuite.verdict.stopping import AtLeast
 
 FORKS, PAIRS = 3, 6
+LAUNCHER = WorkerLauncher()
 
 
 def forks_of_two_servers(sides: list[Observations]) -> list:
-    for side in sides:
-        side.family = None
-    runs = [LaunchGroup(sides).run(Wanted(AtLeast(PAIRS))) for _ in range(FORKS)]
-    return [launch_ratio(each.rounds) for each in runs]
+    target = SamplingTarget(AtLeast(PAIRS))
+    runs = [LAUNCHER.launch(sides, LaunchPlan(target, starts_trial=n == 0)) for n in range(FORKS)]
+    return [launch_ratio(each.sampled.rounds) for each in runs]
 
 
 def report(name: str, groups: list[list]) -> None:
@@ -51,13 +52,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, closing(Host(Path(folder, "cache"))) as host:
         root = Path(folder, "repository")
         build_repository(root, 1, ("same",))
-        trees = [Side(root, overrides=Overrides(env={"SIDE": name})) for name in "ab"]
+        trees = [SideSetup(root, overrides=Overrides(env={"SIDE": name})) for name in "ab"]
         observed = {
             case.workload.name: [Observations(CaseOnSide(case, tree, host)) for tree in trees]
             for case in load_matrix(root / "perfsuite.toml").cases
         }
         for sides in observed.values():
-            LaunchGroup(sides).run(Wanted(AtLeast(1)))  # learns the imports
+            LAUNCHER.launch(sides, LaunchPlan(SamplingTarget(AtLeast(1))))  # learns the imports
         groups = {name: [] for name in observed}
         for _ in range(options.pairs_of_servers):
             for name, sides in observed.items():

@@ -24,7 +24,7 @@ from types import SimpleNamespace
 
 from common import commit_all, run_perfsuite, save_convolutions
 
-from perfsuite.worker.drivers.load import Load
+from perfsuite.worker.drivers.load import OverlappingCalls
 from perfsuite.worker.probes.memory import high_water_mark
 
 HERE = Path(__file__).parent
@@ -160,10 +160,12 @@ def highest_rate() -> None:
     """With calls that do nothing."""
     job = SimpleNamespace(event_loop=lambda: None, enter_thread=lambda: None, synchronize=None)
     job.listener = contextvars.ContextVar("listener")
-    driver = Load(job, None, 8, 0)
+    driver = OverlappingCalls(SimpleNamespace(job=job, watch=SimpleNamespace(look=None)))
+    driver.start(8, 0)
     for rate in (1e3, 1e4, 2e4, 5e4, 1e5, 2e5, 5e5):
         windows = [driver.idle_window(min(4000, int(rate / 4)), rate) for _ in range(9)]
-        stretch, wall = (statistics.median(w[key] for w in windows) for key in ("stretch", "wall"))
+        stretch = statistics.median(each.stretch for each in windows)
+        wall = statistics.median(each.timing.wall for each in windows)
         print(f"{rate:.0f}/s: stretch {stretch:.3f}, median latency {wall * 1e6:.0f} us")
 
 

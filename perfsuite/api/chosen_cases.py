@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Any
 
 from perfsuite.api.comparing import Side, side_request
-from perfsuite.comparing.alone import Alone
+from perfsuite.api.live import LiveComparison
 from perfsuite.comparing.request import Request
-from perfsuite.comparing.scheduler import Scheduler
+from perfsuite.comparing.setup.alone import Alone
 from perfsuite.environments.checkouts import Checkouts
 from perfsuite.errors import CaseError
 from perfsuite.host.host import Host
@@ -36,12 +36,12 @@ class CaseGate:
 
     def compare(self, case: Case) -> Comparison:
         """A part of the whole, whose first case is this one."""
-        return self._scheduler.record(False, list(self._scheduler.run([case])))
+        return self._live.record(False, list(self._live.run([case])))
 
     def compare_all(self) -> tuple[Comparison, dict[str, CaseComparison], list[str]]:
         """The whole, each chosen case's outcome, and what fails that none of those shows."""
-        list(self._scheduler.run(self._scheduler.cases))
-        whole = self._scheduler.record(True)
+        list(self._live.run(self._live.cases))
+        whole = self._live.record(True)
         by_id = {case.id: case for case in whole.cases}
         outcomes = {name: by_id[case.id] for name, case in self._heirs.items()}
         # HEAD may have cases that the working tree lacks.
@@ -56,10 +56,10 @@ class CaseGate:
         return whole, outcomes, errors
 
     @cached_property
-    def _scheduler(self) -> Scheduler:
-        scheduler = Scheduler(self._request, self._checkouts, self._matrix)
-        self._heirs = scheduler.narrow(self.chosen)
-        return scheduler
+    def _live(self) -> LiveComparison:
+        live = LiveComparison(self._request, self._checkouts, self._matrix)
+        self._heirs = live.narrow(self.chosen)
+        return live
 
 
 class Commit:

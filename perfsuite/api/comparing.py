@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from perfsuite.api.live import LiveComparison
 from perfsuite.api.outcome import recorded, saved
 from perfsuite.api.selection import AnyPath, Words, as_list, as_path, as_quantity, empty_selection
 from perfsuite.base.locations import find_matrix
 from perfsuite.base.log import log
 from perfsuite.base.units import PERCENT, SECONDS
 from perfsuite.comparing.request import Request, SideRequest
-from perfsuite.comparing.scheduler import Scheduler
 from perfsuite.comparing.stored import compare_with_files
 from perfsuite.environments.environment import find_interpreter
 from perfsuite.environments.git import find_commit
@@ -19,7 +19,6 @@ from perfsuite.errors import CaseError, UsageError
 from perfsuite.masking import remember_secrets_in, remember_variables
 from perfsuite.matrix.case import Matrix
 from perfsuite.measuring.resume import interrupted
-from perfsuite.measuring.shards import take_shard
 from perfsuite.results.comparison import Comparison
 from perfsuite.results.outputs import guard_outputs
 from perfsuite.results.read import is_results_file
@@ -97,31 +96,29 @@ def compare(
         found = compare_with_files(request)
         return saved(found, lambda record: write_json(output, record.model_dump()))
     with request.checkouts() as checkouts:
-        return _compare_live(Scheduler(request, checkouts), shard, timings, earlier, output)
+        return _compare_live(LiveComparison(request, checkouts), shard, timings, earlier, output)
 
 
 def _compare_live(
-    scheduler: Scheduler,
+    live: LiveComparison,
     shard: tuple[int, int] | None,
     durations: Path | None,
     earlier: Comparison | None,
     output: Path | None,
 ) -> Comparison:
-    cases = scheduler.cases
-    if cases:
-        cases, scheduler.shard = take_shard(cases, shard, durations)
-    kept = scheduler.resume(earlier) if earlier else []
-    writer = ComparisonWriter(output, scheduler.record(False, kept))
+    cases = live.take_shard(shard, durations)
+    kept = live.resume(earlier) if earlier else []
+    writer = ComparisonWriter(output, live.record(False, kept))
 
     def work() -> None:
-        for outcome in scheduler.run(cases):
-            writer.add(scheduler.record(False, [outcome]))
+        for outcome in live.run(cases):
+            writer.add(live.record(False, [outcome]))
             log.info("  %s: %s", outcome.id, outcome.verdict)
 
-    comparison = recorded(work, scheduler.record, writer.finish)
+    comparison = recorded(work, live.record, writer.finish)
     # A waiver may cover the removal of the last cases.
-    if not scheduler.cases and all(case.verdict != "accepted" for case in comparison.cases):
-        error = empty_selection(scheduler.matrix)
+    if not live.cases and all(case.verdict != "accepted" for case in comparison.cases):
+        error = empty_selection(live.matrix)
         vars(error)["record"] = comparison
         raise error
     return comparison

@@ -8,12 +8,12 @@ from pathlib import Path
 from perfsuite.api.outcome import recorded
 from perfsuite.api.selection import AnyPath, Words, as_path, empty_selection, selected
 from perfsuite.base.log import log
-from perfsuite.environments.side import Side
+from perfsuite.environments.side import SideSetup
 from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.measuring.case_on_side import CaseOnSide
 from perfsuite.measuring.check import Checker
-from perfsuite.measuring.measure import measure
+from perfsuite.measuring.launcher import measure
 from perfsuite.measuring.provenance import collect_provenance
 from perfsuite.measuring.proxies import EngineProxy
 from perfsuite.measuring.recording import open_run
@@ -64,7 +64,7 @@ class Bench:
 
     def __init__(self, matrix: Matrix, cache_dir: Path | None) -> None:
         self.matrix = matrix
-        self._side, self._host = Side.of(matrix), Host(cache_dir)
+        self._side, self._host = SideSetup.of(matrix), Host(cache_dir)
         self.check = Checker(self._side, self._host).check
         self.close = self._host.close
 

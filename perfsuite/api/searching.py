@@ -7,12 +7,12 @@ from pathlib import Path
 from perfsuite.api.outcome import recorded
 from perfsuite.api.selection import empty_selection
 from perfsuite.base.log import log
-from perfsuite.comparing import ranking
-from perfsuite.comparing.bisect import Bisector
 from perfsuite.comparing.request import Request, SideRequest
-from perfsuite.environments.side import Side
+from perfsuite.environments.side import SideSetup
 from perfsuite.errors import CaseError
 from perfsuite.host.host import Host
+from perfsuite.investigating import ranking
+from perfsuite.investigating.bisect import Bisector
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.results.bisection import Bisection
 from perfsuite.results.comparison import CaseComparison, Comparison
@@ -51,16 +51,16 @@ def rank(
     cases = [case for case in selected if case.engine != case.reference]
     if not cases:
         raise CaseError("every selected case is its own reference. Give its block a second engine.")
-    outcomes: list[CaseComparison] = []
+    outcomes: dict[str, CaseComparison] = {}
 
     def work() -> None:
         with closing(Host(cache_dir)) as host:
-            for outcome in ranking.rank(cases, Side.of(matrix), host):
-                outcomes.append(outcome)
+            for outcome in ranking.rank(cases, SideSetup.of(matrix), host):
+                outcomes[outcome.id] = outcome
                 log.info("[%d/%d] %s", len(outcomes), len(cases), outcome.id)
 
-    return recorded(
-        work,
-        lambda complete: Comparison(cases=outcomes, complete=complete),
-        lambda record: write_json(json, record.model_dump()),
-    )
+    def record(complete: bool) -> Comparison:
+        in_order = [outcomes[case.id] for case in cases if case.id in outcomes]
+        return Comparison(cases=in_order, complete=complete)
+
+    return recorded(work, record, lambda record: write_json(json, record.model_dump()))

@@ -78,7 +78,9 @@ def tracks_of(matrix: Matrix, *, comparing: bool) -> dict[str, Track]:
 def _only_tracked(case: Case) -> list[str]:
     """Its tails under load, and the metrics of its engine, its workload and the probes."""
     own = (
-        metric for name, metric in case.metrics.items() if name not in COMMON or name in case.tails
+        metric
+        for name, metric in case.metrics.items()
+        if name not in COMMON or name in case.per_call_metrics
     )
     return [metric.name for metric in own if metric.gate != "never"]
 

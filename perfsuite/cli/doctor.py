@@ -10,7 +10,7 @@ from perfsuite.base.units import BYTES, format_quantity
 from perfsuite.cli.common import selection
 from perfsuite.cli.gpu_doctor import gpu_doctor
 from perfsuite.cli.streams import show
-from perfsuite.environments.side import Side
+from perfsuite.environments.side import SideSetup
 from perfsuite.host.gpu.devices import all_gpus
 from perfsuite.host.host import Host
 from perfsuite.host.machine import describe_machine, platform_caveat
@@ -27,10 +27,10 @@ def doctor(arguments: Namespace) -> ExitCode:
     if not cases:
         raise empty_selection(matrix)
     with closing(Host(arguments.cache_dir)) as host:
-        return _examine(cases, Side.of(matrix), host, arguments)
+        return _examine(cases, SideSetup.of(matrix), host, arguments)
 
 
-def _examine(cases: list[Case], side: Side, host: Host, arguments: Namespace) -> ExitCode:
+def _examine(cases: list[Case], side: SideSetup, host: Host, arguments: Namespace) -> ExitCode:
     machine = describe_machine()
     memory = format_quantity(machine["memory"], BYTES)
     show(f"Machine: {machine.get('cpu')}, {machine['cores']} cores, {memory}, {machine['system']}")

@@ -6,8 +6,8 @@ from functools import cache
 from perfsuite.base.log import log
 from perfsuite.cli.common import stored_runs
 from perfsuite.cli.report import present
-from perfsuite.comparing.history import history_of
 from perfsuite.errors import CaseError, UsageError
+from perfsuite.investigating.history import history_of
 from perfsuite.matrix.expression import parse_expression
 from perfsuite.report.content import Content
 from perfsuite.results.series import read_series

@@ -1,7 +1,7 @@
 """What a comparison is asked to do."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +15,7 @@ from perfsuite.matrix.case import Case, Matrix
 from perfsuite.matrix.load import matrix_path
 from perfsuite.matrix.select import select
 from perfsuite.matrix.tables import ALTERNATIONS
-from perfsuite.verdict.judge import DEFAULT_FALSE_ALARM_RATE
+from perfsuite.verdict.judge import DEFAULT_FALSE_ALARM_RATE, ErrorBudget
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,6 @@ class Request:
     time_budget: float | None = None
     explain: bool = False
     skip_untouched: bool = False
-    # As under bisect: the working tree has the job and the limits, and waivers do not count.
-    job_is_fixed: bool = False
 
     def __post_init__(self) -> None:
         if self.false_alarm_rate > 0.5:
@@ -76,7 +74,7 @@ class Request:
         )
 
     def select_in_other(self, matrix: Matrix) -> list[Case]:
-        """In another commit's matrix, which need not know every tag."""
+        """Select in another commit's matrix, which need not know every tag."""
         tags = [tag for tag in self.tags if any(tag in case.tags for case in matrix.cases)]
         return dataclasses.replace(self, tags=tags).select(matrix) if tags or not self.tags else []
 
@@ -86,6 +84,9 @@ class Request:
             if cases and name not in known:
                 problem = f"--gate names {name}, which no selected case's engine measures"
                 raise UsageError(f"{problem}. {suggest(name, known)}")
+
+    def error_budget(self, cases: Iterable[Case]) -> ErrorBudget:
+        return ErrorBudget(max(1, sum(case.tests for case in cases)), self.false_alarm_rate)
 
     def adjust(self, case: Case) -> Case:
         settings = dataclasses.replace(

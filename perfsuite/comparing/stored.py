@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from perfsuite.base.log import log
-from perfsuite.comparing.alone import Alone
 from perfsuite.comparing.command import command_for_files
 from perfsuite.comparing.request import Request, SideRequest
+from perfsuite.comparing.setup.alone import Alone
 from perfsuite.comparing.stored_cases import StoredCases
 from perfsuite.environments.checkouts import Checkouts
 from perfsuite.errors import UsageError, suggest

@@ -7,22 +7,21 @@ from perfsuite.measuring.observations import Observations
 _MEND = "Set defaults.build to the command that makes it"
 
 
-def check_withheld(side: Observations, other: Observations) -> None:
+def withheld_error(side: Observations, other: Observations) -> SetupError | None:
     """A side may get by without one, as on a slow path, and would then not run as it ships."""
-    for name, source in side.subject.side.loan.withheld.items():
-        if any(f"{used}/".startswith(f"{name}/") for used in other.description["own_files"]):
-            error = SetupError(
+    for name, source in side.subject.setup.loan.withheld.items():
+        if any(f"{used}/".startswith(f"{name}/") for used in other.own_files):
+            return SetupError(
                 f"it ran without {name}, which git ignores and the other side uses. That file is "
                 f"not shared, as {source} has changed. {_MEND}."
             )
-            error.side = side
-            raise error
+    return None
 
 
 def hint_at_withheld(failed: Observations) -> str | None:
-    for name, source in failed.subject.side.loan.withheld.items():
+    for name, source in failed.subject.setup.loan.withheld.items():
         return f"{name}, which git ignores, is not shared, as {source} has changed. {_MEND}"
-    if folders := ", ".join(failed.subject.side.loan.too_large):
+    if folders := ", ".join(failed.subject.setup.loan.too_large):
         return (
             f"the sides do not have {folders}, as git ignores it and it holds over {MOST_FILES:,} "
             "files. If they need it, move it out of the repository and put a link in its place"

@@ -15,7 +15,7 @@ from perfsuite.environments.linking import link_environment
 from perfsuite.environments.pins.amendment import Amendment, Wanted
 from perfsuite.environments.pins.groups import requirements_of
 from perfsuite.environments.pins.pin import Pin
-from perfsuite.environments.side import Side
+from perfsuite.environments.side import SideSetup
 from perfsuite.errors import CaseError
 from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case
@@ -28,7 +28,7 @@ class Amended:
     first_folders: Sequence[Path] = ()  # folders to import from before the project's own
 
 
-def asked_for(side: Side, case: Case) -> list[Pin]:
+def asked_for(side: SideSetup, case: Case) -> list[Pin]:
     """What outranks the project's pins. Of two for one package, the later counts."""
     found = []
     engine = case.engine
@@ -53,7 +53,7 @@ def asked_for(side: Side, case: Case) -> list[Pin]:
 def amend(
     interpreter: Interpreter,
     users: Interpreter,
-    side: Side,
+    side: SideSetup,
     case: Case,
     variables: Mapping[str, str],
     host: Host,
@@ -100,7 +100,7 @@ def amend(
     return Amended(str(folder / "bin/python"), tuple(absent), first)
 
 
-def copies_of_the_project(interpreter: Interpreter, side: Side) -> list[Package]:
+def copies_of_the_project(interpreter: Interpreter, side: SideSetup) -> list[Package]:
     """The installed packages that come from the project's own tree."""
     tops = [top for top in (side.working_tree, side.checkout) if top]
     return [
@@ -137,7 +137,7 @@ def _absent(
     return doubtful - needed - set(amendment.projects)
 
 
-def _clashing(new: Path, side: Side) -> list[str]:
+def _clashing(new: Path, side: SideSetup) -> list[str]:
     """A release that is asked for by name wins over the project's own code of that name."""
     own = {path.stem for folder in side.import_folders for path in folder.iterdir()}
     return [path.name for path in new.glob("[!_]*") if path.name.partition(".")[0] in own]

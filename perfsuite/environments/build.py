@@ -9,7 +9,7 @@ from pathlib import Path
 
 from perfsuite.base.log import log
 from perfsuite.environments.environment import Environment, default_interpreter, inherited_variables
-from perfsuite.environments.side import Side
+from perfsuite.environments.side import SideSetup
 from perfsuite.host.open_watch import OpenWatch
 from perfsuite.host.programs import run_build
 
@@ -21,7 +21,7 @@ class Build:
     changed: Sequence[str] = ()  # the files that differ from the other side's
     environment: Environment | None = None  # where the side's packages are not the user's
 
-    def run(self, side: Side, ref: str) -> frozenset[str]:
+    def run(self, side: SideSetup, ref: str) -> frozenset[str]:
         """Returns the changed files that it has opened. Raises CaseError."""
         log.info("building %s", ref)
         top = side.checkout or side.root
@@ -35,7 +35,7 @@ class Build:
             run_build(self.command, cwd=side.root, env=env, doing=doing, timeout=self.timeout)
             return frozenset(files[path] for path in opened())
 
-    def _variables(self, side: Side) -> dict[str, str]:
+    def _variables(self, side: SideSetup) -> dict[str, str]:
         if self.environment:
             return dict(self.environment.variables)
         programs = str(Path(side.overrides.python or default_interpreter()).parent)

@@ -13,7 +13,7 @@ from perfsuite.environments.changes import changed_files
 from perfsuite.environments.harness import Harness
 from perfsuite.environments.ignored import IgnoredFiles
 from perfsuite.environments.lending import Lender
-from perfsuite.environments.side import Loan, Overrides, Side
+from perfsuite.environments.side import Loan, Overrides, SideSetup
 from perfsuite.errors import CaseError, MatrixError, UsageError
 from perfsuite.host.host import Host
 from perfsuite.matrix.case import Matrix
@@ -85,10 +85,10 @@ class Checkouts:
 
     def lay_out(
         self, tree: Tree, defaults: Defaults, overrides: Overrides, harness: Harness | None = None
-    ) -> Side:
+    ) -> SideSetup:
         """A side with the files that git has or would add. `complete` must follow."""
         if self.repository is None:
-            return Side(tree.root, defaults.pythonpath, overrides, tree.top, tree.top)
+            return SideSetup(tree.root, defaults.pythonpath, overrides, tree.top, tree.top)
         top, root = tree.top, tree.root
         with self.host.lock.shared():
             if tree.commit is None:
@@ -99,9 +99,11 @@ class Checkouts:
             if harness and harness.source != tree.root and root.is_relative_to(top):
                 harness.copy_to(root, top)
             export.repoint_links(top, self.repository)
-        return Side(root, defaults.pythonpath, overrides, top, self.repository, not tree.commit)
+        return SideSetup(
+            root, defaults.pythonpath, overrides, top, self.repository, not tree.commit
+        )
 
-    def complete(self, side: Side, tree: Tree, build: Build | None = None) -> Side:
+    def complete(self, side: SideSetup, tree: Tree, build: Build | None = None) -> SideSetup:
         """Builds the side, and then lends it the ignored files that the build has not made."""
         if self.repository is None or side.checkout is None:
             if build:

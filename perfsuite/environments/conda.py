@@ -13,7 +13,7 @@ import tomllib
 
 from perfsuite.base.log import log
 from perfsuite.base.text import decode_text
-from perfsuite.environments.side import Side
+from perfsuite.environments.side import SideSetup
 from perfsuite.errors import CaseError, SetupError
 from perfsuite.host.programs import run_tool
 from perfsuite.masking import remember_secrets_in
@@ -36,7 +36,7 @@ class Recipe:
     names: tuple[str, ...]  # of the manifest and its lock, from the top of the checkout
 
 
-def differing_recipes(sides: Sequence[Side]) -> list[Recipe] | None:
+def differing_recipes(sides: Sequence[SideSetup]) -> list[Recipe] | None:
     """One for each side. None if they would give the same, or if their tool is not on PATH."""
     for find in (_pixi_recipe, _conda_recipe):
         found = [next(find(side), None) for side in sides]
@@ -84,7 +84,7 @@ def make_interpreter(
     return python, {name: value for name, value in variables.items() if name not in ("PWD", "_")}
 
 
-def _conda_recipe(side: Side) -> Iterator[tuple[Recipe, object]]:
+def _conda_recipe(side: SideSetup) -> Iterator[tuple[Recipe, object]]:
     """The nearest one, with all in it that bears on its packages."""
     tool = next(filter(None, map(shutil.which, _CONDA_TOOLS)), None)
     for path in _existing(side, CONDA_FILES):
@@ -94,7 +94,7 @@ def _conda_recipe(side: Side) -> Iterator[tuple[Recipe, object]]:
             yield Recipe(tool, path, _names(side, path)), meaning
 
 
-def _pixi_recipe(side: Side) -> Iterator[tuple[Recipe, object]]:
+def _pixi_recipe(side: SideSetup) -> Iterator[tuple[Recipe, object]]:
     for path in _existing(side, _PIXI_MANIFESTS):
         text, lock = _text(path), path.with_name("pixi.lock")
         if (path.name == "pixi.toml" or "[tool.pixi" in text) and (tool := shutil.which("pixi")):
@@ -117,11 +117,11 @@ def _pixi_asks(table: Mapping[str, Any], *place: str) -> Iterator[object]:
             yield from _pixi_asks(value, *place, key)
 
 
-def _names(side: Side, *paths: Path) -> tuple[str, ...]:
+def _names(side: SideSetup, *paths: Path) -> tuple[str, ...]:
     return tuple(str(path.relative_to(side.top)) for path in paths)
 
 
-def _existing(side: Side, names: Sequence[str]) -> Iterator[Path]:
+def _existing(side: SideSetup, names: Sequence[str]) -> Iterator[Path]:
     return filter(Path.is_file, (f / name for f in side.project_folders for name in names))
 
 

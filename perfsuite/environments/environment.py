@@ -14,7 +14,7 @@ from perfsuite.base.files import digest_value
 from perfsuite.base.log import log
 from perfsuite.base.variables import NO_TELEMETRY
 from perfsuite.environments.git import NO_QUESTIONS, outside_hooks
-from perfsuite.environments.side import Side
+from perfsuite.environments.side import SideSetup
 from perfsuite.errors import CaseError, EngineUnavailableError, SetupError, UsageError
 from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case
@@ -47,7 +47,7 @@ def log_event(kind: str, text: str) -> None:
         log.info("%s", text)
 
 
-def environment_for(side: Side, case: Case, host: Host, emit: Emit = log_event) -> Environment:
+def environment_for(side: SideSetup, case: Case, host: Host, emit: Emit = log_event) -> Environment:
     """May install packages, the first time."""
     key = digest_value([repr(side), case.engine.kind, case.engine.options, case.workload.kind])
     return host.once(key, lambda: _build(side, case, host, emit))
@@ -61,7 +61,7 @@ def interpreter_of(environment: Environment, host: Host) -> "Interpreter":
     return host.once(key, lambda: inspect_interpreter(python, variables))
 
 
-def starting_point(side: Side, case: Case, host: Host) -> Environment:
+def starting_point(side: SideSetup, case: Case, host: Host) -> Environment:
     """The side's environment before any package is changed."""
     if side.failure:
         raise CaseError(side.failure)
@@ -82,7 +82,7 @@ def starting_point(side: Side, case: Case, host: Host) -> Environment:
     return _with_interpreter(side, case, python, activated)
 
 
-def users_environment(side: Side, case: Case) -> Environment:
+def users_environment(side: SideSetup, case: Case) -> Environment:
     written = side.overrides.python or case.engine.options.get("python")
     python = _find_for_side(written, side) if written else default_interpreter()
     variables = inherited_variables()
@@ -97,7 +97,7 @@ def inherited_variables() -> dict[str, str]:
 
 
 def _with_interpreter(
-    side: Side, case: Case, python: str, inherited: Mapping[str, str]
+    side: SideSetup, case: Case, python: str, inherited: Mapping[str, str]
 ) -> Environment:
     options, variables = case.engine.options, dict(inherited)
     if "threads" in options:
@@ -109,7 +109,7 @@ def _with_interpreter(
     return Environment(side.root, python, variables, {})
 
 
-def _own(entry: str, side: Side) -> str:
+def _own(entry: str, side: SideSetup) -> str:
     """A folder of the working tree stands for the side's copy of it, if the side has one."""
     if side.checkout and side.working_tree and entry.startswith(os.sep):
         path = Path(entry).resolve()
@@ -125,7 +125,7 @@ def _path_for(python: str, variables: Mapping[str, str], without: Iterable[str] 
     return os.pathsep.join(entry for entry in dict.fromkeys(entries) if entry not in without)
 
 
-def _build(side: Side, case: Case, host: Host, emit: Emit) -> Environment:
+def _build(side: SideSetup, case: Case, host: Host, emit: Emit) -> Environment:
     start, cache = starting_point(side, case, host), Cache(host.cache_dir, emit)
     config = _worker_config(side, cache)
     requires = [*case.engine.traits.requires, *case.engine.options.get("requires", ())]
@@ -156,7 +156,7 @@ def _build(side: Side, case: Case, host: Host, emit: Emit) -> Environment:
     return Environment(side.root, python, variables, config, amended.absent)
 
 
-def _worker_config(side: Side, cache: Cache) -> dict[str, Any]:
+def _worker_config(side: SideSetup, cache: Cache) -> dict[str, Any]:
     package = Path(perfsuite.__file__).parent
     own_code = None
     if side.checkout:
@@ -186,7 +186,7 @@ def default_interpreter() -> str:
         raise UsageError(f"PERFSUITE_PYTHON: {error}") from None
 
 
-def _find_for_side(written: str, side: Side) -> str:
+def _find_for_side(written: str, side: SideSetup) -> str:
     """An environment that the side's build has made comes before the user's of that name."""
     made = Path(os.path.normpath(side.root / written))
     marks = (f / mark for f in (made, *made.parents[1:2]) for mark in ("pyvenv.cfg", "conda-meta"))

@@ -33,7 +33,7 @@ class Loan:
 
 
 @dataclass(frozen=True)
-class Side:
+class SideSetup:
     root: Path  # the matrix file's folder
     pythonpath: Sequence[str] = ()
     overrides: Overrides = Overrides()
@@ -48,7 +48,7 @@ class Side:
     amendment: "Amendment | None" = None  # for the project's own pins
 
     @classmethod
-    def of(cls, matrix: Matrix) -> "Side":
+    def of(cls, matrix: Matrix) -> "SideSetup":
         return cls(matrix.root, matrix.defaults.pythonpath)
 
     @property

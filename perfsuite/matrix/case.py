@@ -5,19 +5,22 @@ import re
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from perfsuite.base.files import digest_value
 from perfsuite.masking import is_credential, without_credentials
-from perfsuite.matrix.metrics import OF_A_CALL, OF_A_GPU, OF_A_STREAM, probe_metrics
+from perfsuite.matrix.metrics import OF_A_CALL, OF_A_GPU, probe_metrics
 from perfsuite.matrix.tables import Defaults, KnownFault, Load, Settings, Waiver
-from perfsuite.results.names import GROWTH, STREAM_PARTS, TAILS
+from perfsuite.results.names import STATISTICS
 from perfsuite.sdk.metric import Metric
 from perfsuite.sdk.options import Group, Traits
+from perfsuite.worker.drivers.each_call import OF_A_STREAM
 
 _LONGEST_ID_PART = 40
 _LONGEST_ID = 160
+_OF_A_STREAM = frozenset(metric.name for metric in OF_A_STREAM)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +48,8 @@ class Part:
 
 @dataclass(frozen=True, slots=True)
 class Case:
+    """One workload on one engine, with the settings by which it is measured and judged."""
+
     id: str
     workload: Part
     engine: Part
@@ -57,7 +62,7 @@ class Case:
 
     @property
     def fingerprint(self) -> str:
-        """Equal for runs whose figures belong in one series."""
+        """This is equal for runs whose figures belong in one series."""
         job = [self.workload.job_definition(), self.engine.job_definition()]
         job += [self.settings.load.given()] if self.settings.load else []
         # An editor may save the same accents composed another way.
@@ -82,28 +87,35 @@ class Case:
         return replace(self, id=name, engine=engine)
 
     @property
+    def cycles_sizes(self) -> bool:
+        return bool(self.workload.options.get("cycle"))
+
+    @property
     def metrics(self) -> dict[str, Metric]:
-        """Those that it may give."""
+        """The metrics that it may give, with the limits that its settings set for them."""
         traits = self.engine.traits
-        streamed = OF_A_STREAM if self.workload.streams or traits.may_stream else ()
-        of_calls = (*OF_A_CALL, *streamed, *self.workload.metrics, *probe_metrics())
+        streams = self.workload.streams or traits.may_stream
+        lacked = {*traits.lacks, *(() if streams else _OF_A_STREAM)}
+        of_calls = (*OF_A_CALL, *self.workload.metrics, *probe_metrics())
         found = (
-            *(each for each in of_calls if traits.is_called and each.name not in traits.lacks),
+            *(each for each in of_calls if traits.is_called and each.name not in lacked),
             *self.engine.metrics,
             *(OF_A_GPU if traits.gpu else ()),
         )
-        metrics = {metric.name: metric for metric in found}
-        if GROWTH in metrics:
-            metrics[GROWTH] = replace(metrics[GROWTH], floor=self.settings.growth_floor)
-        for name in metrics.keys() & TAILS.keys() & {*(self.settings.gate or ())}:
-            metrics[name] = replace(metrics[name], gate="default")  # so that a history follows it
-        return metrics
+        return {metric.name: self._with_limits(metric) for metric in found}
+
+    def _with_limits(self, metric: Metric) -> Metric:
+        keys = {"floor": metric.floor_key, "threshold": metric.threshold_key}
+        given = {limit: getattr(self.settings, key) for limit, key in keys.items() if key}
+        if metric.fewest_calls and metric.name in (self.settings.gate or ()):
+            given["gate"] = "default"  # so that a history follows it
+        return _changed(metric, **given) if given else metric
 
     @property
-    def tails(self) -> list[str]:
-        """Those that it measures."""
-        named = TAILS if self.settings.load else self.settings.gate or ()
-        return [name for name in TAILS if name in named and self.engine.traits.is_called]
+    def per_call_metrics(self) -> list[str]:
+        """The metrics for which each call is timed by itself. Under load, each is anyway."""
+        asked = self.metrics if self.settings.load else self.gated
+        return [name for name, each in self.metrics.items() if each.fewest_calls and name in asked]
 
     @property
     def gated(self) -> list[str]:
@@ -114,23 +126,29 @@ class Case:
         return [name for name in self.settings.gate if name in metrics]
 
     @property
-    def tests(self) -> int:
-        """How many of the gated metrics it is known to have before it runs."""
-        unknown = () if self.workload.streams else STREAM_PARTS
-        return len([name for name in self.gated if name not in unknown] or self.gated)
-
-    def judges(self, *metrics: str) -> bool:
-        """Whether any of them is gated or has a budget."""
-        return any(name.startswith(metrics) for name in (*self.budget, *self.gated))
+    def judged(self) -> dict[str, Metric]:
+        """The metrics that are gated or have a budget."""
+        parts = (key.rpartition("_") for key in self.budget)
+        names = {*self.gated, *self.budget, *(name for name, _, end in parts if end in STATISTICS)}
+        return {name: metric for name, metric in self.metrics.items() if name in names}
 
     @property
-    def judges_load_time(self) -> bool:
-        return self.judges("load_time")
+    def conditional(self) -> frozenset[str]:
+        """The metrics that it has only if its calls turn out to stream."""
+        return frozenset() if self.workload.streams else _OF_A_STREAM
+
+    @property
+    def tests(self) -> int:
+        """How many of the gated metrics it is known to have before it runs."""
+        return len([name for name in self.gated if name not in self.conditional] or self.gated)
+
+    @property
+    def needs_fresh_process(self) -> bool:
+        return any(metric.needs_fresh_process for metric in self.judged.values())
 
     @property
     def may_fork(self) -> bool:
-        """A load that is judged does all its imports itself."""
-        return self.settings.fork and not self.judges_load_time
+        return self.settings.fork and not self.needs_fresh_process
 
     def identity(self) -> dict[str, Any]:
         """The keys that say which case a record is about."""
@@ -153,6 +171,12 @@ class Matrix:
     @property
     def root(self) -> Path:
         return self.path.parent
+
+
+@cache
+def _changed(metric: Metric, **given: Any) -> Metric:
+    """A case is asked for its metrics after every launch, and a Metric is slow to validate."""
+    return replace(metric, **given)
 
 
 def case_id(

@@ -13,7 +13,7 @@ def loosened(base: Case, head: Case) -> list[str]:
         found.append(f"threshold from {old.threshold * 100:g}% to {new.threshold * 100:g}%")
     if new.ceiling > old.ceiling:
         found.append(f"ceiling from {old.ceiling * 100:g}% to {new.ceiling * 100:g}%")
-    floors = ("memory_floor", "growth_floor", "tail_threshold")
+    floors = [key for key in vars(new) if key.endswith(("_floor", "_threshold"))]
     found += [name for name in floors if getattr(new, name) > getattr(old, name)]
     for name in ("rtol", "atol"):
         before, after = getattr(old.tolerance, name), getattr(new.tolerance, name)

@@ -1,32 +1,32 @@
 """Gathers the metrics that a matrix may name, from wherever they are measured."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
 
 from perfsuite.errors import suggest
 from perfsuite.host.gpu import watch
-from perfsuite.matrix.plugins import BASES, implementation, registered
+from perfsuite.matrix.plugins import BASES, built_in, implementation, registered
 from perfsuite.results.names import STATISTICS
+from perfsuite.sdk import Metric, Probe
 from perfsuite.sdk.engine import DEVICE_TIME
-from perfsuite.sdk.metric import Metric
-from perfsuite.worker.drivers import load as load_driver
-from perfsuite.worker.drivers import sequential, streaming
-from perfsuite.worker.probes import growth, load, memory
+from perfsuite.worker import drivers, probes
+from perfsuite.worker.drivers.batched import Calls
+from perfsuite.worker.probes import memory
+
+_PROBES = built_in(probes, Probe)  # type: ignore[type-abstract]
+OF_DRIVERS = tuple(metric for kind in built_in(drivers, Calls) for metric in kind.metrics)
+OF_A_CALL = (*OF_DRIVERS, *memory.METRICS, *(metric for kind in _PROBES for metric in kind.metrics))
+OF_A_GPU = (*watch.METRICS, DEVICE_TIME)
+# Any other metric is a plug-in's own.
+COMMON = {metric.name: metric for metric in (*OF_A_CALL, *OF_A_GPU)}
 
 
-def _declared(*lists: Iterable[Mapping[str, Any]]) -> tuple[Metric, ...]:
-    return tuple(Metric(**plain) for each in lists for plain in each)
-
-
-OF_A_CALL = _declared(
-    sequential.METRICS, load.METRICS, memory.METRICS, growth.METRICS, load_driver.METRICS
-)
-OF_A_STREAM = _declared(streaming.METRICS)
-OF_A_GPU = (*_declared(watch.METRICS), DEVICE_TIME)
-# Any other metric is an engine's, a workload's or a probe's own.
-COMMON = {metric.name: metric for metric in (*OF_A_CALL, *OF_A_STREAM, *OF_A_GPU)}
+def probe_targets() -> list[str]:
+    """Name every probe. The built-in ones come last, so that they do not measure a plug-in's."""
+    installed = [point.value for point in registered("probes").values()]
+    return installed + [f"{kind.__module__}:{kind.__name__}" for kind in _PROBES]
 
 
 def installed_metrics() -> Iterator[Metric]:
@@ -75,7 +75,7 @@ def gated_names() -> list[str]:
 
 
 def metric_of(figure: str) -> Metric:
-    """A budget's key is a metric, or a metric and a statistic, as in latency_p99."""
+    """A budget's key is a metric, or a metric and a statistic, as in latency_max."""
     name, _, statistic = figure.rpartition("_")
     of_a_part = statistic in STATISTICS and COMMON.get(name)
     if (

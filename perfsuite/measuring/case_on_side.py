@@ -4,23 +4,28 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from perfsuite.base.cache import Emit
 from perfsuite.environments.environment import Environment, environment_for, log_event
-from perfsuite.environments.side import Side
+from perfsuite.environments.side import SideSetup
 from perfsuite.host.gpu.placement import Placement, place
 from perfsuite.host.host import Host
 from perfsuite.host.locks import Locks
 from perfsuite.matrix.case import Case
-from perfsuite.matrix.plugins import registered
+from perfsuite.matrix.metrics import probe_targets
 from perfsuite.measuring.connection import Worker, spawn
-from perfsuite.worker.protocol import Message
+
+if TYPE_CHECKING:
+    from perfsuite.job import Spec
 
 
 @dataclass(frozen=True, eq=False)
 class CaseOnSide:
+    """A case as one side runs it, with all that it takes to start a worker for it."""
+
     case: Case
-    side: Side
+    setup: SideSetup
     host: Host
     profiling: bool = False
     leaves_footprint: bool = False
@@ -29,7 +34,7 @@ class CaseOnSide:
     def placement(self) -> Placement | None:
         """None for the CPU, or where no GPU can be seen."""
         engine = self.case.engine
-        variables = {**engine.options.get("env", {}), **self.side.overrides.env}
+        variables = {**engine.options.get("env", {}), **self.setup.overrides.env}
         vendor, index = engine.traits.gpu, engine.traits.gpu_index
         return place(vendor, index, variables) if vendor else None
 
@@ -38,20 +43,19 @@ class CaseOnSide:
         return locks_of([self])
 
     @property
-    def spec(self) -> Message:
+    def spec(self) -> "Spec":
         engine, workload = self.case.engine, self.case.workload
         return {
-            "root": str(self.side.root),
+            "root": str(self.setup.root),
             "cache_dir": str(self.host.cache_dir),
             "engine": {"target": engine.target, "options": engine.options},
             "workload": {"target": workload.target, "options": workload.options},
-            "probes": [point.value for point in registered("probes").values()],
+            "probes": probe_targets() if engine.traits.is_called else [],
             "profiling": self.profiling,
-            "times_each_call": bool(self.case.tails),
         }
 
     def environment(self, emit: Emit = log_event) -> Environment:
-        environment = environment_for(self.side, self.case, self.host, emit)
+        environment = environment_for(self.setup, self.case, self.host, emit)
         if self.placement:
             variables = {**environment.variables, **self.placement.variables}
             environment = dataclasses.replace(environment, variables=variables)

@@ -4,14 +4,15 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from perfsuite.environments.side import Side
+from perfsuite.environments.side import SideSetup
 from perfsuite.errors import CaseError
 from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case
 from perfsuite.matrix.tables import KnownFault
 from perfsuite.measuring.case_on_side import CaseOnSide
 from perfsuite.measuring.collected import Collected
-from perfsuite.measuring.launch import Launch
+from perfsuite.measuring.launching.launch import loaded
+from perfsuite.measuring.launching.loader import Loader
 from perfsuite.measuring.observations import Observations, failure_status
 from perfsuite.measuring.pictures import failure_pictures
 from perfsuite.results.records import CaseResult, MetricSamples, Status
@@ -27,6 +28,7 @@ from perfsuite.verdict.agreement import (
 from perfsuite.verdict.outputs import Outputs
 from perfsuite.verdict.quality import judge_outputs
 from perfsuite.verdict.tokens import generated_text
+from perfsuite.worker import outputs as requests
 
 EXPECTED_FAILURE = "expected failure"
 
@@ -40,7 +42,7 @@ class _Traced:
 
 
 class Checker:
-    def __init__(self, side: Side, host: Host) -> None:
+    def __init__(self, side: SideSetup, host: Host) -> None:
         self._side = side
         self._host = host
         # Only the latest, as traces are large and the cases of one workload come together.
@@ -62,8 +64,9 @@ class Checker:
         except CaseError as error:
             status, reason, figures = failure_status(case, error), str(error), {}
         else:
-            status, reason = _outcome(case, agreement, observed.description["versions"])
-            figures, observed.details["reference"] = agreement.figures, case.reference.name
+            status, reason = _outcome(case, agreement, observed.description.versions)
+            figures = agreement.figures
+            observed.set_details(reference=case.reference.name)
         metrics = {k: MetricSamples.of(METRICS[k], [[value]]) for k, value in figures.items()}
         return observed.record(status, reason, metrics, time.monotonic() - start)
 
@@ -91,8 +94,8 @@ class Checker:
             actual = traced.checked.first
             for name, leaf in reference.trace.first.items():
                 if leaf.get("image") and name in actual:
-                    traced.observed.artifacts |= failure_pictures(
-                        leaf["array"], actual[name]["array"]
+                    traced.observed.add_artifacts(
+                        failure_pictures(leaf["array"], actual[name]["array"])
                     )
         return agreement
 
@@ -123,12 +126,11 @@ def _trace(observed: Observations, expected: Collected | None = None) -> _Traced
     """Without `expected`, it is the reference."""
     if not observed.case.engine.traits.gives_outputs:
         raise CaseError("it gives no outputs. Name another `reference`.")
-    with observed.subject.lock.shared(), Launch(observed) as launch:
-        launch.await_load()
-        checked = trace = Collected(launch, as_trace=True)
-        oracle = {} if expected else launch.oracle()
+    with loaded(Loader(observed)) as launch:
+        checked = trace = Collected.of(launch, as_trace=True)
+        oracle = {} if expected else launch.leaves(requests.Outputs.oracle)
         if not (expected or oracle):
-            checked = Collected(launch, as_trace=True)
+            checked = Collected.of(launch, as_trace=True)
         checked.meet(expected or trace, launch)
         launch.describe()
     return _Traced(observed, trace, checked, oracle)

@@ -9,26 +9,24 @@ import signal
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import perfsuite.worker
 from perfsuite.base.cache import Emit
 from perfsuite.base.units import SECONDS, format_quantity
 from perfsuite.environments.environment import Environment
-from perfsuite.errors import CaseError, EngineUnavailableError, NotMeasuredError
+from perfsuite.errors import CaseError, EngineUnavailableError, NotMeasuredError, OutOfMemoryError
 from perfsuite.host.process import FLOOD_BYTES, Child, GuardedProcess, Spawned, describe_exit
 from perfsuite.worker import protocol
-from perfsuite.worker.protocol import Message
+from perfsuite.worker.messages import Event, Failure, Message, Reply, Request
 
 _BOOT = Path(perfsuite.worker.__file__).with_name("boot.py")
 # A forked child can keep the pipe open after the worker has died, so look at the worker itself.
 _LIVENESS_SECONDS = 1.0
 _ERRORS = {kind.perfsuite_category: kind for kind in (EngineUnavailableError, NotMeasuredError)}
-_ACTIVITY = {"load": "loading", "window": "a window of calls"} | dict.fromkeys(
-    ["sample", "can_share_a_core", "outputs", "trace", "follow", "spool"], "a call"
-)
 
-
+P = ParamSpec("P")
+R = TypeVar("R")
 # Takes a scratch folder, and the pipes from which a worker reads requests and to which it replies.
 Start = Callable[[Path, int, int], Child]
 
@@ -47,6 +45,12 @@ def spawn(environment: Environment, scratch: Path, requests: int, replies: int) 
 
 
 class Worker:
+    """A worker process, of which one request at a time is asked.
+
+    A request names a method of a class in `perfsuite.worker`, and gives that method's arguments.
+    Whatever goes wrong, a crash or a hang included, is raised as a CaseError.
+    """
+
     def __init__(self, start: Start, *, timeout: float, emit: Emit) -> None:
         self._timeout = timeout
         self._emit = emit
@@ -68,33 +72,45 @@ class Worker:
         self._poller = select.poll()
         self._poller.register(self._replies, select.POLLIN)
 
-    def request(self, op: str, **arguments: Any) -> Message:
-        self.send(op, **arguments)
-        return self.receive()
+    @property
+    def is_running(self) -> bool:
+        return self.alive and self.process.wait(0) is None
 
-    def send(self, op: str, **arguments: Any) -> None:
-        """Wake the worker and give it a request, without waiting for the reply."""
+    def ask(self, method: Callable[Concatenate[Any, P], R], *args: P.args, **named: P.kwargs) -> R:
+        return self.start(method, *args, **named)()
+
+    def start(
+        self, method: Callable[Concatenate[Any, P], R], *args: P.args, **named: P.kwargs
+    ) -> Callable[[], R]:
+        """Wake the worker with a request, and return a function that waits for the reply."""
         if not self.alive:
             raise CaseError("the worker has ended")
-        self._activity = _ACTIVITY.get(op, f"the {op} request")
+        self._activity = protocol.activity_of(method).words
+        request = Request(f"{method.__module__}:{method.__qualname__}", args, named)
         self.process.printed = 0
         self.process.signal_group(signal.SIGCONT)
-        with contextlib.suppress(BrokenPipeError):  # `receive` reports how it died
-            self._requests.write(protocol.encode({"op": op, **arguments}))
+        with contextlib.suppress(BrokenPipeError):  # `receive` reports how it died.
+            self._requests.write(protocol.encode(request))
             self._requests.flush()
+        return self.receive
 
-    def receive(self) -> Message:
+    def receive(self) -> Any:
         """Sleep until the reply comes. Time spent waiting for a cache lock does not count."""
         remaining = self._timeout
         paused = False
         while True:
             start = time.monotonic()
-            message = self._next_message(float("inf") if paused else remaining)
-            if "event" not in message:
-                return self._unwrap(message)
-            remaining -= 0 if paused else time.monotonic() - start
-            paused = message["event"] == "waiting"
-            self._emit(message["event"], message["text"])
+            match self._next_message(float("inf") if paused else remaining):
+                case Reply(value):
+                    return value
+                case Failure(text, "exception"):
+                    raise self._failure(text)
+                case Failure(text, category):
+                    raise _error(text, _ERRORS.get(category))
+                case Event(kind, text):
+                    remaining -= 0 if paused else time.monotonic() - start
+                    paused = kind == "waiting"
+                    self._emit(kind, text)
 
     def suspend(self) -> None:
         """Stop the whole group until the next request: idle thread pools spin."""
@@ -131,14 +147,6 @@ class Worker:
         except ValueError as error:
             raise self._failure(f"something wrote to the worker's pipe: {error}") from None
 
-    def _unwrap(self, message: Message) -> Message:
-        if "reply" in message:
-            reply: Message = message["reply"]
-            return reply
-        if message["category"] == "exception":
-            raise self._failure(message["error"])
-        raise _ERRORS.get(message["category"], CaseError)(message["error"])
-
     def _died(self) -> CaseError:
         status = self.process.wait(_LIVENESS_SECONDS * 5)
         if self.process.flooded:
@@ -158,4 +166,9 @@ class Worker:
 
     def _failure(self, message: str) -> CaseError:
         self.close()  # also collects the rest of the output
-        return CaseError(self.process.with_last_output(message))
+        return _error(self.process.with_last_output(message))
+
+
+def _error(text: str, kind: type[CaseError] | None = None) -> CaseError:
+    """Libraries have no common type for running out of memory, but they use the same words."""
+    return (kind or (OutOfMemoryError if "out of memory" in text else CaseError))(text)

@@ -6,13 +6,14 @@ from contextlib import closing
 from dataclasses import dataclass
 from statistics import median, quantiles
 
-from perfsuite.environments.side import Side
+from perfsuite.environments.side import SideSetup
 from perfsuite.errors import CaseError
 from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case
 from perfsuite.measuring.case_on_side import CaseOnSide
 from perfsuite.measuring.observations import Observations, failure_status
 from perfsuite.results.records import CaseResult
+from perfsuite.worker.server import Server
 
 _NOISE_WINDOWS = 10
 _NOISE_SAMPLES = 40
@@ -24,7 +25,7 @@ class Noise:
     drift: float  # from the fastest window's median to the slowest's
 
 
-def probe_cases(cases: Iterable[Case], side: Side, host: Host) -> Iterator[CaseResult]:
+def probe_cases(cases: Iterable[Case], side: SideSetup, host: Host) -> Iterator[CaseResult]:
     """Start each pair of workload and engine once, without loading the model."""
     pairs: dict[tuple[str, str], Case] = {}
     for case in cases:
@@ -34,7 +35,7 @@ def probe_cases(cases: Iterable[Case], side: Side, host: Host) -> Iterator[CaseR
         observed = Observations(subject)
         try:
             with subject.lock.shared(), closing(subject.start_worker(observed.on_event)) as worker:
-                versions = worker.request("probe", spec=subject.spec)["versions"]
+                versions = dict(worker.ask(Server.try_out, subject.spec))
         except CaseError as error:
             yield CaseResult(
                 **case.identity(), status=failure_status(case, error), reason=str(error)

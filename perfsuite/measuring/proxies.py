@@ -5,14 +5,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
-from perfsuite.environments.side import Side
+from perfsuite.environments.side import SideSetup
 from perfsuite.errors import CaseError
 from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case, Part
 from perfsuite.measuring.case_on_side import CaseOnSide
-from perfsuite.measuring.launch import Launch
+from perfsuite.measuring.launching.launch import Launch, load_together
+from perfsuite.measuring.launching.loader import Loader
 from perfsuite.measuring.observations import Observations
-from perfsuite.worker.spool import plain
+from perfsuite.worker.outputs import Outputs, plain
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -38,14 +39,14 @@ class LoadedModel:
 
     def __init__(self, subject: CaseOnSide) -> None:
         self._subject = subject
-        self._observed = Observations(subject)
+        self._loader = Loader(Observations(subject))
         self._launch = self._start()
 
     @property
     def inputs(self) -> dict[str, Any]:
         """The seeded inputs, by name."""
         with self._awake() as launch:
-            return plain(launch.inputs())
+            return plain(launch.leaves(Outputs.inputs))
 
     def run(self, inputs: "Mapping[str, ArrayLike] | None" = None) -> dict[str, Any]:
         """The outputs of one call, by name. Inputs left out keep their seeded values."""
@@ -74,14 +75,14 @@ class LoadedModel:
 
     def _start(self) -> Launch:
         with self._subject.lock.shared(), ExitStack() as stack:
-            launch = stack.enter_context(Launch(self._observed))
-            launch.await_load()
+            launch = stack.enter_context(Launch(self._loader))
+            load_together([launch])
             stack.pop_all()
         return launch
 
 
 class EngineProxy:
-    def __init__(self, case: Case, side: Side, host: Host) -> None:
+    def __init__(self, case: Case, side: SideSetup, host: Host) -> None:
         self.name = case.engine.name
         self.kind = case.engine.kind
         self.gives_outputs = case.engine.traits.gives_outputs

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from perfsuite.base.units import RATE, SECONDS, format_quantity, more_is_better
 from perfsuite.results.comparison import CaseComparison, Change
 from perfsuite.results.migrate import inputs_are_sizes
-from perfsuite.results.names import PER_TOKEN, STREAM_PARTS, TAILS
 from perfsuite.verdict.waivers import difference_text, finding
+from perfsuite.worker.drivers.each_call import FIRST_TOKEN, PER_TOKEN, TAILS
 
 HEADER = ["case", "verdict", "metric", "before", "after", "change", "interval", "calls"]
+
+_ALWAYS_SHOWN = ("latency", *(each.name for each in (FIRST_TOKEN, PER_TOKEN, *TAILS.values())))
 
 
 def case_rows(case: CaseComparison) -> list[list[str]]:
@@ -16,7 +18,7 @@ def case_rows(case: CaseComparison) -> list[list[str]]:
     rows = []
     for name in shown_metrics(case):
         rows.append(metric_row(case, name))
-        if name == PER_TOKEN and (times := _figures(case, name)) and all(times):
+        if name == PER_TOKEN.name and (times := _figures(case, name)) and all(times):
             rates = [format_quantity(1 / each, RATE) for each in times]
             rows.append(["", "", "tokens", *rates, "", "", ""])
     rows = (rows or [["", "", *"-----", ""]]) + list(_input_rows(case))
@@ -30,7 +32,7 @@ def shown_metrics(case: CaseComparison) -> list[str]:
     return [
         name
         for name, change in _latency_first(case)
-        if name in ("latency", *STREAM_PARTS, *TAILS, leading and leading[0], *accepted)
+        if name in (*_ALWAYS_SHOWN, leading and leading[0], *accepted)
         or change.fails
         or change.verdict == "improved"
     ]

@@ -8,8 +8,8 @@ from perfsuite.report import markdown
 from perfsuite.report.terminal import STREAM_TITLES, figure_text, own_metrics, remarks, render_table
 from perfsuite.results.comparison import CaseComparison
 from perfsuite.results.migrate import stored_gate
-from perfsuite.results.names import FIRST_TOKEN
 from perfsuite.results.records import CaseResult
+from perfsuite.worker.drivers.each_call import FIRST_TOKEN
 
 Table = tuple[list[str], list[list[str]]]
 
@@ -35,7 +35,7 @@ def _tables(cases: Sequence[CaseComparison]) -> Iterator[Table]:
     for case in cases:
         if not (case.metrics and case.base and case.head):
             continue
-        if FIRST_TOKEN in case.head.metrics:
+        if FIRST_TOKEN.name in case.head.metrics:
             job = _job(case)
             rows = streams.setdefault((job, case.base.engine), [[job, *_streamed(case.base), "1"]])
             rows.append(["", *_streamed(case.head), _ratio(case)])

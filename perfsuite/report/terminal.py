@@ -9,8 +9,9 @@ from perfsuite.base.text import printable
 from perfsuite.base.units import SECONDS, format_quantity
 from perfsuite.matrix.metrics import COMMON
 from perfsuite.results.migrate import inputs_are_sizes
-from perfsuite.results.names import FIRST_TOKEN, PER_TOKEN, STAGE_PREFIX, TAILS, TOKEN_RATE
+from perfsuite.results.names import STAGE_PREFIX
 from perfsuite.results.records import WORST_FIRST, CaseRecord, CaseResult
+from perfsuite.worker.drivers.each_call import FIRST_TOKEN, PER_TOKEN, TAILS, TOKEN_RATE
 
 _RUN_COLUMNS = {
     "median": ("latency", "median"),
@@ -29,7 +30,12 @@ _RUN_COLUMNS = {
     "mean": ("latency", "mean"),
     "p99": ("latency", "p99"),
 }
-STREAM_TITLES = {FIRST_TOKEN: "first token", PER_TOKEN: "per token", TOKEN_RATE: "tokens"}
+STREAM_TITLES = {
+    FIRST_TOKEN.name: "first token",
+    PER_TOKEN.name: "per token",
+    TOKEN_RATE.name: "tokens",
+}
+TAIL_NAMES = [tail.name for tail in TAILS.values()]
 _ALWAYS_SHOWN = 4
 _COLUMN_WIDTH = 10
 
@@ -125,7 +131,7 @@ def breakdown(result: CaseResult) -> list[str]:
     ]
     tails = [
         f"{name[-3:]} {figure_text(result, name, 'median')}"
-        for name in TAILS
+        for name in TAIL_NAMES
         if name in result.metrics
     ]
     lines = filter(None, [", ".join(tails + parts), _by_input(result)])

@@ -25,6 +25,13 @@ _UNSAID: dict[str, Gate] = {
     **dict.fromkeys(["energy", "h2d_time", "d2h_time"], "request"),
     **dict.fromkeys(["allocator_buffer", "work_buffer"], "request"),
 }
+# These are the rules of the metrics that were stored before a metric gave its own.
+_UNSAID_RULES: dict[str, dict[str, Any]] = {
+    "memory_growth": {"threshold": 0.1, "compared_by": "difference", "may_be_unknown": True},
+    "latency_p90": {"threshold": 0.1, "fewest_calls": 64},
+    "latency_p95": {"threshold": 0.1, "fewest_calls": 130},
+    "latency_p99": {"threshold": 0.1, "fewest_calls": 459},
+}
 # Each of these metrics has changed its meaning. The old figure lives on under the second name, so
 # a case that lacks that name was stored before the change.
 _OLD_MEANING = {"peak_rss": EARLY_PEAK}  # It once ended at the second call.
@@ -41,6 +48,10 @@ def stored_gate(name: str, unit: str, said: Gate | None) -> Gate | None:
     if unit not in BASE_UNITS:
         return None
     return known or ("request" if name.startswith(STAGE_PREFIX) else "default")
+
+
+def unsaid_rules(name: str) -> Mapping[str, Any]:
+    return _UNSAID_RULES.get(name, {})
 
 
 def as_first_meant(name: str, metrics: Container[str]) -> str:

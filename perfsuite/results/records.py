@@ -74,6 +74,10 @@ class MetricSamples(SparseRecord):
     better: Literal["lower", "higher"] | None = None
     gate: Gate | None = None
     floor: Annotated[FiniteFloat, Field(gt=0)] | None = None
+    threshold: Annotated[FiniteFloat, Field(ge=0)] | None = None
+    compared_by: Literal["ratio", "difference"] | None = None
+    fewest_calls: Annotated[int, Field(ge=0)] | None = None
+    may_be_unknown: bool | None = None
 
     @classmethod
     def of(cls, metric: "Metric", samples: Sequence[Sequence[float]]) -> "MetricSamples":
@@ -85,6 +89,10 @@ class MetricSamples(SparseRecord):
             better=metric.better,
             gate=metric.gate,
             floor=metric.floor or None,
+            threshold=metric.threshold if metric.threshold or metric.threshold_key else None,
+            compared_by=None if metric.compared_by == "ratio" else metric.compared_by,
+            fewest_calls=metric.fewest_calls or None,
+            may_be_unknown=metric.may_be_unknown or None,
         )
 
     def statistic(self, name: str) -> float | None:
@@ -130,7 +138,6 @@ class CaseResult(CaseRecord):
     artifacts: dict[str, str | bytes] = {}
     machine: dict[str, Any] | None = None  # only where it is not the run's
     threshold: Annotated[FiniteFloat, Field(gt=0)] | None = None
-    tail_threshold: Annotated[FiniteFloat, Field(ge=0)] | None = None
     memory_floor: Annotated[FiniteFloat, Field(ge=0)] | None = None
     ceiling: Annotated[FiniteFloat, Field(gt=0)] | None = None
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from statistics import median
+from types import SimpleNamespace
 from typing import Any
 
 import msgspec
@@ -38,6 +39,8 @@ class _Metric(msgspec.Struct, gc=False):
     better: str | None = None
     gate: Gate | None = None
     floor: float | None = None
+    threshold: float | None = None
+    compared_by: str | None = None
 
 
 class _Case(msgspec.Struct, gc=False):
@@ -46,7 +49,6 @@ class _Case(msgspec.Struct, gc=False):
     metrics: dict[str, _Metric] = {}
     fingerprint: str | None = None
     threshold: float | None = None
-    tail_threshold: float | None = None
     memory_floor: float | None = None
     versions: msgspec.Raw = _NOTHING
     machine: dict[str, Any] | None = None
@@ -65,12 +67,10 @@ class Series:
     metric: str
     unit: str
     machine: str
-    # The limits with which its case was last stored.
-    threshold: float | None = None
-    tail_threshold: float | None = None
-    memory_floor: float | None = None
+    # These are as the case and the metric were last stored.
+    limits: object = None
+    rules: object = None
     better: str | None = None
-    floor: float | None = None
     runs: "array[int]" = field(default_factory=lambda: array("i"))  # positions among the files
     values: "array[float]" = field(default_factory=lambda: array("d"))
     versions: list[bytes] = field(default_factory=list)  # JSON; equal ones are one object
@@ -102,14 +102,14 @@ def read_series(
             machine = _describe(case.machine) if case.machine else here
             versions = interned.setdefault(text := bytes(case.versions), text)
             seen.add(machine)
+            limits = SimpleNamespace(threshold=case.threshold, memory_floor=case.memory_floor)
             for name, unit, better, value in _figures(case, unknown):
                 # A metric that has changed its meaning starts a new series.
                 meaning = as_first_meant(name, case.metrics)
                 key = (case.id, case.fingerprint, name, meaning, unit, *machine)
                 series = found.get(key) or found.setdefault(key, Series(case.id, name, unit, ""))
-                series.threshold, series.better = case.threshold, better
-                series.tail_threshold, series.memory_floor = case.tail_threshold, case.memory_floor
-                series.floor = case.metrics[name].floor
+                series.limits, series.rules, series.better = limits, case.metrics[name], better
+                case.metrics[name].samples = _NOTHING  # They would keep their whole file in memory.
                 series.runs.append(position)
                 series.values.append(value)
                 series.versions.append(versions)

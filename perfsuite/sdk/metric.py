@@ -1,4 +1,4 @@
-"""A metric is declared by whatever measures it."""
+"""A metric is declared by whatever measures it, with the rules by which it is judged."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Literal
 from perfsuite.base.units import conversion
 from perfsuite.errors import CaseError, suggest
 
-# One launch's figure of each metric, or its samples.
+# One launch's figure of each metric, or several.
 Figures = Mapping[str, float | Iterable[float]]
 
 _RESERVED = re.compile(r"outputs|comparison|budget|verdict|stage_.*")
@@ -26,6 +26,16 @@ class Metric:
     gate: Literal["default", "request", "never"] = "default"
     # Lower figures are judged as this one. A gated metric that can be 0 needs it, to have a ratio.
     floor: float = 0
+    threshold: float = 0  # A change must exceed this share as well as the case's threshold.
+    # These name keys of a matrix's settings, whose values then replace the two above.
+    floor_key: str | None = None
+    threshold_key: str | None = None
+    # A figure that is usually 0 is compared by its difference, which must exceed the floor.
+    compared_by: Literal["ratio", "difference"] = "ratio"
+    fewest_calls: int = 0  # A launch must time this many calls, each by itself, for a verdict.
+    needs_fresh_process: bool = False  # If it is judged, launches are not forked, and load alone.
+    needs_long_launch: bool = False  # It passes only after a launch in which a rare call can show.
+    may_be_unknown: bool = False  # HEAD may then lack a figure that the base has.
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[a-z][a-z0-9_]*", self.name) or _RESERVED.fullmatch(self.name):
@@ -36,8 +46,11 @@ class Metric:
             raise ValueError(
                 f'{self.name}: gate is "default", "request" or "never", not {self.gate!r}'
             )
-        if not 0 <= self.floor < math.inf:
-            raise ValueError(f"{self.name}: floor is 0 or more, not {self.floor!r}")
+        for key in ("floor", "threshold", "fewest_calls"):
+            if not 0 <= getattr(self, key) < math.inf:
+                raise ValueError(f"{self.name}: {key} is 0 or more, not {getattr(self, key)!r}")
+        if self.compared_by not in ("ratio", "difference" if self.floor else "ratio"):
+            raise ValueError(f'{self.name}: compared_by is "ratio", or "difference" with a floor')
         if (base := conversion(self.unit)) and base[0] != self.unit:
             raise ValueError(f"{self.name}: give it in {base[0]!r}, not in {self.unit!r}")
 
@@ -52,7 +65,7 @@ def check_declarations(owner: type, metrics: object) -> None:
 def checked_figures(
     figures: Figures, metrics: Iterable[Metric], owner: object, *, may_lack: Collection[str] = ()
 ) -> dict[str, list[float]]:
-    """Each metric's samples. Raises CaseError where they are not what `owner` has declared."""
+    """Give each metric's figures as a list. Raise CaseError unless `owner` has declared them."""
     declared, who = {metric.name: metric for metric in metrics}, type(owner).__name__
     for name in figures.keys() - declared.keys():
         raise CaseError(f"{who} gave {name!r}, which its `metrics` lack. {suggest(name, declared)}")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import ClassVar
 
 from perfsuite.sdk.components import Call
@@ -11,6 +13,8 @@ from perfsuite.sdk.metric import Figures, Metric, check_declarations
 
 
 class Probe(ABC):
+    """Each launch makes one before it loads. None of its methods runs while a call is timed."""
+
     metrics: ClassVar[tuple[Metric, ...]] = ()
 
     def __init_subclass__(cls) -> None:
@@ -19,6 +23,21 @@ class Probe(ABC):
     def __init__(self, context: Context) -> None:
         self.context = context
 
+    def around_load(self) -> AbstractContextManager[None]:
+        """The model is loaded within this."""
+        return nullcontext()
+
+    def around_calls(self, count: int) -> AbstractContextManager[None]:
+        """The next `count` timed calls are made within this. The first two come one at a time."""
+        return nullcontext()
+
+    def wants_more_calls(self, floors: Mapping[str, float]) -> bool:
+        """Say whether the timing should go on, which it does for up to `max_warmup`.
+
+        It is asked only if one of its metrics is judged. `floors` has the floor of each that is.
+        """
+        return False
+
     @abstractmethod
     def figures(self, call: Call) -> Figures:
-        """Once in each launch, after the timing. `call` makes one more, and waits for its end."""
+        """Give the launch's figures, after the timing. `call` makes one more, and waits for it."""

@@ -27,6 +27,8 @@ class Workload(ABC, Generic[WorkloadOptionsT]):
     streams: ClassVar[bool] = False  # its calls tell `tokens_arrived`
     is_concurrent: ClassVar[bool] = False  # several of its calls may run at once
     varies = False  # `nth_call` gives each call other inputs
+    # A self-timed workload sets this. It finds, in a call's result, the seconds that the call took.
+    seconds_of: Callable[[Any], float] | None = None
 
     form: str  # the one that the engine accepts
     # Set once the components are loaded.

@@ -3,15 +3,16 @@
 from collections.abc import Mapping
 
 from perfsuite.base.units import BYTES, format_quantity, more_is_better
-from perfsuite.results.names import TAILS
 from perfsuite.results.records import MetricSamples
+from perfsuite.verdict.metric import Rules
 
 
 def figure_of(metrics: Mapping[str, MetricSamples], figure: str) -> float | None:
-    """A metric, or one statistic of it. A peak is over its budget if any launch is."""
-    if figure in metrics and figure not in TAILS:  # a tail is held over all launches' calls
-        return metrics[figure].statistic("max" if metrics[figure].unit == BYTES else "median")
-    name, _, statistic = figure.rpartition("_")
+    """Give a metric, or one statistic of it. A peak is over its budget if any launch is."""
+    (name, _, statistic), own = figure.rpartition("_"), metrics.get(figure)
+    # A percentile is held over the calls of all launches, as one launch may have too few.
+    if own and not (name in metrics and Rules.stored(figure, own).fewest_calls):
+        return own.statistic("max" if own.unit == BYTES else "median")
     return metrics[name].statistic(statistic) if name in metrics else None
 
 

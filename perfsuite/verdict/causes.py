@@ -4,8 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
-from perfsuite.results.comparison import WITHIN_NOISE, CaseComparison, Cause
-from perfsuite.results.names import FIRST_TOKEN, PER_TOKEN
+from perfsuite.results.comparison import Cause
 from perfsuite.verdict.node_changes import NodeChange
 
 _MOST_CAUSES = 10
@@ -50,21 +49,6 @@ def more_telling(by_layer: list[Cause], by_kind: list[Cause]) -> list[Cause]:
     """A language model's layers share their code, so a slowdown is often a little in each."""
     one, all_alike = (causes[0].delta if causes else 0 for causes in (by_layer, by_kind))
     return by_kind if all_alike > 2 * one else by_layer
-
-
-def stream_stages(case: CaseComparison) -> list[Cause]:
-    """Prefill and decode, from the timed runs."""
-    first = case.base.figure(FIRST_TOKEN) if case.base else None
-    if case.base is None or first is None:
-        return []
-    rest = max(0, (case.base.figure("latency") or 0) - first)
-    stages = []
-    for name, metric, seconds in (("prefill", FIRST_TOKEN, first), ("decode", PER_TOKEN, rest)):
-        if change := case.metrics.get(metric):
-            has_grown = change.verdict == "regressed" or (change.low or 0) > 1
-            stage = Cause(name=name, before=seconds, delta=seconds * change.worsening)
-            stages.append(stage if has_grown else stage.model_copy(update={"change": WITHIN_NOISE}))
-    return stages
 
 
 def is_beyond_noise(launches: Sequence[NodeChange], worsening: float) -> bool:

@@ -1,84 +1,107 @@
 """The one place where a metric is judged: for live comparisons, results files and history."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from statistics import fmean, median
+from typing import Any, Self
 
 from perfsuite.base.units import BYTES
 from perfsuite.results.comparison import Change
-from perfsuite.results.names import GROWTH, TAILS
-from perfsuite.verdict.intervals import Estimate
+from perfsuite.results.migrate import unsaid_rules
+from perfsuite.verdict.intervals import paired, unpaired
 from perfsuite.verdict.judge import ErrorBudget, judge
-from perfsuite.verdict.tails import as_a_tail
-
-_SMALLEST_CHANGE_OF_GROWTH = 0.1  # allocators round
 
 
 @dataclass(frozen=True)
-class Thresholds:
-    """How large a change must be to count. A matrix sets these, and each result stores them."""
-
-    threshold: float
-    tail_threshold: float
-    memory_floor: float
-    ceiling: float
+class _Stored:
+    """Values that are declared or set before a run, and that its results then store."""
 
     @classmethod
-    def of(cls, settings: object) -> "Thresholds":
-        return cls(*(getattr(settings, key.name) for key in fields(cls)))
+    def of(cls, source: object) -> Self:
+        return cls(*(getattr(source, key.name) for key in fields(cls)))
 
-    def as_stored_in(self, result: object) -> "Thresholds":
-        """The limits that a stored case gives, and these for any that it does not."""
-        stored = {key.name: getattr(result, key.name, None) for key in fields(self)}
+    def as_stored_in(self, record: object) -> Self:
+        """Take the values that a stored record gives, and keep these for any that it does not."""
+        stored = {key.name: getattr(record, key.name, None) for key in fields(self)}
         return replace(self, **{key: value for key, value in stored.items() if value is not None})
 
 
 @dataclass(frozen=True)
-class Rule:
-    """How one metric's figures are compared."""
+class Thresholds(_Stored):
+    """A case's limits, which hold for all of its metrics."""
 
-    name: str
+    threshold: float
+    memory_floor: float
+    ceiling: float
+
+
+@dataclass(frozen=True)
+class Rules(_Stored):
+    """A metric's own rules, as `sdk.Metric` describes them. Another tool's has only a unit."""
+
     unit: str
-    better: str | None
-    floor: float | None
+    better: str | None = None
+    floor: float = 0
+    threshold: float = 0
+    compared_by: str = "ratio"
+    fewest_calls: int = 0
+    may_be_unknown: bool = False
+
+    @classmethod
+    def stored(cls, name: str, metric: Any) -> "Rules":
+        return cls(metric.unit, **unsaid_rules(name)).as_stored_in(metric)
 
     def with_floor(self, figure: float) -> float:
-        """The figure as it goes into a ratio.
+        """Give the figure as it goes into a ratio. A shift by the floor keeps differences."""
+        return figure + self.floor if self.compared_by == "difference" else max(figure, self.floor)
 
-        Growth is often 0, so it is shifted by its floor, which keeps its differences.
-        """
-        floor = self.floor or 0
-        return figure + floor if self.name == GROWTH else max(figure, floor)
+    def smallest_change(self, limits: Thresholds, base: float) -> float:
+        """Give the smallest change that counts, as a share of the base's figure `base`."""
+        least = limits.memory_floor if self.unit == BYTES else 0
+        least = self.floor if self.compared_by == "difference" else least
+        return max(limits.threshold, self.threshold, least / base)
 
-    def threshold(self, limits: Thresholds, base: float) -> float:
-        """The smallest change that counts, as a share of the base's figure `base`."""
-        least = max(limits.threshold, limits.tail_threshold if self.name in TAILS else 0)
-        if self.name == GROWTH and self.floor:
-            return max(least, _SMALLEST_CHANGE_OF_GROWTH, self.floor / base)
-        return max(least, limits.memory_floor / base) if self.unit == BYTES else least
 
-    def judge(
-        self,
-        estimate: Estimate,
-        figures: tuple[Sequence[float], Sequence[float]],
-        limits: Thresholds,
-        budget: ErrorBudget,
-        calls: int,
-    ) -> Change:
-        """Give the verdict on an estimate of the ratio.
+def judge_metric(
+    rules: Rules,
+    before: Sequence[float],
+    after: Sequence[float],
+    limits: Thresholds,
+    budget: ErrorBudget,
+    calls: int,
+    log_ratios: list[float] | None = None,
+) -> Change:
+    """Judge the base's figures and HEAD's, of which each launch gives one.
 
-        `figures` are the base's and HEAD's, one from each launch and with the floor applied.
-        `calls` is the fewest calls that any launch has timed.
-        """
-        before, after = figures
-        change = judge(
-            estimate,
-            unit=self.unit,
-            better=self.better,
-            threshold=self.threshold(limits, median(before)),
-            ceiling=limits.ceiling,
-            budget=budget,
-        )
-        if self.name == GROWTH:
-            return change.model_copy(update={"difference": fmean(after) - fmean(before)})
-        return as_a_tail(self.name, change, calls) if self.name in TAILS else change
+    `calls` is the fewest calls that any launch has timed. Where the sides were measured in pairs,
+    `log_ratios` has one from each trial.
+    """
+    before, after = (list(map(rules.with_floor, side)) for side in (before, after))
+    change = judge(
+        paired(log_ratios) if log_ratios else unpaired(before, after),
+        unit=rules.unit,
+        better=rules.better,
+        threshold=rules.smallest_change(limits, median(before)),
+        ceiling=limits.ceiling,
+        budget=budget,
+    )
+    more: dict[str, object] = {"log_ratios": log_ratios} if log_ratios else {}
+    if rules.compared_by == "difference":
+        more["difference"] = fmean(after) - fmean(before)
+    if calls < rules.fewest_calls:
+        more |= {"verdict": "inconclusive", **dict.fromkeys(("low", "high", "bound", "ceiling"))}
+    elif rules.fewest_calls:
+        # A figure that rests on a few rare calls is so noisy that, unchanged, it often looks worse
+        # than the usual ceiling. That would break the false-alarm rate, so the ceiling rises to
+        # the interval's half width.
+        more["ceiling"] = change.high and max(limits.ceiling, change.high / change.ratio - 1)
+    return change.model_copy(update=more)
+
+
+def lacking_calls(metrics: Mapping[str, Rules], calls: int) -> dict[str, str]:
+    """Give a sentence for each metric that so few calls cannot support."""
+    return {
+        name: f"{name} needs {rules.fewest_calls} calls in a launch, and had {calls}"
+        for name, rules in metrics.items()
+        if calls < rules.fewest_calls
+    }

@@ -5,31 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean, median
 
+from perfsuite.worker.messages import Timing
+
 _TRIMMED = 0.2  # from each end
 
-
-@dataclass(frozen=True, slots=True)
-class Turn:
-    """Seconds per call, for one sample of one side."""
-
-    wall: float
-    # Only if one thread did all the work and never blocked. Then this is the wall time less what
-    # other processes took from it.
-    cpu: float | None = None
-    queued: float = 0  # that a pool's threads waited for cores that other processes held
-    parts: Mapping[str, "Turn"] = field(default_factory=dict)  # of a stream, by their metrics
-    each: Sequence[float] = ()  # call's own time, where they were timed one by one
-    names: Sequence[str] = ()  # of their samples or sizes
-    period: float | None = None  # under load, where `wall` is the median: from one end to the next
-    spent: float | None = None  # on each call, with what is not timed
-
-    @property
-    def seconds(self) -> float:
-        """That each call has taken of the run's time."""
-        return self.spent or self.wall
-
-
-Round = tuple[Turn, ...]  # one of each side, the base first
+Round = tuple[Timing, ...]  # one of each side, the base first
 
 
 @dataclass(frozen=True)
@@ -47,7 +27,7 @@ class LaunchRatio:
 
 
 def launch_ratio(pairs: Sequence[Round]) -> LaunchRatio:
-    """By whichever clock is steadier. The choice ignores which side is faster, so is unbiased."""
+    """Use whichever clock is steadier. The choice ignores which side is faster, so is unbiased."""
     by_wall = _ratio([(base.wall, head.wall) for base, head in pairs])
     if periods := [
         (base.period, head.period) for base, head in pairs if base.period and head.period
@@ -61,24 +41,26 @@ def launch_ratio(pairs: Sequence[Round]) -> LaunchRatio:
 
 
 def with_parts(pairs: Sequence[Round], floors: Mapping[str, float]) -> LaunchRatio:
-    """`floors` names the parts to look for."""
+    """Give the ratio of the whole call, and of each part that has one of `floors`."""
     found = {name: of_part(pairs, name, floor) for name, floor in floors.items()}
     parts = {name: launch_ratio(each) for name, each in found.items() if each}
     return replace(launch_ratio(pairs), parts=parts)
 
 
 def of_part(pairs: Sequence[Round], name: str, floor: float) -> list[Round]:
-    """Where both sides have it."""
+    """Give one part of the calls, from the rounds in which both sides have it."""
 
-    def floored(turn: Turn) -> Turn:
-        return Turn(max(floor, turn.wall), None if turn.cpu is None else max(floor, turn.cpu))
+    def floored(timing: Timing) -> Timing:
+        return Timing(
+            max(floor, timing.wall), None if timing.cpu is None else max(floor, timing.cpu)
+        )
 
-    whole = (each for each in pairs if all(name in turn.parts for turn in each))
-    return [tuple(floored(turn.parts[name]) for turn in each) for each in whole]
+    whole = (each for each in pairs if all(name in timing.parts for timing in each))
+    return [tuple(floored(timing.parts[name]) for timing in each) for each in whole]
 
 
 def cpu_times(pairs: Sequence[Round]) -> list[tuple[float, float]]:
-    """Less what other processes took. Where either side lacks a CPU time, by their waits."""
+    """Take out what other processes took: by CPU times, or else by the waits for a core."""
     without_waits = zip(*map(_without_waits, zip(*pairs, strict=True)), strict=True)
     return [
         (base.cpu, head.cpu) if base.cpu and head.cpu else walls
@@ -86,13 +68,16 @@ def cpu_times(pairs: Sequence[Round]) -> list[tuple[float, float]]:
     ]
 
 
-def _without_waits(turns: Sequence[Turn]) -> list[float]:
+def _without_waits(timings: Sequence[Timing]) -> list[float]:
     """The usual wait stays in: it may be the code's own doing, as under a container's CPU quota.
 
     Threads can wait at the same moment, so no call counts as faster than the fastest.
     """
-    usual, fastest = median(turn.queued for turn in turns), min(turn.wall for turn in turns)
-    return [max(fastest, turn.wall - max(0, turn.queued - usual)) for turn in turns]
+    usual, fastest = (
+        median(timing.queued for timing in timings),
+        min(timing.wall for timing in timings),
+    )
+    return [max(fastest, timing.wall - max(0, timing.queued - usual)) for timing in timings]
 
 
 def _ratio(times: Sequence[tuple[float, float]]) -> LaunchRatio:
@@ -110,6 +95,6 @@ def _ratio(times: Sequence[tuple[float, float]]) -> LaunchRatio:
 
 
 def _error(values: Sequence[float]) -> float:
-    """Not by `statistics.stdev`, whose exact arithmetic is slow enough to cool the caches."""
+    """This avoids `statistics.stdev`, whose exact arithmetic is slow enough to cool the caches."""
     mean, count = fmean(values), len(values)
     return math.sqrt(sum((value - mean) ** 2 for value in values) / (count - 1) / count)

@@ -6,13 +6,10 @@ from statistics import median
 from perfsuite.base.units import conversion
 from perfsuite.results.comparison import CaseComparison
 from perfsuite.results.migrate import comparable_names, stored_gate
-from perfsuite.results.names import GROWTH
 from perfsuite.results.records import CaseResult, MetricSamples, summarise
 from perfsuite.verdict.cases import by_changes, conclude, without_both
-from perfsuite.verdict.intervals import unpaired
 from perfsuite.verdict.judge import ErrorBudget
-from perfsuite.verdict.metric import Rule, Thresholds
-from perfsuite.verdict.tails import lacking_calls
+from perfsuite.verdict.metric import Rules, Thresholds, judge_metric, lacking_calls
 from perfsuite.verdict.waivers import Waivers, excuse_changes
 
 # Of scores and counts, which are no cost and have no known direction.
@@ -32,13 +29,13 @@ def in_base_units(result: CaseResult) -> CaseResult:
 
 
 def gated_metrics(base: CaseResult, requested: Collection[str]) -> list[str]:
-    """Of stored results, which may come from another tool: whatever the base has measured."""
+    """Name what the base has measured, as stored results may come from another tool."""
     return [
         name
         for name, metric in base.metrics.items()
         if (gate := stored_gate(name, metric.unit, metric.gate))
         and (gate == "default" or (gate == "request" and name in requested))
-        and _launch_figures(name, metric)
+        and _launch_figures(metric, metric.floor)
     ]
 
 
@@ -71,16 +68,21 @@ def compare_stored(
         )
         return conclude(base, head, "error", why, waivers=waivers)
     figures = {name: _figures(base, head, name) for name in gate}
-    # An earlier release did not measure growth, and a launch of few calls cannot.
-    lost = [f"{n} ({base.metrics[n].unit})" for n in gate if not figures[n][1] and n != GROWTH]
+    rules = {n: Rules.stored(n, base.metrics[n]) for n in gate}
+    lost = [
+        f"{n} ({rules[n].unit})" for n in gate if not (figures[n][1] or rules[n].may_be_unknown)
+    ]
     figures = {name: both for name, both in figures.items() if both[1]}
+    # HEAD's rules hold, and the base's own show what HEAD has loosened.
+    new_rules = {name: rules[name].as_stored_in(head.metrics.get(name)) for name in figures}
+    old_rules = {name: new_rules[name].as_stored_in(base.metrics[name]) for name in figures}
     calls = min(map(_fewest_calls, (base, head)))
     by_old_limits, changes = (
         {
-            name: _rule(name, base.metrics[name]).judge(unpaired(*both), both, each, budget, calls)
+            name: judge_metric(own[name], *both, each, budget, calls)
             for name, both in figures.items()
         }
-        for each in limits
+        for own, each in zip((old_rules, new_rules), limits, strict=True)
     )
     if problem := _unknown_units(base, head) or (
         lost and f"HEAD did not measure {', '.join(lost)}"
@@ -90,7 +92,12 @@ def compare_stored(
         return conclude(base, head, "error", "no metric can be compared", waivers=waivers)
     launches = min(len(side) for both in figures.values() for side in both)
     old, new = map(vars, limits)
-    loosened = [key for key in old if new[key] > old[key]]
+    loosened = [key for key in old if new[key] > old[key]] + [
+        f"the {key} of {name}"
+        for name in figures
+        for key in ("threshold", "floor")
+        if getattr(new_rules[name], key) > getattr(old_rules[name], key)
+    ]
     return conclude(
         base,
         head,
@@ -102,7 +109,7 @@ def compare_stored(
         calls=min(map(_calls, (base, head))) or None,
         notes=[
             *(f"HEAD's matrix has loosened {key}" for key in loosened),
-            *lacking_calls(changes, calls).values(),
+            *lacking_calls(new_rules, calls).values(),
         ],
     )
 
@@ -111,10 +118,9 @@ def _figures(base: CaseResult, head: CaseResult, name: str) -> tuple[list[float]
     of_base, of_head = comparable_names(name, base.metrics, head.metrics)
     before, after = base.metrics[of_base], head.metrics.get(of_head)
     if after is None or after.unit != before.unit:
-        return _launch_figures(name, before), []
-    if name == GROWTH:  # shifted alike
-        after = after.model_copy(update={"floor": before.floor})
-    return _launch_figures(name, before), _launch_figures(name, after)
+        return _launch_figures(before, before.floor), []
+    floor = before.floor or after.floor
+    return _launch_figures(before, floor), _launch_figures(after, floor)
 
 
 def _calls(result: CaseResult) -> int:
@@ -130,10 +136,6 @@ def _calls(result: CaseResult) -> int:
 def _fewest_calls(result: CaseResult) -> int:
     latency = result.metrics.get("latency")
     return min(map(len, latency.samples), default=0) if latency else 0
-
-
-def _rule(name: str, metric: MetricSamples) -> Rule:
-    return Rule(name, metric.unit, metric.better, metric.floor)
 
 
 def _unknown_units(*sides: CaseResult) -> str | None:
@@ -158,9 +160,7 @@ def _is_score(unit: str) -> bool:
     return unit.strip().lower() in _NO_COST
 
 
-def _launch_figures(name: str, metric: MetricSamples) -> list[float]:
+def _launch_figures(metric: MetricSamples, floor: float | None) -> list[float]:
     """Without a floor, a zero stands for a figure that was not measured."""
-    figures = (
-        _rule(name, metric).with_floor(median(launch)) for launch in metric.samples if launch
-    )
-    return [figure for figure in figures if figure > 0]
+    figures = (median(launch) for launch in metric.samples if launch)
+    return [figure for figure in figures if figure > 0 or floor]

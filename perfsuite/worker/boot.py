@@ -39,9 +39,18 @@ def main() -> None:
     _mount("perfsuite", Path(config["package"]))
     _mount("perfsuite.worker", here)
 
-    from perfsuite.worker.server import serve
+    from perfsuite.job import Job
+    from perfsuite.worker.protocol import VERSION
 
-    serve(config)
+    if getattr(Job, "PROTOCOL", None) != VERSION:
+        sys.exit(
+            "this commit of perfsuite speaks another protocol than the one that is running, "
+            "so the two cannot be compared"
+        )
+
+    from perfsuite.worker.server import Server
+
+    Server(config, Job).serve()
 
 
 if __name__ == "__main__":

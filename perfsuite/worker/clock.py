@@ -10,12 +10,13 @@ from itertools import repeat
 from time import perf_counter, process_time, thread_time
 
 from perfsuite.worker import run_queue
+from perfsuite.worker.messages import Timing
 from perfsuite.worker.shared_core import seconds_queued
 
 # Takes a list that holds the last call's result, the number of calls, and the seconds of each.
 Look = Callable[[list[object], int, float], None]
 
-# Housekeeping threads may use this share of a sample without counting as part of the work.
+# Housekeeping threads may use this share of a timing without counting as part of the work.
 _OTHER_THREADS = 0.01
 
 
@@ -27,7 +28,7 @@ def time_calls(
     look: Look | None = None,
     clock: Callable[[], float] = perf_counter,
 ) -> float:
-    """Seconds per call, over `calls` calls in a row."""
+    """Return the seconds per call, over `calls` calls in a row."""
     seconds, held = _time_keeping_last(call, synchronize, calls, clock)
     return (seconds + _look_and_release(held, look, calls, seconds, clock)) / calls
 
@@ -40,10 +41,10 @@ def time_turn(
     look: Look | None = None,
     shares_core: bool = False,
     has_pool: bool = False,
-) -> dict[str, float | bool | None]:
-    """One sample, with the CPU time per call where that is the whole of the work.
+) -> Timing:
+    """Take one timing, with the CPU time per call where that is the whole of the work.
 
-    With `has_pool`, also the time per call that its threads waited for other processes.
+    With `has_pool`, it also reads the time per call that its threads waited for other processes.
     """
     threads = run_queue.read_threads() if has_pool and synchronize is None else {}
     queued = seconds_queued() if shares_core else 0
@@ -59,7 +60,7 @@ def time_turn(
         held, look, calls, wall, thread_time if shares_core else perf_counter
     )
     cpu = (thread + release) / calls if whole else None
-    return {"wall": (wall + release) / calls, "cpu": cpu, "alone": alone, "queued": waited / calls}
+    return Timing((wall + release) / calls, cpu, waited / calls, is_single_threaded=alone)
 
 
 def _kept_waiting(before: run_queue.Reading, wall: float, used: float) -> float:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from perfsuite.worker.protocol import Message
+from perfsuite.worker.messages import Failure
+
+if TYPE_CHECKING:
+    from perfsuite.job import Job
 
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep
 _LAST_FRAMES = 2  # which are shown even if they are a library's
@@ -17,20 +19,18 @@ _MOST_CAUSES = 3
 _LONGEST_MESSAGE = 2000
 
 
-def describe_failure(error: BaseException, job: Any, project: Sequence[str]) -> Message:
+def describe_failure(error: BaseException, job: Job | None, project: Sequence[str]) -> Failure:
     """`job` is given if one of its calls raised. `project` has the folders of the user's code."""
     if category := getattr(error, "perfsuite_category", None):
-        return {"error": str(error), "category": category}
-    words = advice = None
-    with contextlib.suppress(Exception):  # an older commit's job cannot tell
-        words, advice = job.diagnose(error)
+        return Failure(str(error), category)
+    words, advice = job.diagnose(error) if job else (None, None)
     if words:
-        return {"error": "\n  ".join(filter(None, [words, advice])), "category": "error"}
+        return Failure("\n  ".join(filter(None, [words, advice])), "error")
     summary = _summary(error)
     if isinstance(error, MemoryError):
         summary = f"the worker ran out of memory ({summary})"
     lines = [summary, *filter(None, [advice]), *_traceback(error, project)]
-    return {"error": "\n  ".join(lines), "category": "exception"}
+    return Failure("\n  ".join(lines), "exception")
 
 
 def _summary(error: BaseException) -> str:
@@ -54,7 +54,7 @@ def _traceback(error: BaseException, project: Sequence[str]) -> Iterator[str]:
 
 
 def _frames(error: BaseException, project: Sequence[str]) -> Iterator[str]:
-    """The user's own and the last few, however deep a library went in between."""
+    """Show the user's own frames and the last few, however deep a library went in between."""
     import traceback
 
     frames = traceback.extract_tb(error.__traceback__)

@@ -6,7 +6,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypedDict
 
 from perfsuite.worker.import_log import Places
 
@@ -18,7 +18,13 @@ _LOOKS = ("stat", "lstat", "access")
 _IMPORT_SYSTEM = ("<frozen importlib", f"{os.sep}importlib{os.sep}metadata", "importlib_metadata")
 
 
-class Footprint:
+class Footprint(TypedDict):
+    opened: list[str]
+    listed: list[str]
+    starts_processes: bool
+
+
+class Footprints:
     """Its hook stays for the rest of the process, which must therefore not be timed."""
 
     def __init__(self, places: Places) -> None:
@@ -31,7 +37,7 @@ class Footprint:
         for name in _LOOKS:
             self._follow(name)
 
-    def report(self) -> dict[str, Any]:
+    def report(self) -> Footprint:
         import resource
 
         # Native code raises no event, but its children leave their page faults behind.

@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from time import perf_counter
 from types import ModuleType
-from typing import Any
+from typing import Any, TypedDict
 
 from perfsuite.worker.probes.memory import status_bytes
 
@@ -67,6 +67,13 @@ class Places:
         return not self._is_library.get(nearest)
 
 
+class ImportReport(TypedDict):
+    libraries: dict[str, float]  # the seconds of each step
+    light: dict[str, float]  # the steps into the standard library and perfsuite
+    timed: list[str]  # the steps that count in the load time
+    inner: dict[str, dict[str, float]]  # the modules that each library's step brought in
+
+
 class ImportLog:
     """It ends where the case does something that a library might notice and a server would not."""
 
@@ -74,12 +81,12 @@ class ImportLog:
         self, places: Places, stops: Collection[Sequence[str]], stop: Callable[[], None]
     ) -> None:
         """`stop` is called before the import that would complete one of `stops`."""
-        self.is_timed = False  # whether imports now count in the load time
+        self._is_timed = False
         self._places, self._stops, self._stop = places, [list(each) for each in stops], stop
         self._libraries: dict[str, float] = {}
-        self._light: dict[str, float] = {}  # the standard library's and perfsuite's
+        self._light: dict[str, float] = {}
         self._timed: list[str] = []
-        self._inner: dict[str, dict[str, float]] = {}  # the modules that each step brought in
+        self._inner: dict[str, dict[str, float]] = {}
         self._variables = dict(os.environ)
         self._globals: dict[str, dict[str, object]] = {}
         self._state = _process_state()
@@ -87,10 +94,18 @@ class ImportLog:
         self._thread = get_ident()
         self._import = _MACHINERY._find_and_load
 
-    def report(self) -> dict[str, Any]:
+    def report(self) -> ImportReport:
         inner = {step: self._inner.get(step, {}) for step in self._libraries}
-        steps = {"libraries": self._libraries, "light": self._light}
-        return {**steps, "timed": self._timed, "inner": inner}
+        return ImportReport(
+            libraries=self._libraries, light=self._light, timed=self._timed, inner=inner
+        )
+
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        """The imports within this count in the load time."""
+        self._is_timed = True
+        yield
+        self._is_timed = False
 
     @contextmanager
     def listening(self) -> Iterator[None]:
@@ -145,7 +160,7 @@ class ImportLog:
     def _note(self, steps: dict[str, float], step: str, seconds: float) -> None:
         if not self._has_ended:
             steps[step] = seconds
-            self._timed += [step] * self.is_timed
+            self._timed += [step] * self._is_timed
 
     def _is_installed(self, package: str) -> bool:
         try:

@@ -3,252 +3,225 @@
 from __future__ import annotations
 
 import os
-import time
+import pkgutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from perfsuite.worker import forking, imports, protocol, spool
-from perfsuite.worker.channel import Channel
-from perfsuite.worker.drivers import Driver
-from perfsuite.worker.drivers.load import Load
-from perfsuite.worker.drivers.sequential import Sequential
-from perfsuite.worker.drivers.streaming import Streaming
+from perfsuite.worker import forking, imports, shared_core
 from perfsuite.worker.failure import describe_failure
-from perfsuite.worker.import_log import ImportLog, Places, take_step
+from perfsuite.worker.footprint import Footprint, Footprints
+from perfsuite.worker.import_log import ImportLog, ImportReport, Places, take_step
+from perfsuite.worker.messages import Message, Reply, Request
 from perfsuite.worker.own_code import OwnCode
 from perfsuite.worker.pages import ResidentPages
-from perfsuite.worker.probes import memory
-from perfsuite.worker.probes.growth import Growth
-from perfsuite.worker.probes.load import timed_load
-from perfsuite.worker.protocol import Message
+from perfsuite.worker.probes.memory import Peaks
+from perfsuite.worker.protocol import A_CALL, Activity, Channel, activity_of, doing
 
 if TYPE_CHECKING:
-    from perfsuite.job import Job
-    from perfsuite.sdk.call_watch import CallWatch
+    from perfsuite.job import Facts, Job, Spec
 
-_SPOOL_SECONDS = 0.5  # of one request, so that `timeout` in effect limits one call
+
+@dataclass(frozen=True)
+class Loaded(Message):
+    facts: Facts
+    imports: ImportReport | None = None
+
+
+@dataclass(frozen=True)
+class Exported(Message):
+    """The worker has exported or downloaded, so its memory and its imports are not typical."""
+
+    prepared: Mapping[str, Any]
+    imported: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Stopped(Message):
+    """The worker has ended at an import that a fork server has done already."""
+
+    imports: ImportReport
+
+
+@dataclass(frozen=True)
+class Description(Message):
+    """What a worker has loaded, and what it has seen of its calls."""
+
+    versions: Mapping[str, str]
+    details: Mapping[str, Any]
+    own_files: Sequence[str] = ()  # of the project, from the top of its checkout
+    imported: Sequence[str] = ()  # in a comparison, by any of its processes
+
+
+@dataclass(frozen=True)
+class Findings(Message):
+    notes: Sequence[str]
+    # Each entry is an output, "NaN" or "Inf", and the first call in which it held that.
+    non_finite: Sequence[tuple[str, str, int]] | None
 
 
 class Server:
-    """Each public method is a request."""
+    """A worker's state, and the requests that every case needs.
 
-    _job: Job
-    _driver: Driver
-    _load_driver: Load
-    _watch: CallWatch | None = None
-    _pages: ResidentPages | None = None  # of its fork server
+    A request may also name a method of another class in this package, such as a driver's. The
+    server then makes one object of that class, which gets the server and lasts as long as it does.
+    """
 
-    def __init__(self, config: Message, channel: Channel) -> None:
-        self._channel = channel
-        self._peaks = memory.Peaks()
-        self._growth = Growth()
-        imports.arrange_path(config["project_path"])
+    job: Job
+
+    def __init__(self, config: Mapping[str, Any], job_type: type[Job]) -> None:
+        self.peaks = Peaks()
+        self._job_type = job_type
+        self._channel = Channel(config["requests"], config["replies"])
+        self._answerers: dict[type, Any] = {Server: self}
+        self._pages: ResidentPages | None = None  # of its fork server
+        self._project = config["project_path"]
+        imports.arrange_path(self._project)
         self._own_code = OwnCode(**config["own_code"]) if config["own_code"] else None
         if self._own_code or config["replaces"]:
             imports.bring_children_along(config["replaces"])
         self._use_scratch(config["scratch"])
-        self._places = Places(config["project_path"])
+        self._places = Places(self._project)
+
+    def serve(self) -> None:
+        for request in self._channel.requests():
+            self._channel.send(self._answer(request))
+
+    def _answer(self, request: Request) -> Message:
+        owner, _, name = request.method.rpartition(".")
+        kind = pkgutil.resolve_name(owner)
+        method = getattr(kind, name)
+        try:
+            if kind not in self._answerers:
+                self._answerers[kind] = kind(self)
+            return Reply(method(self._answerers[kind], *request.arguments, **request.keywords))
+        except BaseException as error:  # A workload may even raise SystemExit.
+            job = self.job if activity_of(method).uses_own_inputs else None
+            return describe_failure(error, job, self._project)
 
     def _use_scratch(self, folder: str) -> None:
-        self._scratch = Path(folder)
+        self.scratch = Path(folder)
         if self._own_code:
-            self._own_code.follow_descendants(self._scratch)
+            self._own_code.follow_descendants(self.scratch)
 
-    def preload(self, steps: list[str]) -> Message:
-        """Become a fork server."""
+    def preload(self, steps: Sequence[str]) -> dict[str, float] | str:
+        """Become a fork server. Return the seconds of each import, or why it cannot be one."""
         inherited = forking.open_descriptors()
         seconds = {step: take_step(step) for step in steps}
         if hazard := forking.hazard(inherited):
-            return {"hazard": f"its imports {hazard}"}
-        self._peaks.keep()
+            return f"its imports {hazard}"
+        self.peaks.keep()
         self._pages = ResidentPages()
-        return {"seconds": seconds}
+        return seconds
 
-    def fork(self, parent: int, pipes: list[int], scratch: str) -> Message:
-        """The server and the fork both reply, each on its own pipe."""
+    def fork(self, parent: int, pipes: Sequence[int], scratch: str) -> int:
+        """The server and the fork both reply, each on its own pipe. The server gives the pid."""
         assert self._pages is not None
         if (pid := forking.fork(parent, pipes, self._channel.descriptors)) == 0:
             self._use_scratch(scratch)
             self._pages.map_files()
-        return {"pid": pid}
+        return pid
 
-    def wait(self, pid: int, options: int) -> Message:
-        """`waitid` on a fork."""
+    def wait(self, pid: int, options: int) -> int | None:
+        """Call `waitid` on a fork, without blocking."""
         changed = os.waitid(os.P_PID, pid, options | os.WNOHANG)
         if changed is None:
-            return {"status": None}
-        return {"status": changed.si_status * (1 if changed.si_code == os.CLD_EXITED else -1)}
+            return None
+        return changed.si_status * (1 if changed.si_code == os.CLD_EXITED else -1)
 
-    def probe(self, spec: Message) -> Message:
-        self._open(spec)
-        self._job.probe()
-        return {"versions": self._versions()}
+    def try_out(self, spec: Spec) -> Mapping[str, str]:
+        """Start the engine without loading the model, and return the libraries' versions."""
+        self.job = self._job_type(spec, self._channel.emit)
+        self.job.try_out()
+        return self._versions()
 
+    @doing(Activity("loading"))
     def load(
-        self, spec: Message, prepared: Message | None, stops: list[list[str]] | None
-    ) -> Message:
-        """With `stops`, it tells its imports, and ends early at any that a fork server has."""
+        self, spec: Spec, prepared: Mapping[str, Any] | None, stops: Sequence[Sequence[str]] | None
+    ) -> Loaded | Exported | Stopped:
+        """With `stops`, it reports its imports, and ends early at any that a fork server has."""
         if stops is None:
             return self._load(spec, prepared)
 
         def stop() -> None:
-            self._channel.send({"reply": {"imports": log.report(), "stopped": True}})
+            self._channel.send(Reply(Stopped(log.report())))
             os._exit(0)
 
         log = ImportLog(self._places, stops, stop)
         with log.listening():
-            return self._load(spec, prepared, log) | {"imports": log.report()}
+            return self._load(spec, prepared, log)
 
     def _load(
-        self, spec: Message, prepared: Message | None, log: ImportLog | None = None
-    ) -> Message:
-        self._open(spec)
-        if prepared is None and (prepared := self._job.prepare()):
-            return {"prepared": prepared, "imported": self._imported()}
-        if log:
-            log.is_timed = True
-        else:  # one that may yet stop early puts it off
+        self, spec: Spec, prepared: Mapping[str, Any] | None, log: ImportLog | None = None
+    ) -> Loaded | Exported:
+        self.job = self._job_type(spec, self._channel.emit)
+        if prepared is None and (prepared := self.job.prepare()):
+            return Exported(prepared, self._imported())
+        if log is None:
             self._unshare_memory()
-        call, seconds = timed_load(self._job, prepared)
-        if log:
-            log.is_timed = False
-        self._unshare_memory()
-        if hasattr(self._job, "watch"):  # an older commit's has none
-            self._watch = self._job.watch()
-        job, tells_each = self._job, spec.get("times_each_call", False)
-        self._look = self._watch.look if self._watch else None
-        steps = hasattr(job, "latest_input")  # an older commit's cannot be called one by one
-        if steps and (job.may_stream or job.varies or tells_each):
-            self._driver = Streaming(job, call, self._look, tells_each=tells_each)
+            self.job.load(prepared)
         else:
-            self._driver = Sequential(job, call, self._look)
-        return {"seconds": seconds, "steps": steps, **job.facts()}
+            with log.timed():
+                self.job.load(prepared)
+            self._unshare_memory()  # It was put off, as the worker might have stopped early.
+        self.watch = self.job.watch()
+        return Loaded(self.job.facts(), log.report() if log else None)
 
     def _unshare_memory(self) -> None:
         if self._pages:
             self._pages.copy_the_rest()
 
-    def start_footprint(self) -> Message:
-        from perfsuite.worker.footprint import Footprint
+    def start_footprint(self) -> None:
+        self._footprints = Footprints(self._places)
 
-        self._footprint = Footprint(self._places)
-        return {}
+    def footprint(self) -> Footprint:
+        return self._footprints.report()
 
-    def footprint(self) -> Message:
-        return self._footprint.report()
+    @doing(A_CALL)
+    def can_share_a_core(self) -> bool:
+        with self.peaks.paused():
+            return shared_core.can_share(self.job.next_call())
 
-    def sample(self, **how: Any) -> Message:
-        return self._sampled(self._driver.sample(**how), how["calls"] * how["count"])
+    def memory(self) -> Mapping[str, int]:
+        return self.peaks.read()
 
-    def start_load(self, callers: int, seed: int) -> Message:
-        self._load_driver = Load(self._job, self._look, callers, seed)
-        return {}
+    def wants_more_calls(self, floors: Mapping[str, float]) -> bool:
+        return self.job.wants_more_calls(floors)
 
-    def window(self, calls: int, rate: float | None) -> Message:
-        return self._sampled([self._load_driver.window(calls, rate)], calls)
+    def figures(self) -> Mapping[str, list[float]]:
+        return self.job.figures()
 
-    def idle_window(self, calls: int, rate: float | None) -> Message:
-        return self._load_driver.idle_window(calls, rate)
+    def findings(self) -> Findings:
+        return Findings(**self.watch.findings())
 
-    def _sampled(self, samples: list[Any], calls: int) -> Message:
-        self._growth.add_calls(calls)
-        return {"samples": samples, "growth": self._growth.per_call, "grown": self._growth.in_all}
-
-    def can_share_a_core(self) -> Message:
-        with self._peaks.paused():
-            return {"can": self._driver.can_share_a_core()}
-
-    def findings(self) -> Message:
-        return self._watch.findings() if self._watch else {"non_finite": None, "notes": []}
-
-    def memory(self) -> Message:
-        return self._peaks.read()
-
-    def inputs(self) -> Message:
-        return protocol.pack(self._job.inputs(), self._scratch)
-
-    def outputs(self, inputs: Message) -> Message:
-        arrays = {name: value["array"] for name, value in protocol.unpack(inputs).items()}
-        with self._peaks.paused():
-            return protocol.pack(self._job.outputs(arrays), self._scratch)
-
-    def trace(self) -> Message:
-        return protocol.pack(self._job.trace(), self._scratch)
-
-    def spool(self, path: str, start: int, end: int) -> Message:
-        """Adds the outputs of some more of its inputs to the file."""
-        deadline = time.monotonic() + _SPOOL_SECONDS
-        with self._peaks.paused(), Path(path).open("ab") as stream:
-            for index in range(start, end):
-                outputs = self._job.outputs_at(index)
-                spool.write(stream, self._job.latest_input(), outputs)
-                if time.monotonic() > deadline:
-                    break
-        return {"next": index + 1}
-
-    def follow(self, tokens: list[list[int]], index: int) -> Message:
-        with self._peaks.paused():
-            return {"agrees": self._job.follow(tokens, index)}
-
-    def score(self, target: str, path: str) -> Message:
-        named = (spool.plain(outputs) for _, outputs in spool.read(Path(path)))
-        outputs = (each["output"] if [*each] == ["output"] else each for each in named)
-        with self._peaks.paused():
-            return {"score": self._job.score(target, outputs)}
-
-    def oracle(self) -> Message:
-        return protocol.pack(self._job.oracle(), self._scratch)
-
-    def figures(self) -> Message:
-        return self._job.figures()
-
-    def stages(self) -> Message:
-        folder = self._scratch / "artifacts"
+    def stages(self) -> tuple[Mapping[str, float], Sequence[str]]:
+        """Return the seconds of each stage of one more call, and the files that it has left."""
+        folder = self.scratch / "artifacts"
         folder.mkdir(exist_ok=True)
-        return {"seconds": self._job.stages(folder), "files": sorted(map(str, folder.iterdir()))}
+        return self.job.stages(folder), sorted(map(str, folder.iterdir()))
 
-    def profile(self) -> Message:
-        self._job.profile()
-        return {}
+    def profile(self) -> None:
+        self.job.profile()
 
-    def end_profile(self) -> Message:
-        folder = self._scratch / "traces"
+    def end_profile(self) -> tuple[Sequence[dict[str, Any]], Sequence[str]]:
+        """Return a row for each node, and the files of the traces."""
+        folder = self.scratch / "traces"
         folder.mkdir()
-        return {"nodes": self._job.end_profile(folder), "files": sorted(map(str, folder.iterdir()))}
+        return self.job.end_profile(folder), sorted(map(str, folder.iterdir()))
 
-    def describe(self) -> Message:
+    def describe(self) -> Description:
         proof, loaded = self._own_code.proof() if self._own_code else ({}, [])
-        details = self._job.details() | proof
+        details = self.job.details() | proof
         if libraries := imports.gpu_libraries():
             details["gpu_libraries"] = libraries
-        used = {"own_files": loaded, "imported": self._imported()}
-        return {"versions": self._versions(), "details": details, **used}
+        return Description(self._versions(), details, loaded, self._imported())
 
-    def close(self) -> Message:
-        self._job.close()
-        return {}
+    def close(self) -> None:
+        self.job.close()
 
     def _imported(self) -> list[str]:
         return self._own_code.imported() if self._own_code else []
 
     def _versions(self) -> dict[str, str]:
-        return imports.library_versions() | self._job.versions()
-
-    def _open(self, spec: Message) -> None:
-        from perfsuite.job import Job
-
-        self._job = Job(spec, self._channel.emit)
-
-
-def serve(config: dict[str, Any]) -> None:
-    channel = Channel(config["requests"], config["replies"])
-    server = Server(config, channel)
-    for request in channel.requests():
-        op = request.pop("op")
-        try:
-            answer = {"reply": getattr(server, op)(**request)}
-        except BaseException as error:  # a workload may even raise SystemExit
-            calls_on_own_inputs = op in ("sample", "window", "trace", "spool")
-            job = getattr(server, "_job", None) if calls_on_own_inputs else None
-            answer = describe_failure(error, job, config["project_path"])
-        channel.send(answer)
+        return imports.library_versions() | self.job.versions()

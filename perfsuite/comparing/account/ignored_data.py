@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from perfsuite.environments.file_kinds import is_bystander
-from perfsuite.environments.side import Side
+from perfsuite.environments.side import SideSetup
 from perfsuite.environments.sources_of_data import build_line, gives_path, paths_in, read_parts
 
 
@@ -18,7 +18,7 @@ class Origin:
     outermost: str  # the ignored folder that it is in, or else itself
     changed: str
 
-    def problem(self, side: Side) -> str:
+    def problem(self, side: SideSetup) -> str:
         line = build_line(*_top_and_root(side), self.data, self.outermost, first=self.changed)
         return (
             f"both sides read the working tree's {self.data}, which git ignores, although "
@@ -27,7 +27,7 @@ class Origin:
         )
 
 
-def origins_of_data(changed: Sequence[str], sides: Sequence[Side]) -> Iterator[Origin]:
+def origins_of_data(changed: Sequence[str], sides: Sequence[SideSetup]) -> Iterator[Origin]:
     shared = {name: outermost for side in sides for name, outermost in side.loan.data.items()}
     tops = [side.checkout or side.root for side in sides]
     top, folder = _top_and_root(sides[-1])
@@ -42,7 +42,7 @@ def origins_of_data(changed: Sequence[str], sides: Sequence[Side]) -> Iterator[O
                 yield Origin(data, outermost, name)
 
 
-def _top_and_root(side: Side) -> tuple[Path, Path]:
+def _top_and_root(side: SideSetup) -> tuple[Path, Path]:
     """A matrix may lie outside the repository."""
     top = side.checkout or side.root
     return top, side.root if side.root.is_relative_to(top) else top

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from perfsuite.comparing.account.ignored_data import Origin, origins_of_data
 from perfsuite.comparing.account.unapplied import UnappliedFiles
-from perfsuite.environments.side import Side
+from perfsuite.environments.side import SideSetup
 from perfsuite.host.open_watch import OpenWatch
 from perfsuite.measuring.observations import Observations
 from perfsuite.results.comparison import ChangedFile
@@ -23,7 +23,7 @@ class Ledger:
     def __init__(
         self,
         changed: Sequence[str],
-        sides: Sequence[Side],
+        sides: Sequence[SideSetup],
         *,
         applied: Mapping[str, str],
         factories: Collection[str],
@@ -43,7 +43,7 @@ class Ledger:
                 self._watch = OpenWatch(self._watched)
         self._opened()  # by the set-up, or by another case's
         yield
-        loaded = (name for side in sides for name in side.description.get("own_files", ()))
+        loaded = (name for side in sides for name in side.own_files)
         for name in self._opened().union(set(self._changed).intersection(loaded)):
             self._users[name][case_id] = None
 

@@ -10,7 +10,7 @@ from perfsuite.environments.environment import interpreter_of
 from perfsuite.environments.file_kinds import is_bystander
 from perfsuite.environments.interpreter import Interpreter, allows, name_of
 from perfsuite.environments.pins.stated import PYTHON, is_dependency_file, stated_versions
-from perfsuite.environments.side import Side
+from perfsuite.environments.side import SideSetup
 from perfsuite.errors import CaseError
 from perfsuite.measuring.observations import Observations
 
@@ -35,7 +35,7 @@ class UnappliedFiles:
     """An edit fails a case only if it is about Python, or a package that the case imported."""
 
     def __init__(
-        self, changed: Sequence[str], applied: Collection[str], sides: Sequence[Side]
+        self, changed: Sequence[str], applied: Collection[str], sides: Sequence[SideSetup]
     ) -> None:
         """`applied` are the files whose pins each side has got."""
         self._names = [n for n in changed if is_dependency_file(n) and not is_bystander(n)]
@@ -44,14 +44,14 @@ class UnappliedFiles:
     def problem(self, base: Observations, head: Observations) -> str | None:
         if (
             not self._edits
-            or base.subject.side.overrides.python != head.subject.side.overrides.python
+            or base.subject.setup.overrides.python != head.subject.setup.overrides.python
         ):
             return None  # the user has given the sides their interpreters
         with contextlib.suppress(CaseError):  # the case reports it
             pair = [interpreter_of(s.subject.environment(), s.subject.host) for s in (base, head)]
             imported = base.imported | head.imported
-            used = [name for s in (base, head) for name in s.description.get("own_files", ())]
-            recipe = head.subject.side.recipe
+            used = [name for s in (base, head) for name in s.own_files]
+            recipe = head.subject.setup.recipe
             for edit in (e for e in self._edits if not (recipe and e.file in recipe.names)):
                 if _is_missed(edit, pair, imported) and self._bears_on(edit.file, used):
                     return (

@@ -1,8 +1,9 @@
 """Whether a case is the same on both sides. Whatever is in doubt is measured."""
 
 from perfsuite.base.log import log
+from perfsuite.comparing.deciding.pair import CasePair
 from perfsuite.comparing.request import Request
-from perfsuite.comparing.sides import Match, Sides
+from perfsuite.comparing.setup.proposal import Match, Proposal
 from perfsuite.comparing.untouched.reach import Reach
 from perfsuite.errors import CaseError
 from perfsuite.matrix.case import Case
@@ -10,13 +11,13 @@ from perfsuite.measuring.case_on_side import CaseOnSide
 
 
 class Untouched:
-    def __init__(self, sides: Sides, request: Request) -> None:
-        self._sides, self._request = sides, request
-        self._reach = Reach(sides.changed_files)
+    def __init__(self, proposal: Proposal, request: Request) -> None:
+        self._paired, self._sides, self._request = proposal.paired, proposal.sides, request
+        self._reach = Reach(self._sides.changed_files)
 
-    def holds_for(self, match: Match, base: CaseOnSide, head: CaseOnSide) -> bool:
-        own = self._sides.paired.get(match.head.id)
-        if own is None:
+    def holds_for(self, match: Match, pair: CasePair) -> bool:
+        own, base, head = self._paired.get(match.head.id), pair.base, pair.head
+        if own is None or base is None:
             return False
         why = self._difference(own, match, base, head) or self._reach.why_touched(base, head)
         if why:
@@ -32,13 +33,13 @@ class Untouched:
             return "there is a build"
         if not head.case.engine.traits.is_called:
             return "another program makes its calls"
-        if base.side.loan.withheld or head.side.loan.withheld:
+        if base.setup.loan.withheld or head.setup.loan.withheld:
             return "the source of a generated file has changed"
         if self._sides.ledger.is_in_doubt:
             return "a changed file names a package's version, or data that git ignores"
         try:
             old, new = (
-                (each.environment().python, each.side.overrides.env) for each in (base, head)
+                (each.environment().python, each.setup.overrides.env) for each in (base, head)
             )
         except CaseError:
             return "a side cannot be set up"

@@ -14,9 +14,13 @@ from perfsuite.environments.git import list_paths
 from perfsuite.errors import CaseError, UsageError
 from perfsuite.host.open_watch import OpenWatch
 from perfsuite.measuring.case_on_side import CaseOnSide, locks_of
-from perfsuite.measuring.group_loading import DoesNotFitError, GroupLoading
+from perfsuite.measuring.launching.group_loading import DoesNotFitError, GroupLoading
+from perfsuite.measuring.launching.loader import Loader
 from perfsuite.measuring.observations import Observations
-from perfsuite.worker.protocol import Message
+from perfsuite.worker.drivers.each_call import SingleCalls
+from perfsuite.worker.footprint import Footprint
+from perfsuite.worker.messages import Turn
+from perfsuite.worker.server import Server
 
 
 class Reach:
@@ -35,7 +39,7 @@ class Reach:
             return f"it could not be followed: {str(error).partition(os.linesep)[0]}"
 
     def _findings(self, *subjects: CaseOnSide) -> Iterator[str]:
-        tops = [each.side.checkout or each.side.root for each in subjects]
+        tops = [each.setup.checkout or each.setup.root for each in subjects]
         files = {top / name: name for top in tops for name in self._changed}
         for path, name in files.items():
             if path.is_symlink() or path.is_dir():
@@ -48,7 +52,7 @@ class Reach:
             opened = sorted(watch.opened())
         self._may_fork &= not opened
         yield from (f"it opens {files[path]}" for path in opened)
-        for subject, top, footprint in zip(subjects, tops, footprints, strict=True):
+        for subject, top, (footprint, own_files) in zip(subjects, tops, footprints, strict=True):
             if footprint["starts_processes"]:
                 yield "it starts processes"
             for file in _within(top, footprint["opened"]):
@@ -58,23 +62,22 @@ class Reach:
                 if any(Path(each).is_relative_to(folder) for each in self._changed):
                     yield f"it lists the folder {folder}"
             options = [subject.case.workload.options, subject.case.engine.options]
-            mentions = self._sources(top).mentions(footprint["own_files"], options)
+            mentions = self._sources(top).mentions(own_files, options)
             yield from (f"it may use {name}" for name in self._changed if mentions.covers(name))
 
-    def _follow(self, subjects: Sequence[CaseOnSide]) -> list[Message]:
-        sides = [Observations(self._followed(each)) for each in subjects]
-        lock = locks_of(subjects)
-        found = []
+    def _follow(self, subjects: Sequence[CaseOnSide]) -> list[tuple[Footprint, Sequence[str]]]:
+        """Give each side's footprint, and the files of its own that it has used."""
+        loaders = [Loader(Observations(self._followed(each))) for each in subjects]
+        lock, found = locks_of(subjects), []
         with ExitStack() as stack:
-            launches = GroupLoading(sides, lock, stack).load()
-            for launch in map(launches.__getitem__, sides):
+            for launch in GroupLoading(loaders, lock, stack).load():
                 with lock.shared(), launch.awake():
                     if (left := launch.facts["cycle"] - len(launch.first_calls())) > 0:
-                        launch.sample(1, left)
-                    footprint = launch.worker.request("footprint")
+                        launch.take(SingleCalls.take, Turn(1, left, reads_cpu=False))
+                    footprint = launch.worker.ask(Server.footprint)
                     footprint["starts_processes"] |= bool(launch.worker.process.descendants())
                     launch.describe()
-                found.append(footprint | {"own_files": launch.side.description["own_files"]})
+                found.append((footprint, launch.side.own_files))
         return found
 
     def _followed(self, subject: CaseOnSide) -> CaseOnSide:

@@ -17,7 +17,7 @@ from perfsuite.environments.pins import lock_files, pipenv, setuptools_files
 from perfsuite.environments.pins.pin import COMPUTED, OWN_PROJECT, Pin, PinFile, project_name
 from perfsuite.environments.pins.pyproject import read_pyproject
 from perfsuite.environments.pins.requirements_txt import read_requirements
-from perfsuite.environments.side import Side
+from perfsuite.environments.side import SideSetup
 from perfsuite.errors import UsageError
 
 MAX_BYTES = 64 * 2**20
@@ -53,7 +53,7 @@ class Declared:
     is_complete: bool = False
 
 
-def read_both(sides: Sequence[Side], lists: Sequence[Listed]) -> list[Declared]:
+def read_both(sides: Sequence[SideSetup], lists: Sequence[Listed]) -> list[Declared]:
     """Each side's pins, from the files that either lists. None, where they cannot differ."""
     for name in (name for each in lists[-1:] for name in each or ()):
         if not any(_matching(side.root, name) for side in sides):
@@ -130,7 +130,7 @@ def _reader_of(path: Path) -> Callable[[PinFile], Iterable[Pin]] | None:
     return next((reader for name, reader in _READERS.items() if fnmatch(path.name, name)), None)
 
 
-def _files(side: Side, lists: Sequence[Listed]) -> dict[PinFile, bool]:
+def _files(side: SideSetup, lists: Sequence[Listed]) -> dict[PinFile, bool]:
     found = []
     if None in lists:
         found = [

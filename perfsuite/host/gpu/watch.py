@@ -1,16 +1,17 @@
 """What one launch does on its GPU: memory, energy, and anything that disturbs it."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable
 
 from perfsuite.host.gpu.devices import Gpu
+from perfsuite.sdk.metric import Metric
 
-METRICS: Sequence[Mapping[str, Any]] = (
-    {"name": "gpu_memory", "unit": "B", "better": "lower"},
-    {"name": "gpu_memory_first_call", "unit": "B", "better": "lower", "gate": "request"},
-    {"name": "gpu_memory_before", "unit": "B", "better": "lower", "gate": "request", "floor": 1},
-    {"name": "energy", "unit": "J", "better": "lower", "gate": "request"},
+PEAK, FIRST_CALL, BEFORE, ENERGY = METRICS = (
+    Metric("gpu_memory", "B", better="lower"),
+    Metric("gpu_memory_first_call", "B", better="lower", gate="request"),
+    Metric("gpu_memory_before", "B", better="lower", gate="request", floor=1),
+    Metric("energy", "J", better="lower", gate="request"),
 )
+Pids = Callable[[], set[int]]
 BY_PROCESS, BY_DEVICE = "by process", "rise of the whole device"
 
 # The energy counter moves about ten times a second.

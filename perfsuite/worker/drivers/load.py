@@ -5,22 +5,29 @@ from __future__ import annotations
 import random
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from perfsuite.worker import clock
-from perfsuite.worker.drivers.streaming import FIRST, PER_TOKEN
+from perfsuite.worker.drivers.batched import Calls
+from perfsuite.worker.drivers.each_call import by_part, parts_of_stream
+from perfsuite.worker.messages import Message, Timing
+from perfsuite.worker.protocol import Activity, doing
 
-METRICS: Sequence[Mapping[str, Any]] = tuple(
-    {"name": f"latency_p{rank}", "unit": "s", "better": "lower", "gate": "request"}
-    for rank in (90, 95, 99)
-)
+if TYPE_CHECKING:
+    from perfsuite.job import Job
 
 # A call that could start only this long after it was due ends the window. Seconds, and windows.
 _GIVE_UP = 10.0, 4
+
+
+@dataclass(frozen=True)
+class Window(Message):
+    timing: Timing  # whose `wall` is the median call's
+    stretch: float  # how many times longer its calls took to end than to arrive
+    gave_up: bool
 
 
 @dataclass
@@ -37,9 +44,19 @@ class _Request:
             self.first = perf_counter()
         self.tokens += count
 
+    def timing(self) -> Timing:
+        """The time counts from when the call was due, so its wait in the queue is in it."""
+        assert self.due is not None
+        assert self.done is not None
+        whole = Timing(self.done - self.due)
+        if self.first is None:
+            return whole
+        parts = parts_of_stream(whole, Timing(self.first - self.due), self.tokens)
+        return replace(whole, parts=parts)
 
-class _Window:
-    """Its requests, and what has gone wrong with them."""
+
+class _OpenWindow:
+    """A window in progress: its requests, and what has gone wrong with them."""
 
     def __init__(
         self, requests: list[_Request], offsets: list[float] | None, listener: Any
@@ -78,18 +95,18 @@ class _Window:
 class _Threads:
     """They live as long as the worker, so that no window pays for starting them."""
 
-    def __init__(self, count: int, job: Any) -> None:
+    def __init__(self, count: int, job: Job) -> None:
         from queue import SimpleQueue
 
         self._job = job
-        self._waiting: SimpleQueue[tuple[_Window, _Request]] = SimpleQueue()
+        self._waiting: SimpleQueue[tuple[_OpenWindow, _Request]] = SimpleQueue()
         self._finished: SimpleQueue[None] = SimpleQueue()
         for _ in range(count):
             threading.Thread(target=self._serve, daemon=True).start()
         for _ in range(count):
             self._finished.get()
 
-    def run(self, window: _Window, *, is_paced: bool) -> None:
+    def run(self, window: _OpenWindow, *, is_paced: bool) -> None:
         self._synchronize = self._job.synchronize
         self._left, self._counting = len(window.requests), threading.Lock()
         window.start, sent = perf_counter(), 0
@@ -115,7 +132,7 @@ class _Threads:
             self._make(*self._waiting.get())
             self._count_off(1)
 
-    def _make(self, window: _Window, request: _Request) -> None:
+    def _make(self, window: _OpenWindow, request: _Request) -> None:
         try:
             if window.begin(request):
                 result = request.call()
@@ -130,10 +147,10 @@ class _Tasks:
     def __init__(self, count: int, loop: Any) -> None:
         self._count, self._loop = count, loop
 
-    def run(self, window: _Window, *, is_paced: bool) -> None:
+    def run(self, window: _OpenWindow, *, is_paced: bool) -> None:
         self._loop.run_until_complete(self._run(window, is_paced))
 
-    async def _run(self, window: _Window, is_paced: bool) -> None:
+    async def _run(self, window: _OpenWindow, is_paced: bool) -> None:
         import asyncio
 
         slots, waiting = asyncio.Semaphore(self._count), iter(window.requests)
@@ -153,7 +170,7 @@ class _Tasks:
             tasks.append(asyncio.create_task(when_free(request)))
         await asyncio.gather(*tasks)
 
-    async def _make(self, window: _Window, request: _Request) -> None:
+    async def _make(self, window: _OpenWindow, request: _Request) -> None:
         try:
             if window.begin(request):
                 window.end(request, await request.call.as_task())
@@ -169,54 +186,57 @@ class _Nothing:
         pass
 
 
-class Load:
-    def __init__(self, job: Any, look: clock.Look | None, callers: int, seed: int) -> None:
-        self._job, self._look = job, look
+class OverlappingCalls(Calls):
+    def start(self, callers: int, seed: int) -> None:
         self._chance = random.Random(seed)
-        loop = job.event_loop()
-        self._callers = _Tasks(callers, loop) if loop else _Threads(callers, job)
+        loop = self.job.event_loop()
+        self._callers = _Tasks(callers, loop) if loop else _Threads(callers, self.job)
 
-    def window(self, calls: int, rate: float | None) -> dict[str, Any]:
-        start = perf_counter()
-        requests = [_Request(self._job.next_call(), self._job.latest_input()) for _ in range(calls)]
-        window = self._run(requests, rate, self._chance)
-        sample = _summary(window)
-        if self._look and window.held:
-            self._look(window.held, calls, sample["wall"])
-        return sample | {"spent": (perf_counter() - start) / calls}
+    @doing(Activity("a window of calls", uses_own_inputs=True))
+    def window(self, calls: int, rate: float | None) -> Window:
+        with self.job.around_calls(calls):
+            return self._window(calls, rate)
 
-    def idle_window(self, calls: int, rate: float | None) -> dict[str, Any]:
-        """Of calls that do nothing, which shows what the driver itself takes."""
+    def idle_window(self, calls: int, rate: float | None) -> Window:
+        """Make calls that do nothing, which shows what the driver itself takes."""
         requests = [_Request(_Nothing()) for _ in range(calls)]
         return _summary(self._run(requests, rate, random.Random(0)))
 
-    def _run(self, requests: list[_Request], rate: float | None, chance: random.Random) -> _Window:
+    def _window(self, calls: int, rate: float | None) -> Window:
+        start = perf_counter()
+        requests = [_Request(self.job.next_call(), self.job.latest_input()) for _ in range(calls)]
+        ended = self._run(requests, rate, self._chance)
+        window = _summary(ended)
+        if ended.held:
+            self.look(ended.held, calls, window.timing.wall)
+        spent = (perf_counter() - start) / calls
+        return replace(window, timing=replace(window.timing, spent=spent))
+
+    def _run(
+        self, requests: list[_Request], rate: float | None, chance: random.Random
+    ) -> _OpenWindow:
         gaps = (chance.expovariate(rate) for _ in requests) if rate else None
-        window = _Window(requests, list(accumulate(gaps)) if gaps else None, self._job.listener)
+        window = _OpenWindow(requests, list(accumulate(gaps)) if gaps else None, self.job.listener)
         self._callers.run(window, is_paced=bool(rate))
         if window.error:
             raise window.error
         return window
 
 
-def _summary(window: _Window) -> dict[str, Any]:
-    """`stretch` is how much longer its calls took to end than to arrive."""
-    made = [(each.due or 0, each.done, each) for each in window.requests if each.done]
-    ends = sorted(done for _, done, _ in made) or [perf_counter()]
-    streams = [(due, each.first, done, each.tokens) for due, done, each in made if each.first]
-    parts = {
-        FIRST: [first - due for due, first, _, _ in streams],
-        PER_TOKEN: [(done - first) / (n - 1) for _, first, done, n in streams if n > 1],
-    }
-    arriving = made[-1][0] - made[0][0] if made else 0
-    return _times([done - due for due, done, _ in made] or [ends[0] - window.start]) | {
-        "names": [each.name for _, _, each in made if each.name],
-        "period": (ends[-1] - window.start) / len(ends),
-        "stretch": (ends[-1] - ends[0]) / arriving if arriving > 0 else 1,
-        "gave_up": window.has_ended,
-        "parts": {name: _times(seconds) for name, seconds in parts.items() if seconds},
-    }
+def _summary(window: _OpenWindow) -> Window:
+    made = [each for each in window.requests if each.done]
+    ends = sorted(each.done or 0 for each in made) or [perf_counter()]
+    calls = [each.timing() for each in made] or [Timing(ends[0] - window.start)]
+    arriving = (made[-1].due or 0) - (made[0].due or 0) if made else 0
+    timing = replace(
+        _median(calls),
+        parts={name: _median(found) for name, found in by_part(calls).items()},
+        inputs=[each.name for each in made if each.name],
+        period=(ends[-1] - window.start) / len(ends),
+    )
+    return Window(timing, (ends[-1] - ends[0]) / arriving if arriving > 0 else 1, window.has_ended)
 
 
-def _times(seconds: list[float]) -> dict[str, Any]:
-    return {"wall": sorted(seconds)[len(seconds) // 2], "each": seconds}
+def _median(calls: Sequence[Timing]) -> Timing:
+    seconds = [each.wall for each in calls]
+    return Timing(sorted(seconds)[len(seconds) // 2], call_seconds=seconds)

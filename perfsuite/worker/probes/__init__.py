@@ -1,1 +1,1 @@
-"""What the worker reads of itself. Each module describes its metrics as plain data."""
+"""The built-in probes that run in the worker. Every `Probe` in this package reads every case."""

@@ -4,17 +4,34 @@ from __future__ import annotations
 
 import ctypes
 import resource
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from perfsuite.sdk.metric import Figures, Metric
+from perfsuite.sdk.probe import Probe
 from perfsuite.worker.probes.memory import maxrss, status_bytes
 
-METRICS: Sequence[Mapping[str, Any]] = ({"name": "memory_growth", "unit": "B", "better": "lower"},)
+if TYPE_CHECKING:
+    from perfsuite.sdk import Context
+
+GROWTH = Metric(
+    "memory_growth",
+    "B",
+    better="lower",
+    floor=1024,
+    floor_key="growth_floor",
+    threshold=0.1,  # Allocators round.
+    compared_by="difference",
+    needs_long_launch=True,
+    may_be_unknown=True,  # A launch of a few slow calls cannot show it.
+)
 
 _SPACING = 1.5  # each reading comes after this many times the calls of the last
 
-# Of each counter: garbage waits to be collected, and pages are touched long after they are taken.
+# Each counter has its noise: garbage waits to be collected, and pages are touched long after they
+# are taken.
 _NOISE = (16 * 2**10, 256 * 2**10)
 
 
@@ -23,29 +40,41 @@ class Kept(NamedTuple):
     other: int  # resident, which sees every other allocator
 
 
-class Growth:
-    def __init__(self, read: Callable[[], Kept] | None = None) -> None:
+class Growth(Probe):
+    """Tells a leak from a cache that fills and stops, by asking for calls while memory grows."""
+
+    metrics = (GROWTH,)
+
+    def __init__(self, context: Context, read: Callable[[], Kept] | None = None) -> None:
+        super().__init__(context)
         self._read = read or _bytes_kept
         self._calls = 0
         self._readings: list[tuple[int, Kept]] = []  # each after so many calls
+        self._was_followed = False
 
-    def add_calls(self, calls: int) -> None:
-        self._calls += calls
+    @contextmanager
+    def around_calls(self, count: int) -> Iterator[None]:
+        yield
+        self._calls += count
         if not self._readings or self._calls >= _SPACING * self._readings[-1][0]:
             self._readings.append((self._calls, self._read()))
 
+    def wants_more_calls(self, floors: Mapping[str, float]) -> bool:
+        self._was_followed = True
+        return self.per_call is None or self.per_call > floors[GROWTH.name]
+
+    def figures(self, call: Callable[[], object]) -> Figures:
+        """Growth that was not followed may be a cache's, so it is not given."""
+        growth = self.per_call if self._was_followed else None
+        return {} if growth is None else {GROWTH.name: growth}
+
     @property
     def per_call(self) -> float | None:
-        """The lower of the last two stretches: a heap that grows in one step is no leak."""
+        """Take the lower of the last two stretches, as a heap that grows in one step is no leak."""
         if (last := len(self._readings) - 1) < 2:
             return None
         counters = range(len(_NOISE))
         return max(0.0, *(min(self._slope(last - 1, c), self._slope(last, c)) for c in counters))
-
-    @property
-    def in_all(self) -> int:
-        """Bytes since the first call."""
-        return sum(self._readings[-1][1]) - sum(self._readings[0][1])
 
     def _slope(self, index: int, counter: int) -> float:
         calls, sizes = self._readings[index]
@@ -75,7 +104,7 @@ class _MallocCounts(ctypes.Structure):
 
 @cache
 def _mallinfo() -> Callable[[], _MallocCounts] | None:
-    """Of glibc 2.33 and newer."""
+    """Only glibc 2.33 and newer have it."""
     function: Any = getattr(ctypes.CDLL(None), "mallinfo2", None)
     if function:
         function.restype = _MallocCounts

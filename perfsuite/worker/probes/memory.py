@@ -5,16 +5,18 @@ from __future__ import annotations
 import contextlib
 import resource
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-METRICS: Sequence[Mapping[str, Any]] = (
-    {"name": "peak_rss", "unit": "B", "better": "lower"},
-    {"name": "peak_rss_load", "unit": "B", "better": "lower", "gate": "request"},
-    {"name": "peak_rss_first_call", "unit": "B", "better": "lower", "gate": "request"},
-    {"name": "peak_rss_second_call", "unit": "B", "better": "lower", "gate": "request"},
+from perfsuite.sdk.metric import Metric
+
+# The parent reads these, as it adds the worker's descendants.
+PEAK = Metric("peak_rss", "B", better="lower", needs_long_launch=True)
+AFTER_LOAD, AFTER_FIRST_CALL, AFTER_SECOND_CALL = (
+    Metric(f"peak_rss_{moment}", "B", better="lower", gate="request")
+    for moment in ("load", "first_call", "second_call")
 )
+METRICS = (PEAK, AFTER_LOAD, AFTER_FIRST_CALL, AFTER_SECOND_CALL)
 
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 # The kernel's counters are approximate, and a forked child touches a few pages of its own.
@@ -22,7 +24,7 @@ _INHERITED_MARGIN = 1.1
 
 
 def status_bytes(pid: int | str, *keys: bytes) -> int | None:
-    """The sum of those lines of its status. None without /proc, or once the process has ended."""
+    """Sum those lines of a process's status. Give None without /proc, or once it has ended."""
     try:
         lines = Path(f"/proc/{pid}/status").read_bytes().splitlines()
     except OSError:
@@ -40,7 +42,7 @@ class Peaks:
         self._earlier = {"own": 0, "ended_child": 0}
 
     def read(self) -> dict[str, int]:
-        """The peak of this process, and of the largest child that has ended."""
+        """Give the peak of this process, and of the largest child that has ended."""
         # On Linux, ru_maxrss starts at the launcher's footprint, so VmHWM comes first.
         own = max(self._earlier["own"], high_water_mark("self") or maxrss(resource.RUSAGE_SELF))
         # For the same reason, a child's figure says nothing unless it is above ours.
@@ -49,12 +51,12 @@ class Peaks:
         return {"own": own, "ended_child": max(self._earlier["ended_child"], child)}
 
     def keep(self) -> None:
-        """Before the kernel's counters start again, as they do in a fork."""
+        """Remember the peaks before the kernel's counters start again, as they do in a fork."""
         self._earlier = self.read()
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """For what perfsuite does with a call's outputs."""
+        """Leave out of the peak what perfsuite itself does, such as copying outputs."""
         self.keep()
         yield
         with contextlib.suppress(OSError):

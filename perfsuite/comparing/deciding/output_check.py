@@ -1,0 +1,108 @@
+"""Whether the two sides of a case compute the same."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from perfsuite.comparing.deciding.pair import Terms
+from perfsuite.errors import CaseError
+from perfsuite.matrix.case import Case
+from perfsuite.measuring.collected import Collected
+from perfsuite.measuring.launcher import Launched
+from perfsuite.measuring.observations import Observations
+from perfsuite.results.comparison import Acceptance
+from perfsuite.results.names import OUTPUTS
+from perfsuite.verdict.outputs import Limits, first_difference, non_finite_in, unchecked
+from perfsuite.verdict.quality import judge_outputs
+from perfsuite.verdict.waivers import excuse, waive
+
+_IF_RANDOM = "If it is random by design, set repeatable = false on the workload"
+
+
+class OutputCheck:
+    """Compares the first launch's outputs, and holds every launch to the base's NaN and Inf."""
+
+    def __init__(self, base: Observations, head: Observations, terms: Terms) -> None:
+        self._base, self._head, self._terms = base, head, terms
+        self.applies = terms.checks_outputs and all(
+            side.case.engine.traits.gives_outputs for side in (base, head)
+        )
+        self.notes: list[str] = []
+        self._difference: str | None = None
+        self._by_old_limits: str | None = None
+        self._spoiled_on_base: set[tuple[str, str]] = set()
+
+    def compare(self, base: Launched, head: Launched) -> None:
+        """Judge the outputs that each side's launch has kept. They may be one launch."""
+        for side, name, launched in ((self._base, "the base", base), (self._head, "HEAD", head)):
+            if why := launched.why_no_outputs.get(side):
+                self.applies = False
+                self.notes.append(f"outputs were not compared. On {name}, {why}")
+        if not self.applies:
+            return
+        kept = list(zip(base.outputs[self._base], head.outputs[self._head], strict=True))
+        with self._base.subject.host.lock.shared():
+            try:
+                self._difference = self._first_difference(kept, self._head.case)
+            except CaseError as error:
+                self._head.fail(error)
+                return
+            if self._terms.stricter and not self._difference:
+                self._by_old_limits = self._first_difference(kept, self._terms.stricter)
+            bases = (outputs for expected, _ in kept for _, outputs in expected)
+            self._spoiled_on_base = {found for outputs in bases for found in non_finite_in(outputs)}
+        if names := unchecked(kept[0][1].first):
+            self.notes.append(f"these outputs cannot be compared: {', '.join(names[:5])}")
+
+    @property
+    def wrong(self) -> str | None:
+        if self._waived():
+            return None
+        if (
+            self._difference
+            and self._head.case.repeatable
+            and not self._head.case.settings.tolerance.score
+        ):
+            return f"{self._difference}. {_IF_RANDOM}"
+        return next(iter(self._findings()), None)
+
+    def accepted(self) -> list[Acceptance]:
+        if self._by_old_limits and not self._findings():
+            return [excuse(OUTPUTS, self._by_old_limits, self._terms.loosened)]
+        return self._waived()
+
+    def _waived(self) -> list[Acceptance]:
+        return [a for each in self._findings() for a in waive(OUTPUTS, each, self._terms.waivers)]
+
+    def _findings(self) -> list[str]:
+        return list(filter(None, [self._difference, self._newly_spoiled()]))
+
+    def _newly_spoiled(self) -> str | None:
+        if not self.applies:
+            return None
+        expected = {*(self._base.non_finite or ()), *self._spoiled_on_base}
+        # Only where the base was watched, and repeats itself, is it known where it has them.
+        is_known = self._head.case.repeatable and self._base.non_finite is not None
+        anywhere = () if is_known else {kind for _, kind in expected}
+        for (name, kind), call in (self._head.non_finite or {}).items():
+            if (name, kind) not in expected and kind not in anywhere:
+                return f"output {name!r} holds {kind} in call {call}, and never did on the base"
+        return None
+
+    def _first_difference(
+        self, kept: Sequence[tuple[Collected, Collected]], by: Case
+    ) -> str | None:
+        tolerance = by.settings.tolerance
+        other_kind = self._base.case.engine.kind != self._head.case.engine.kind
+        limits = Limits(tolerance.rtol, tolerance.atol, by.repeatable, across_engines=other_kind)
+        for expected, actual in kept:
+            judged = judge_outputs(
+                actual.against(expected),
+                tolerance,
+                partial(first_difference, limits=limits),
+                repeatable=by.repeatable,
+                scores=actual.scores,
+            )
+            self.notes += [each for each in judged.notes if each not in self.notes]
+            if judged.problem:
+                return judged.problem
+        return None

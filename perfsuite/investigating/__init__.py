@@ -1,0 +1,1 @@
+"""Questions beyond one comparison: why, since when, and which engine."""

@@ -1,0 +1,145 @@
+"""The usual driver: calls come one after another, in batches that are long enough to time."""
+
+import math
+import random
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from statistics import fmean, median
+
+from perfsuite.host.machine import available_memory
+from perfsuite.matrix.case import Case
+from perfsuite.measuring.drivers.driver import Driver, Sampled, SamplingTarget
+from perfsuite.measuring.drivers.retakes import Retakes
+from perfsuite.measuring.drivers.sampling import Sampler
+from perfsuite.measuring.drivers.turns import Turns
+from perfsuite.measuring.launching.launch import Launch, Take, on_each
+from perfsuite.measuring.observations import Observations
+from perfsuite.verdict.pairs import Round
+from perfsuite.verdict.stopping import AtLeast, While
+from perfsuite.worker.drivers.batched import Batches
+from perfsuite.worker.messages import Timing, Turn
+from perfsuite.worker.server import Server
+
+_FOR_RETAKES = 0.1  # of a case's `compare_time`
+# While a probe asks for more calls, a launch may grow by the lower of these.
+_MOST_BYTES, _SHARE_OF_MEMORY = 2**30, 1 / 8
+
+
+class Batched(Driver):
+    """Warms the sides up, and samples them in turns. Other drivers replace some of its steps."""
+
+    precedence = 0
+
+    def __init__(self, case: Case) -> None:
+        super().__init__(case)
+        self.chance = random.Random()
+        self._turns = Turns(case, self.chance)
+        self._warm_batch: int | None = None  # calls in a timing, where two calls warm it up
+        self._seconds_for_retakes = _FOR_RETAKES * case.settings.compare_time
+        self._insatiable: set[Observations] = set()  # whose probes wanted calls to the very end
+
+    @classmethod
+    def suits(cls, launches: Sequence[Launch]) -> bool:
+        return True
+
+    @property
+    def request(self) -> Take:
+        """The worker's half of the driver."""
+        return Batches.take
+
+    def drive(
+        self,
+        launches: Sequence[Launch],
+        target: SamplingTarget | None,
+        keep_outputs: Callable[[], None],
+        times_stages: bool,
+    ) -> Sampled:
+        first = list(zip(*on_each(launches, Launch.first_calls), strict=True))
+        # Going through a dataset once is enough, and after the timing it warms nothing up.
+        has_inputs = bool(launches[-1].facts["inputs"])
+        if not has_inputs:
+            keep_outputs()
+        sampled = self._timed(launches, first, target)
+        on_each(launches, Launch.read_memory)
+        if has_inputs or len(launches) > 1:  # Two sides have made the same calls.
+            keep_outputs()
+        if times_stages:
+            on_each(launches, Launch.time_stages)
+        on_each(launches, Launch.read_worker)
+        return sampled
+
+    def sampler(self, launches: Sequence[Launch], first: list[Round], retakes: Retakes) -> Sampler:
+        """Return what takes the timings. `first` are the two calls that each side has made."""
+        if len(launches) > 1:
+            timers, at_once = self._turns.of(launches, self.request)
+            return Sampler(timers, first, self.chance, at_once, retakes.drops)
+
+        def alone(calls: int, count: int) -> list[Timing]:
+            return launches[0].take(self.request, Turn(calls, count, reads_cpu=False))
+
+        return Sampler([alone], first)
+
+    def warm_up(self, launches: Sequence[Launch], sampler: Sampler) -> None:
+        if self._warm_batch:
+            sampler.skip_warm_up(self._warm_batch)
+        elif self.case.warms_up and not sampler.warm_up(self.case.settings.max_warmup):
+            for launch in launches:
+                launch.side.note("latency had not settled when warm-up ended; raise `max_warmup`")
+        self._warm_batch = sampler.calls if sampler.was_warm else None
+
+    def sample(
+        self, launches: Sequence[Launch], sampler: Sampler, target: SamplingTarget | None
+    ) -> None:
+        settings = self.case.settings
+        sampler.sample(target.rule if target else AtLeast(settings.min_samples, settings.min_time))
+        if target and target.long:
+            sampler.sample(While(partial(target.long.goes_on, calls=sampler.calls), math.inf))
+
+    def figures(self, launch: Launch, timings: Sequence[Timing]) -> dict[str, list[float]]:
+        seconds, flops = seconds_of_calls(timings), launch.facts["flops"]
+        found = {"latency": seconds, "throughput": [launch.facts["items"] / fmean(seconds)]}
+        return found | ({"gflops": [flops / median(seconds) / 1e9]} if flops else {})
+
+    def _timed(
+        self, launches: Sequence[Launch], first: list[Round], target: SamplingTarget | None
+    ) -> Sampled:
+        # A timing can be taken again only where one call stands for another.
+        are_alike = self.case.warms_up and all(each.facts["cycle"] == 1 for each in launches)
+        retakes = Retakes(self._seconds_for_retakes if are_alike else 0)
+        sampler = self.sampler(launches, first, retakes)
+        self.warm_up(launches, sampler)
+        start, kept = time.monotonic(), sampler.seconds(sampler.rounds)
+        self.sample(launches, sampler, target)
+        self._satisfy_probes(launches, sampler)
+        self._seconds_for_retakes -= retakes.seconds
+        for launch in launches:
+            launch.side.add_launch_detail("calls_per_sample", sampler.calls)
+            if len(launches) > 1:
+                launch.side.add_launch_detail("retaken", retakes.count)
+        return Sampled(sampler.rounds, sampler.calls, time.monotonic() - start + kept)
+
+    def _satisfy_probes(self, launches: Sequence[Launch], sampler: Sampler) -> None:
+        """Go on while a probe wants more calls, for up to `max_warmup` a side.
+
+        A side whose probe outlasts that is not followed so far again.
+        """
+        floors = {name: metric.floor for name, metric in self.case.judged.items()}
+        most_bytes = min(_MOST_BYTES, _SHARE_OF_MEMORY * available_memory())
+
+        def wanting() -> set[Observations]:
+            wants = on_each(launches, lambda one: one.worker.ask(Server.wants_more_calls, floors))
+            return {launch.side for launch, want in zip(launches, wants, strict=True) if want}
+
+        def has_room(launch: Launch) -> bool:
+            return launch.memory.peak() - launch.memory.early_peak < most_bytes
+
+        def goes_on(_: object) -> bool:
+            return bool(wanting() - self._insatiable) and all(on_each(launches, has_room))
+
+        sampler.sample(While(goes_on, self.case.settings.max_warmup * len(launches)))
+        self._insatiable = wanting()
+
+
+def seconds_of_calls(timings: Sequence[Timing]) -> list[float]:
+    return [seconds for timing in timings for seconds in timing.call_seconds or [timing.wall]]

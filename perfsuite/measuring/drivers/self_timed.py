@@ -1,0 +1,25 @@
+"""The driver for calls that report their own seconds. The sides still take turns call by call."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from perfsuite.measuring.drivers.each_call import EachCall
+from perfsuite.measuring.drivers.retakes import Retakes
+from perfsuite.measuring.drivers.sampling import Sampler
+from perfsuite.measuring.drivers.turns import whole_turn
+from perfsuite.measuring.launching.launch import Launch
+from perfsuite.verdict.pairs import Round
+from perfsuite.worker.drivers.self_timed import SelfTimedCalls
+
+
+class SelfTimed(EachCall):
+    precedence = 20
+
+    @classmethod
+    def suits(cls, launches: Sequence[Launch]) -> bool:
+        return any(each.facts["is_self_timed"] for each in launches)
+
+    def sampler(self, launches: Sequence[Launch], first: list[Round], retakes: Retakes) -> Sampler:
+        """The sides never share a core, as a call's own clock would count the other's share."""
+        timers = [partial(whole_turn, each, SelfTimedCalls.take) for each in launches]
+        return Sampler(timers, first, self.chance, drops=retakes.drops, calls=1)

@@ -1,0 +1,153 @@
+"""Launches a case on one side or two. Whatever decides reaches workers only through this."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Protocol
+
+from perfsuite.errors import CaseError, NotMeasuredError
+from perfsuite.measuring.case_on_side import CaseOnSide, locks_of
+from perfsuite.measuring.collected import Collected
+from perfsuite.measuring.drivers.choice import driver_for
+from perfsuite.measuring.drivers.driver import Driver, Sampled, SamplingTarget
+from perfsuite.measuring.launching.group_loading import DoesNotFitError, GroupLoading
+from perfsuite.measuring.launching.launch import Launch, on_each
+from perfsuite.measuring.launching.loader import Loader
+from perfsuite.measuring.observations import Observations
+from perfsuite.results.records import CaseResult
+
+
+@dataclass(frozen=True)
+class LaunchPlan:
+    target: SamplingTarget | None = None  # Without one, a side is sampled as its settings say.
+    starts_trial: bool = True  # Otherwise it has the memory layout of the launch before it.
+    keeps_outputs: bool = False
+    expected: Sequence[Collected] = ()  # the base's outputs, for a HEAD that is launched alone
+    times_stages: bool = False
+
+
+@dataclass(frozen=True)
+class Launched:
+    """What a launch gave. Its figures, or its failure, are in each side's observations."""
+
+    seconds: float  # of the whole launch, less any wait for a lock
+    sampled: Sampled | None = None  # None if a side failed, or if two copies did not fit
+    overhead: float = 0  # the seconds that were spent on neither timings nor fork servers
+    seconds_of_servers: float = 0  # that new fork servers would take
+    outputs: Mapping[Observations, Sequence[Collected]] = field(default_factory=dict)
+    why_no_outputs: Mapping[Observations, str] = field(default_factory=dict)
+
+
+class Launcher(Protocol):
+    """The seam between deciding and measuring. Tests put a scripted one in its place."""
+
+    def launch(self, sides: Sequence[Observations], plan: LaunchPlan) -> Launched:
+        """Load the sides together, time them in turns, and add the figures to each.
+
+        The last side's case has the settings. Nothing that is wrong with a case is raised.
+        """
+
+    def now(self) -> float:
+        """Read the clock, in seconds, by which a time budget is spent."""
+
+
+def measure(subject: CaseOnSide) -> CaseResult:
+    """Measure one case by itself. Whatever goes wrong with it is in the result."""
+    start, side, launcher = time.monotonic(), Observations(subject), WorkerLauncher()
+    while side.launches < subject.case.settings.launches and not side.error:
+        launcher.launch([side], LaunchPlan(times_stages=True))
+    return side.result(time.monotonic() - start)
+
+
+class WorkerLauncher:
+    """Launches real workers, and keeps what one launch of a case passes on to the next."""
+
+    def __init__(self) -> None:
+        self._loaders: dict[Observations, Loader] = {}
+        self._groups: dict[tuple[Observations, ...], LaunchGroup] = {}
+
+    def launch(self, sides: Sequence[Observations], plan: LaunchPlan) -> Launched:
+        if (key := tuple(sides)) not in self._groups:
+            self._groups[key] = LaunchGroup(list(map(self.loader, sides)))
+        return self._groups[key].run(plan)
+
+    def loader(self, side: Observations) -> Loader:
+        if side not in self._loaders:
+            self._loaders[side] = Loader(side)
+        return self._loaders[side]
+
+    def now(self) -> float:
+        return time.monotonic()
+
+
+class LaunchGroup:
+    """The sides that are loaded together, and the driver that makes their calls.
+
+    The driver is chosen in the first launch, and serves all the later ones.
+    """
+
+    def __init__(self, loaders: Sequence[Loader]) -> None:
+        self._loaders = loaders
+        self._sides = [loader.side for loader in loaders]
+        self._lock = locks_of([side.subject for side in self._sides])
+        self._driver: Driver | None = None
+
+    def run(self, plan: LaunchPlan) -> Launched:
+        start = self._clock()
+        for loader in self._loaders if plan.starts_trial else ():
+            loader.start_trial()
+        try:
+            launched = self._run(plan)
+        except DoesNotFitError:
+            launched = Launched(0)
+        except CaseError as error:
+            if not any(side.error is error for side in self._sides):
+                self._sides[-1].fail(error)
+            launched = Launched(0)
+        return replace(launched, seconds=self._clock() - start)
+
+    def _run(self, plan: LaunchPlan) -> Launched:
+        start, kept = self._clock(), _KeptOutputs(plan.expected)
+        with ExitStack() as stack:
+            launches = GroupLoading(self._loaders, self._lock, stack).load()
+            with self._lock.exclusive(), stack.pop_all():
+                driver = self._driver = self._driver or driver_for(launches)
+                keep = partial(kept.add, launches if plan.keeps_outputs else ())
+                sampled = driver.drive(launches, plan.target, keep, plan.times_stages)
+                figures = on_each(launches, Launch.finish)
+                on_each(launches, Launch.start_closing)
+        for index, launch in enumerate(launches):
+            timings = [each[index] for each in sampled.rounds]
+            launch.side.add_launch(driver.figures(launch, timings) | figures[index], timings)
+        waited = max(each.started.seconds_waited for each in launches)
+        overhead = max(0, self._clock() - start - sampled.seconds - waited)
+        servers = max(each.started.seconds_of_servers for each in launches)
+        return Launched(0, sampled, overhead, servers, kept.outputs, kept.why_none)
+
+    def _clock(self) -> float:
+        return time.monotonic() - self._lock.seconds_waited
+
+
+class _KeptOutputs:
+    def __init__(self, expected: Sequence[Collected]) -> None:
+        self._expected = expected
+        self.outputs: dict[Observations, list[Collected]] = {}
+        self.why_none: dict[Observations, str] = {}
+
+    def add(self, launches: Sequence[Launch]) -> None:
+        """The base comes first, as HEAD's worker may follow its tokens or score its outputs."""
+        expected = self._expected
+        for launch in launches:
+            kept = self.outputs.setdefault(launch.side, [])
+            with launch.awake():
+                try:
+                    kept.append(Collected.of(launch))
+                except NotMeasuredError as error:
+                    if launch.side.case.engine.traits.is_called:
+                        raise
+                    self.why_none[launch.side] = str(error)
+                if 0 < len(kept) <= len(expected):
+                    kept[-1].meet(expected[len(kept) - 1], launch)
+            expected = kept
