@@ -7,8 +7,9 @@ GPU_VENV ?= .venv-gpu
 CUDA ?= $(if $(shell nvidia-smi 2>/dev/null | grep -E 'CUDA[A-Z ]* Version: +12'),12,13)
 GPU_EXTRAS = asv,diffusion,iree,server,cuda$(CUDA),dev
 NEEDS_PYTHON := import sys; sys.version_info >= (3, 11) or sys.exit("perfsuite needs Python 3.11 or newer. Name one: make PYTHON=python3.11")
+QUICK = not perf and not correctness and not slow and not gpu
 
-.PHONY: doctor-gpu install-gpu perf-gpu test-gpu install perf test test-slow correctness lint format targets
+.PHONY: doctor-gpu install-gpu perf-gpu test-gpu install perf test test-engines test-slow correctness lint format targets
 
 install: $(VENV)/.installed
 
@@ -25,8 +26,12 @@ perf: install
 correctness: install
 	$(BIN)/pytest -m correctness -n auto --dist worksteal --maxprocesses 2 $(ARGS)
 
+# Many of these tests wait for calls that sleep, so two cores serve four of them.
 test: install
-	$(BIN)/pytest -m 'not perf and not correctness and not slow and not gpu' -n auto --dist worksteal --maxprocesses 4 $(ARGS)
+	$(BIN)/pytest -m '$(QUICK) and not engines' -n 4 --dist worksteal $(ARGS)
+
+test-engines: install
+	$(BIN)/pytest -m '$(QUICK) and engines' -n auto --dist worksteal --maxprocesses 4 $(ARGS)
 
 test-slow: install
 	$(BIN)/pytest -m slow -n auto --dist worksteal --maxprocesses 2 $(ARGS)

@@ -39,3 +39,25 @@ def warm_project(project, monkeypatch):
     else:
         monkeypatch.setenv("PERFSUITE_CACHE_DIR", SHARED_CACHE)
     return project
+
+
+@pytest.fixture
+def bench(project):
+    from support.scripted import Bench
+
+    made = Bench(project)
+    yield made
+    made.host.close()
+
+
+@pytest.fixture
+def scripted(project, monkeypatch):
+    """A project whose comparisons start no worker, and take no time."""
+    from support import scripted
+
+    for module in ("api.live", "investigating.bisect"):
+        monkeypatch.setattr(
+            f"perfsuite.{module}.WorkerLauncher",
+            lambda: scripted.ScriptedLauncher(scripted.from_its_factory),
+        )
+    return project

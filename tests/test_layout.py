@@ -13,7 +13,17 @@ import pytest
 import perfsuite
 
 PACKAGE = Path(perfsuite.__file__).parent
-CORE = ("api", "comparing", "environments", "host", "matrix", "measuring", "results", "verdict")
+CORE = (
+    "api",
+    "comparing",
+    "environments",
+    "host",
+    "investigating",
+    "matrix",
+    "measuring",
+    "results",
+    "verdict",
+)
 RELEASED_TARGETS = {
     "engines": "ggml.engine:GgmlEngine iree:IreeEngine onnxruntime:OnnxRuntimeEngine "
     "optimum:OptimumEngine python:PythonEngine tensorrt.engine:TensorRtEngine torch:TorchEngine "
@@ -21,14 +31,6 @@ RELEASED_TARGETS = {
     "workloads": "conv:ConvWorkload diffusion.workload:DiffusionWorkload onnx:OnnxWorkload "
     "python:PythonWorkload plan:PlanWorkload transformers:TransformersWorkload",
 }
-JOB_METHODS = (
-    "synchronize probe prepare load facts figures stages profile end_profile inputs outputs trace "
-    "oracle details versions close"
-)
-
-
-def test_the_root_has_six_modules_at_most():
-    assert len(list(PACKAGE.glob("*.py"))) <= 6
 
 
 def test_no_module_imports_itself_by_way_of_others():
@@ -45,12 +47,32 @@ def test_the_cores_code_names_no_engine(folder):
         assert not found, path
 
 
-def test_what_older_commits_and_users_files_name_is_where_it_was():
+def test_what_installed_metadata_and_users_files_name_is_where_it_was():
     names = ["cli:main", "pytest_plugin:pytest_configure", "errors:CaseError"]
     names += ["asv_plugin:setup", "asv_plugin:benchmarks"]
-    names += [f"job:Job.{method}" for method in JOB_METHODS.split()]
     for group, targets in RELEASED_TARGETS.items():
         released = {f"perfsuite.{group}.{target}" for target in targets.split()}
         assert released <= {p.value for p in metadata.entry_points(group=f"perfsuite.{group}")}
         names += [target.removeprefix("perfsuite.") for target in released]
     assert all(pkgutil.resolve_name(f"perfsuite.{name}") for name in names)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "time_to_first_token|time_per_token|tokens_per_second|FIRST_TOKEN|PER_TOKEN|OF_A_STREAM",
+        r"latency_p\d|latency_p{|TAILS|tail_threshold",
+        r"memory_growth|\bGROWTH\b|growth_floor",
+    ],
+)
+def test_a_family_of_metrics_is_named_in_four_files_at_most(names):
+    files = (path for path in PACKAGE.rglob("*.py") if not {"engines", "report"} & {*path.parts})
+    assert 0 < len([path for path in files if re.search(names, path.read_text())]) <= 4
+
+
+def test_the_architecture_follows_a_comparison_through_real_classes():
+    page = (PACKAGE.parent / "docs/architecture.md").read_text()
+    steps = re.findall(r"(?m)^\d+\. `(\w+)` \(`(.*?)`\)", page)
+    assert 10 < len(steps) <= 15
+    for name, file in steps:
+        assert re.search(rf"(?m)^class {name}\b", (PACKAGE / file).read_text()), name

@@ -25,6 +25,7 @@ def test_importing_it_loads_nothing_else(project):
     assert all(getattr(perfsuite, name).__name__ == name for name in perfsuite.__all__)
 
 
+@pytest.mark.slow
 def test_the_examples_in_the_docs_run_and_print_only_what_they_say(project):
     naps(project, embed=FAST)
     project.commit()

@@ -6,6 +6,8 @@ import re
 import pytest
 from support.project import GATE, QUICK, naps, pasted
 
+pytestmark = pytest.mark.engines
+
 FAST, SLOW = "return nap(0.02)", "return nap(0.06)"
 
 

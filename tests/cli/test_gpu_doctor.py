@@ -12,6 +12,8 @@ from perfsuite.cli.gpu_doctor import _REMEDIES
 from perfsuite.matrix.load import load_matrix
 from perfsuite.matrix.plugins import registered
 
+pytestmark = pytest.mark.engines
+
 ROOT = Path(__file__).parents[2]
 
 

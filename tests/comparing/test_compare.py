@@ -35,35 +35,36 @@ def test_the_dirty_tree_against_a_ref_leaves_tree_and_index_alone(project):
     assert not list((project.root.parent / "cache/checkouts").glob("perfsuite-*"))
 
 
-def test_new_and_removed_cases_pass_and_one_that_fails_on_either_side_does_not(project):
-    naps(project, gone=FAST, mended=BROKEN, breaks=FAST)
-    project.commit()
-    naps(project, new=FAST, mended=FAST, breaks=BROKEN)
-    project.commit()
-    outcome = project.perfsuite("compare", "HEAD~1", "HEAD")
+def test_new_and_removed_cases_pass_and_one_that_fails_on_either_side_does_not(scripted):
+    naps(scripted, gone=FAST, mended=BROKEN, breaks=FAST)
+    scripted.commit()
+    naps(scripted, new=FAST, mended=FAST, breaks=BROKEN)
+    scripted.commit()
+    outcome = scripted.perfsuite("compare", "HEAD~1", "HEAD")
     expected = {"new": "added", "mended": "error", "breaks": "error", "gone": "removed"}
     assert (verdicts(outcome), outcome.code) == (expected, 3)
     assert "on the base: ValueError: out of order" in outcome.cases["mended-plain"]["reason"]
-    assert project.perfsuite("compare", "HEAD~1", "HEAD", "-k", "new").code == 0
+    assert scripted.perfsuite("compare", "HEAD~1", "HEAD", "-k", "new").code == 0
 
 
-def test_an_optional_engine_that_vanishes_is_an_error(project):
-    naps(project, a=FAST)
-    matrix = project.root / "perfsuite.toml"
+def test_an_optional_engine_that_vanishes_is_an_error(scripted):
+    naps(scripted, a=FAST)
+    matrix = scripted.root / "perfsuite.toml"
     matrix.write_text(matrix.read_text().replace('"python"\n', '"python"\noptional = true\n', 1))
-    project.write(
+    scripted.write(
         "bench.py",
         NAPS + "import os\nfrom perfsuite.errors import EngineUnavailableError\n"
         "def a():\n    if os.getenv('GONE'): raise EngineUnavailableError('no device')\n"
         f"    {FAST}",
     )
-    project.commit()
-    outcome = project.perfsuite("compare", "HEAD", "--head-env", "GONE=1")
+    scripted.commit()
+    outcome = scripted.perfsuite("compare", "HEAD", "--head-env", "GONE=1")
     assert (outcome.code, "skipped on HEAD" in outcome.only["reason"]) == (3, True)
-    neither = project.perfsuite("compare", "HEAD", "--head-env", "GONE=1", "--base-env", "GONE=1")
+    neither = scripted.perfsuite("compare", "HEAD", "--head-env", "GONE=1", "--base-env", "GONE=1")
     assert (neither.code, neither.only["verdict"]) == (3, "skipped")
 
 
+@pytest.mark.slow
 def test_memory_and_rare_slow_calls_are_gated(project):
     defaults = QUICK + 'threshold = "50%"\n'
     naps(project, bigger=FAST, stalls=FAST, defaults=defaults)
@@ -76,13 +77,13 @@ def test_memory_and_rare_slow_calls_are_gated(project):
     assert cases["stalls-plain"]["metrics"]["throughput"]["verdict"] == "regressed"
 
 
-def test_a_short_time_budget_is_inconclusive_and_fails_only_when_strict(project):
-    naps(project, a=FAST)
-    project.commit()
-    lenient = project.perfsuite("compare", "main", "--time-budget", "1ms")
+def test_a_short_time_budget_is_inconclusive_and_fails_only_when_strict(scripted):
+    naps(scripted, a=FAST)
+    scripted.commit()
+    lenient = scripted.perfsuite("compare", "main", "--time-budget", "1ms")
     assert (lenient.code, lenient.only["verdict"]) == (0, "inconclusive")
     assert "warning: inconclusive" in lenient.output
-    assert project.perfsuite("compare", "main", "--time-budget", "1ms", "--strict").code == 4
+    assert scripted.perfsuite("compare", "main", "--time-budget", "1ms", "--strict").code == 4
 
 
 def test_a_loosened_matrix_is_reported_and_random_outputs_can_be_declared(project):
@@ -183,23 +184,25 @@ def test_sides_that_cannot_be_loaded_together_alternate_launches(project):
 def test_without_room_for_two_copies_launches_alternate(project, monkeypatch):
     naps(project, a=FAST)
     monkeypatch.chdir(project.root)
-    monkeypatch.setattr("perfsuite.measuring.group_loading.available_memory", lambda: 2**20)
+    monkeypatch.setattr(
+        "perfsuite.measuring.launching.group_loading.available_memory", lambda: 2**20
+    )
     comparison = perfsuite.compare(".")
     assert perfsuite.exit_code(comparison) == 0
     assert "two copies do not fit in memory" in comparison.cases[0].notes[-1]
 
 
-def test_a_shallow_clone_gets_the_command_that_mends_it(project):
-    naps(project, a=FAST)
-    project.commit()
-    project.git("checkout", "-qb", "work")
-    project.commit()
-    project.git("clone", "-q", "--depth=1", project.root.as_uri(), "../shallow")
-    project.root = project.root.parent / "shallow"
-    outcome = project.perfsuite("compare", "main")
+def test_a_shallow_clone_gets_the_command_that_mends_it(scripted):
+    naps(scripted, a=FAST)
+    scripted.commit()
+    scripted.git("checkout", "-qb", "work")
+    scripted.commit()
+    scripted.git("clone", "-q", "--depth=1", scripted.root.as_uri(), "../shallow")
+    scripted.root = scripted.root.parent / "shallow"
+    outcome = scripted.perfsuite("compare", "main")
     assert (outcome.code, "shallow clone" in outcome.output) == (2, True)
-    subprocess.run(outcome.output.split("`")[1], shell=True, cwd=project.root, check=True)
-    assert project.perfsuite("compare", "main").code == 0
+    subprocess.run(outcome.output.split("`")[1], shell=True, cwd=scripted.root, check=True)
+    assert scripted.perfsuite("compare", "main").code == 0
 
 
 def test_an_interrupted_comparison_keeps_what_was_decided(project):
@@ -245,6 +248,7 @@ def test_results_files_need_no_matrix(project, head, verdict, code):
     assert "the machines differ" in outcome.output
 
 
+@pytest.mark.slow
 def test_a_stored_run_against_the_working_tree(project):
     defaults = GATE.replace("launches = 1", "launches = 5")
     naps(project, a=FAST, defaults=defaults)
@@ -253,7 +257,7 @@ def test_a_stored_run_against_the_working_tree(project):
     assert project.perfsuite("compare", *project.stored_runs()).only["verdict"] == "regressed"
 
 
-@pytest.mark.parametrize("workers", [[], ["-n", "2"]])
+@pytest.mark.parametrize("workers", [[], pytest.param(["-n", "2"], marks=pytest.mark.slow)])
 def test_pytest_turns_a_regression_into_a_failure(project, workers):
     naps(project, same=FAST, slower=FAST)
     project.write("test_perf.py", PERF_TEST)
@@ -278,12 +282,12 @@ def test_a_killed_pytest_keeps_the_verdicts_that_it_had(project):
     )
 
 
-def test_model_files_that_changed_are_listed(project):
-    naps(project, a=FAST)
-    project.commit()
+def test_model_files_that_changed_are_listed(scripted):
+    naps(scripted, a=FAST)
+    scripted.commit()
     for name in ("net.onnx", "net.plan", "notes.txt"):
-        project.write(name, "")
-    outcome = project.perfsuite("compare", "main", "--time-budget=1ms")
+        scripted.write(name, "")
+    outcome = scripted.perfsuite("compare", "main", "--time-budget=1ms")
     assert outcome.document["model_files"] == ["net.onnx", "net.plan"]
 
 
@@ -358,3 +362,6 @@ def test_perfsuites_own_engines_come_from_each_sides_checkout(project):
     thrice = "return lambda: [finished_call() for _ in range(3)][0]"
     engine.write_text(engine.read_text().replace("return finished_call", thrice))
     assert project.perfsuite("compare", "main").only["verdict"] == "regressed"
+    project.edit("perfsuite/job.py", "PROTOCOL = ", "PROTOCOL = 1 + ")
+    outcome = project.perfsuite("compare", "main")
+    assert (outcome.code, "speaks another protocol" in outcome.only["reason"]) == (3, True)

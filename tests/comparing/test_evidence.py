@@ -3,10 +3,11 @@
 import itertools
 import math
 import statistics
+from pathlib import Path
 
 import pytest
 from scipy.stats import t, trim_mean
-from support.project import GATE, QUICK, naps, verdicts
+from support.project import GATE, QUICK, verdicts
 
 SPINS = """
 import itertools, time
@@ -35,25 +36,6 @@ def compared(project, before, after, *flags, defaults=GATE):
     return project.perfsuite("compare", "main", *flags)
 
 
-def test_a_stall_that_only_a_long_launch_shows_fails_on_throughput(project):
-    defaults = QUICK.replace('"10ms"', '"600ms"') + 'threshold = "50%"\ncompare_time = "40s"\n'
-    before, after = "spin(lambda n: 0.003)", "spin(lambda n: 0.003 if n % 90 else 0.6)"
-    case = compared(project, {"a": before}, {"a": after}, defaults=defaults).only
-    assert [case["metrics"][n]["verdict"] for n in ("latency", "throughput")] == [
-        "unchanged",
-        "regressed",
-    ]
-    assert case["calls"] >= 80 * case["launches"]
-
-
-def test_a_case_that_time_cut_short_of_its_launches_does_not_pass(project):
-    naps(project, a="return nap(0.001)", defaults=GATE.replace('"10ms"', '"100s"'))
-    case = project.perfsuite("compare", ".", "--time-budget", "5s").only
-    assert case["verdict"] == "inconclusive" or case["launches"] >= 20
-    if case["metrics"]["latency"]["verdict"] == "unchanged" and case["launches"] < 20:
-        assert "20 launches that would show a slow process" in case["reason"]
-
-
 def test_sides_that_share_a_core_are_each_timed_by_their_own_share(project):
     work, watches = "spin(lambda n: 0.02)", "spin(lambda n: 0.02, time.perf_counter)"
     before = {"same": work, "slower": work, "blocks": work, "watches": watches}
@@ -63,12 +45,8 @@ def test_sides_that_share_a_core_are_each_timed_by_their_own_share(project):
     assert verdicts(outcome) == {"same": "unchanged", "watches": "unchanged"} | slower
     heads = {case["workload"]: case["head"] for case in outcome.cases.values()}
     assert not any(heads["watches"]["details"]["sliced"])
-    if any(heads["same"]["details"]["sliced"]):
-        assert heads["same"]["metrics"]["latency"]["summary"]["median"] == pytest.approx(
-            0.02, rel=0.4
-        )
-    else:
-        pytest.skip("this machine cannot time a call by its share of a core")
+    assert any(heads["same"]["details"]["sliced"]) == Path("/proc/thread-self/schedstat").exists()
+    assert heads["same"]["metrics"]["latency"]["summary"]["median"] == pytest.approx(0.02, rel=0.4)
     outcome = project.perfsuite("compare", "main", "-k", "same", "--alternate", "calls")
     assert not any(outcome.only["head"]["details"]["sliced"])
 

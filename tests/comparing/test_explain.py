@@ -7,7 +7,7 @@ from onnx import helper
 from support.models import save_graph
 from support.project import GATE, PERF_TEST, naps
 
-from perfsuite.comparing.explain import explain
+from perfsuite.investigating.explain import explain
 from perfsuite.results.comparison import CaseComparison, Change
 
 MODULE = """
@@ -41,6 +41,7 @@ def assert_traces_open(case):
         assert any(event.get("ph") == "X" and event["dur"] > 0 for event in events)
 
 
+@pytest.mark.slow
 def test_a_python_function_is_named(project):
     def version(seconds):
         code = "import time\ndef read(): time.sleep(0.02)\n"
@@ -73,6 +74,7 @@ def test_a_torch_module_is_named_and_its_parents_are_not(project):
     assert_traces_open(case)
 
 
+@pytest.mark.engines
 def test_an_added_onnx_node_is_named_though_all_were_renamed(project):
     def version(prefix, *more):
         nodes = [helper.make_node("Relu", ["x"], ["h"], f"{prefix}relu"), *more]
@@ -120,29 +122,31 @@ def commit_each(project, bodies):
 FAST, SLOW, BROKEN = "return nap(0.01)", "return nap(0.04)", "raise ValueError"
 
 
-def test_bisect_finds_a_step_among_16_commits_in_6_comparisons(project):
-    commits = commit_each(project, [FAST] * 11 + [SLOW] * 6)
-    outcome = project.perfsuite("bisect", commits[0], "HEAD")
+def test_bisect_finds_a_step_among_16_commits_in_6_comparisons(scripted):
+    commits = commit_each(scripted, [FAST] * 11 + [SLOW] * 6)
+    outcome = scripted.perfsuite("bisect", commits[0], "HEAD")
     assert (outcome.code, outcome.document["commit"]) == (0, commits[11])
     *_, last = steps = outcome.document["steps"]
     assert (len(steps), last["base"], last["head"]) == (6, commits[10], commits[11])
 
 
-def test_bisect_steps_over_what_does_not_run_and_admits_when_that_hides_the_step(project):
-    commits = commit_each(project, [FAST, FAST, BROKEN, FAST, SLOW])
-    assert project.perfsuite("bisect", commits[0], "HEAD").document["commit"] == commits[4]
-    hidden = commit_each(project, [FAST, BROKEN, SLOW])
-    outcome = project.perfsuite("bisect", hidden[0], "HEAD")
+def test_bisect_steps_over_what_does_not_run_and_admits_when_that_hides_the_step(scripted):
+    commits = commit_each(scripted, [FAST, FAST, BROKEN, FAST, SLOW])
+    assert scripted.perfsuite("bisect", commits[0], "HEAD").document["commit"] == commits[4]
+    hidden = commit_each(scripted, [FAST, BROKEN, SLOW])
+    outcome = scripted.perfsuite("bisect", hidden[0], "HEAD")
     assert (outcome.code, outcome.document["commit"]) == (3, None)
     assert outcome.document["candidates"] == hidden[1:]
 
 
-def test_bisect_names_nobody_in_a_flat_range_and_finds_a_wrong_output(project):
-    commits = commit_each(project, [FAST, FAST, FAST, "return nap(0.01, 2)", "return nap(0.01, 2)"])
-    flat = project.perfsuite("bisect", commits[0], commits[2])
+def test_bisect_names_nobody_in_a_flat_range_and_finds_a_wrong_output(scripted):
+    commits = commit_each(
+        scripted, [FAST, FAST, FAST, "return nap(0.01, 2)", "return nap(0.01, 2)"]
+    )
+    flat = scripted.perfsuite("bisect", commits[0], commits[2])
     assert (flat.code, flat.document["commit"]) == (0, None)
-    assert project.perfsuite("bisect", commits[0], "HEAD").document["commit"] == commits[3]
-    assert project.perfsuite("bisect", "HEAD", commits[0]).code == 2
+    assert scripted.perfsuite("bisect", commits[0], "HEAD").document["commit"] == commits[3]
+    assert scripted.perfsuite("bisect", "HEAD", commits[0]).code == 2
 
 
 def test_bisect_does_not_clear_a_case_that_it_could_not_measure(project):

@@ -2,8 +2,7 @@
 
 import json
 
-import pytest
-from hypothesis import HealthCheck, example, given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support.project import NAPS
 
@@ -107,35 +106,47 @@ def test_every_key_has_an_edit():
         assert set(declared_groups(table)) <= set(keys)
 
 
-@pytest.mark.slow
-@settings(max_examples=50, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.lists(ANY_EDIT, max_size=3), st.sampled_from([None, *SLOWER]), st.sampled_from(WAIVERS))
-@example([("workload", "name", "v")], SLOWER[1], [])
-@example([("workload", "name", "v"), ("workload", "was", "w")], SLOWER[1], [])
-@example([("defaults", "harness", "**"), ("block", "gate", "peak_rss")], SLOWER[0], [])
-@example([("block", "threshold", "5000%")], SLOWER[3], [])
-@example([("engine", "optional", True), ("engine", "python", "absent")], None, WAIVERS[2])
-def test_each_case_is_compared_removed_or_accepted_or_the_run_fails(
-    project, edits, slower, waivers
-):
-    if not (project.root / ".git").exists():
-        project.write("bench.py", NAPS + BENCH)
-        project.write("perfsuite.toml", matrix_text())
-        project.commit()
-    path = project.write("perfsuite.toml", matrix_text([*edits, *filter(None, [slower])], waivers))
-    try:
-        comparison = perfsuite.compare("main", matrix=path, time_budget=1e-9)
-    except PerfsuiteError:
-        return
-    if compare_exit_code(comparison, strict=False):
-        return
-    fates = {(case.base or case).id: case for case in comparison.cases if case.verdict != "added"}
-    assert set(fates) == {"w-e-n_1", "w-e-n_2"}
-    assert any(case.metrics or case.accepted for case in fates.values())
-    for case in fates.values():
-        if case.verdict == "accepted":
-            assert all(a.waiver or "loosened" in a.reason for a in case.accepted), case.accepted
-            assert case.accepted
-        elif case.verdict != "removed":
-            assert case.metrics
-            assert slower is None, "it takes ten times as long, and passed"
+def test_each_case_is_compared_removed_or_accepted_or_the_run_fails(scripted):
+    scripted.write("bench.py", NAPS + BENCH)
+    scripted.write("perfsuite.toml", matrix_text())
+    scripted.commit()
+    passed, failed = [], []
+
+    @settings(max_examples=30)
+    @given(
+        st.lists(ANY_EDIT, max_size=3), st.sampled_from([None, *SLOWER]), st.sampled_from(WAIVERS)
+    )
+    @example([("workload", "name", "v")], SLOWER[1], [])
+    @example([("workload", "name", "v"), ("workload", "was", "w")], SLOWER[1], [])
+    @example([("defaults", "harness", "**"), ("block", "gate", "peak_rss")], SLOWER[0], [])
+    @example([("block", "threshold", "5000%")], SLOWER[3], [])
+    @example([("engine", "optional", True), ("engine", "python", "absent")], None, WAIVERS[2])
+    def check(edits, slower, waivers):
+        path = scripted.write(
+            "perfsuite.toml", matrix_text([*edits, *filter(None, [slower])], waivers)
+        )
+        try:
+            comparison = perfsuite.compare("main", matrix=path, time_budget=1e-9)
+        except PerfsuiteError:
+            return
+        if compare_exit_code(comparison, strict=False):
+            failed.append(slower)
+            return
+        passed.append(slower)
+        fates = {
+            (case.base or case).id: case for case in comparison.cases if case.verdict != "added"
+        }
+        assert set(fates) == {"w-e-n_1", "w-e-n_2"}
+        assert any(case.metrics or case.accepted for case in fates.values())
+        for case in fates.values():
+            if case.verdict == "accepted":
+                assert all(a.waiver or "loosened" in a.reason for a in case.accepted), case.accepted
+                assert case.accepted
+            elif case.verdict != "removed":
+                assert case.metrics
+                assert slower is None, "it takes ten times as long, and passed"
+
+    check()
+    assert len(passed) >= 8, "too few examples reached the assertions"
+    assert any(passed), "no slowdown was accepted"
+    assert any(failed), "no slowdown failed"

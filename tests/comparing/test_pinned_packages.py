@@ -8,6 +8,7 @@ USES = "import speed; return nap(speed.SECONDS)"
 LOCK = '[[package]]\nname = "{}"\nversion = "{}"\n'
 
 
+@pytest.mark.slow
 def test_a_raised_pin_counts_for_the_cases_that_import_it(project, packages):
     for version, seconds in (("1.0", 0.01), ("2.0", 0.04)):
         packages.publish("speed", version, f"SECONDS = {seconds}", installed=version == "2.0")

@@ -95,7 +95,7 @@ def honest():
     threading.Thread(target=lambda: time.sleep(99), daemon=True).start()
     pool = concurrent.futures.ThreadPoolExecutor(1)
     values, out = np.random.rand(100_000), np.zeros(100_000)
-    return lambda: pool.submit(np.tanh, values, out=out).result()
+    return lambda: time.sleep(0.02) or pool.submit(np.tanh, values, out=out).result()
 """
 
 

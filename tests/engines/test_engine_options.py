@@ -11,7 +11,7 @@ from support.models import save_matmul
 from perfsuite.errors import CaseError, MatrixError
 from perfsuite.job import Job
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.engines, pytest.mark.filterwarnings("ignore")]
 NET = {"kind": "onnx", "path": "net.onnx"}
 LINEAR = {"kind": "python", "factory": "linear_layer:make"}
 

@@ -14,7 +14,7 @@ from perfsuite.job import Job
 from perfsuite.matrix.load import load_matrix
 from perfsuite.sdk import as_onnx, export_onnx
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.engines, pytest.mark.filterwarnings("ignore")]
 ROOT = Path(__file__).parents[2]
 AWKWARD = """
 import torch

@@ -8,10 +8,12 @@ from hypothesis import strategies as st
 from support.project import GATE, QUICK
 
 from perfsuite.engines.ggml.library import default_folder
-from perfsuite.environments.side import Side
+from perfsuite.environments.side import SideSetup
 from perfsuite.host.host import Host
 from perfsuite.matrix.load import load_matrix
 from perfsuite.measuring.check import Checker
+
+pytestmark = pytest.mark.engines
 
 ENGINES = """
 [engines]
@@ -70,7 +72,7 @@ def test_both_paths_match_float64_and_each_other_on_any_geometry(tmp_path_factor
     path = tmp_path_factory.mktemp("conv") / "perfsuite.toml"
     path.write_text(QUICK + matrix_text(engines, **options))
     matrix = load_matrix(path)
-    checker = Checker(Side.of(matrix), Host(path.parent))
+    checker = Checker(SideSetup.of(matrix), Host(path.parent))
     for result in map(checker.check, matrix.cases):
         assert result.status == "ok", f"{result.id}: {result.reason}"
         assert options["values"] == "normal" or result.figure("max_abs_error") == 0

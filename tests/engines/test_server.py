@@ -14,6 +14,8 @@ from support.project import GATE, QUICK, is_running, wait_for
 
 from perfsuite.errors import CaseError, MatrixError
 
+pytestmark = pytest.mark.engines
+
 SCRIPTED = Path(__file__).parents[1] / "support" / "scripted_server.py"
 FAULTS = {
     "cannot_start": "exited with status 5 before it was ready",

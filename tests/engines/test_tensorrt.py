@@ -14,6 +14,8 @@ from support.models import save_graph, save_matmul
 from perfsuite.errors import CaseError
 from perfsuite.verdict.agreement import Tolerances, agree
 
+pytestmark = pytest.mark.engines
+
 NET = {"kind": "onnx", "path": "net.onnx", "params": {"batch": 2}}
 
 

@@ -1,6 +1,8 @@
 import pytest
 from support import jobs
 
+pytestmark = pytest.mark.engines
+
 ENGINES = """
 [engines.torch]
 kind = "torch"

@@ -5,6 +5,8 @@ from support.models import save_matmul
 from support.project import PERF_TEST, QUICK
 from support.trtexec import calls, install
 
+pytestmark = pytest.mark.engines
+
 MATRIX = """
 [engines.trt]
 kind = "trtexec"

@@ -11,6 +11,8 @@ from support.trtexec import calls, install
 
 from perfsuite.errors import CaseError
 
+pytestmark = pytest.mark.engines
+
 NET = {"kind": "onnx", "path": "net.onnx", "params": {"batch": 8}}
 SAVED = {"kind": "tensorrt", "path": "saved.engine"}
 

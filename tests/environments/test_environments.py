@@ -45,6 +45,7 @@ def test_a_missing_interpreter_skips_an_optional_engine(project):
     assert (case["status"], "python9.9" in case["reason"]) == ("skipped", True)
 
 
+@pytest.mark.slow
 def test_requirements_are_laid_over_the_interpreter_once(project):
     # It replaces an installed package, and needs another that must not be installed again.
     wheel = save_wheel(project.root / "wheels", "iniconfig", "99.0", "", requires=["numpy"])

@@ -12,7 +12,7 @@ from perfsuite.environments.interpreter import Interpreter, packages_in
 from perfsuite.environments.pins.files import read_both
 from perfsuite.environments.pins.wanted import amendment_for
 from perfsuite.environments.requirements import branch_commit, package_name
-from perfsuite.environments.side import Side
+from perfsuite.environments.side import SideSetup
 from perfsuite.errors import SetupError, UsageError
 
 COMMIT = "0123456789" * 4
@@ -31,7 +31,7 @@ def read(tmp_path):
             for name, text in files.items():
                 (top / name).parent.mkdir(parents=True, exist_ok=True)
                 (top / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_both([Side(top / folder, checkout=top) for top in tops], lists)
+        return read_both([SideSetup(top / folder, checkout=top) for top in tops], lists)
 
     return both
 
@@ -335,7 +335,7 @@ PIECES = [
 PIECES += ["'", "git+", "file:", "//", "os_name", "~=", "\0", "[[package]]\n", "name", "1", "é"]
 
 
-@settings(max_examples=100, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.sampled_from(PIECES), max_size=10).map("".join))
 def test_any_text_is_read_or_named_as_unreadable(read, wants, text):
     names = ["requirements.txt", "uv.lock", "pyproject.toml", "setup.py", "setup.cfg", "Pipfile"]

@@ -16,13 +16,14 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from perfsuite.comparing.pins import Pins
+from perfsuite.comparing.setup.pins import Pins
 from perfsuite.environments.interpreter import packages_in
-from perfsuite.environments.side import Overrides, Side
+from perfsuite.environments.side import Overrides, SideSetup
 from perfsuite.host.host import Host
 from perfsuite.matrix.load import load_matrix
 from perfsuite.measuring.case_on_side import CaseOnSide
-from perfsuite.measuring.launch import Launch
+from perfsuite.measuring.launching.launch import loaded
+from perfsuite.measuring.launching.loader import Loader
 from perfsuite.measuring.observations import Observations
 
 LOOK = """
@@ -68,14 +69,14 @@ def seen(project, tmp_path):
                 (top / name).write_text(text)
         (case,) = load_matrix(project.root / "perfsuite.toml").cases
         changes = [Overrides(python and users), Overrides(python and users, head_with)]
-        sides = [Side(t, (), o, t, project.root) for t, o in zip(tops, changes, strict=True)]
+        sides = [SideSetup(t, (), o, t, project.root) for t, o in zip(tops, changes, strict=True)]
         found = []
         with closing(Host()) as host:
             pins = Pins(sides, [None, None], host)
             for index, top in enumerate(tops):
                 subject = CaseOnSide(case, pins.side_for(index, case), host)
-                with subject.lock.shared(), Launch(Observations(subject)) as launch:
-                    launch.await_load()
+                with loaded(Loader(Observations(subject))):
+                    pass
                 own, *children = json.loads((top / "seen.json").read_text())
                 assert children == [own] * 3
                 found.append(own)
@@ -88,6 +89,7 @@ def listed(*lines):
     return {"requirements.txt": "\n".join(lines)}
 
 
+@pytest.mark.slow
 def test_a_side_lacks_what_only_the_other_brings_unless_something_needs_it(packages, seen):
     packages.publish("fast", "1", requires=["core", "shared"], installed=True)
     packages.publish("kept", "1", requires=["shared"], installed=True)

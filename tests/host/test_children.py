@@ -20,7 +20,7 @@ DAEMON = (
 @pytest.mark.parametrize("ending", ["os.kill(os.getppid(), 9)", "os.abort()", "return int"])
 def test_a_daemon_ends_with_its_worker(project, ending):
     naps(project, a=f"{DAEMON}; {ending}; time.sleep(600)")
-    project.perfsuite("run")
+    project.finish(project.start("perfsuite", "run"))
     pid = int((project.root / "daemon").read_text())
     wait_for(lambda: not is_running(pid), timeout=20)
 

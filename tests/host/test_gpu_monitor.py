@@ -13,14 +13,16 @@ from support.models import save_matmul
 from support.project import naps
 
 from perfsuite.base.log import listening
-from perfsuite.comparing.sequential import SequentialComparison
-from perfsuite.environments.side import Side
+from perfsuite.comparing.deciding.outcome import outcome_of
+from perfsuite.comparing.deciding.pair import CasePair
+from perfsuite.comparing.deciding.scheduler import Scheduler
+from perfsuite.environments.side import SideSetup
 from perfsuite.host.gpu.devices import all_gpus
 from perfsuite.host.gpu.placement import place
 from perfsuite.host.host import Host
 from perfsuite.matrix.load import load_matrix
 from perfsuite.measuring.case_on_side import CaseOnSide
-from perfsuite.measuring.measure import measure
+from perfsuite.measuring.launcher import WorkerLauncher, measure
 from perfsuite.sdk import Traits
 from perfsuite.verdict.judge import ErrorBudget
 
@@ -101,7 +103,7 @@ def job(project, nvml):
     matrix = load_matrix(project.root / "perfsuite.toml")
     (case,) = matrix.cases
     engine = dataclasses.replace(case.engine, traits=Traits(gpu="nvidia"))
-    return case.on(engine), Side.of(matrix), Host(project.root.parent / "cache")
+    return case.on(engine), SideSetup.of(matrix), Host(project.root.parent / "cache")
 
 
 @pytest.mark.parametrize("in_container", [False, True])
@@ -125,6 +127,7 @@ def test_throttling_and_strangers_mark_the_launch(job, nvml, in_container):
 @pytest.mark.parametrize(
     ("in_container", "strangers"), [(False, 1), (True, 1), (False, 0)], ids=str
 )
+@pytest.mark.engines
 def test_one_stranger_beside_a_program_that_has_ended_marks_the_launch(
     project, nvml, monkeypatch, in_container, strangers
 ):
@@ -139,7 +142,9 @@ def test_one_stranger_beside_a_program_that_has_ended_marks_the_launch(
     nvml.strangers = [os.getppid()] * strangers
     matrix = load_matrix(project.root / "perfsuite.toml")
     host = Host(project.root.parent / "cache")
-    marks = measure(CaseOnSide(*matrix.cases, Side.of(matrix), host)).details["gpu_disturbances"]
+    marks = measure(CaseOnSide(*matrix.cases, SideSetup.of(matrix), host)).details[
+        "gpu_disturbances"
+    ]
     assert marks == [["was used by another process"] * strangers]
 
 
@@ -159,7 +164,7 @@ def test_an_engine_that_times_kernels_loads_alone_on_its_gpu(project, nvml, engi
         '[[matrix]]\nworkload = "w"\nengine = "e"\n'
     )
     matrix, waits = load_matrix(project.root / "perfsuite.toml"), False
-    subject = CaseOnSide(*matrix.cases, Side.of(matrix), Host(project.root.parent / "cache"))
+    subject = CaseOnSide(*matrix.cases, SideSetup.of(matrix), Host(project.root.parent / "cache"))
     other = Host(subject.host.cache_dir)
     # It would say that it waits.
     with listening(pytest.fail), subject.lock.shared(), other.lock.shared():
@@ -187,12 +192,8 @@ def test_each_sides_memory_is_its_own_even_where_only_the_device_can_be_read(job
     nvml.in_container = True
     case, side, host = job
     bigger = dataclasses.replace(side, overrides=Overrides(env={"MIB": "300"}))
-    comparison = SequentialComparison(
-        CaseOnSide(case, side, host), CaseOnSide(case, bigger, host), ErrorBudget(1)
-    )
-    while not comparison.finished:
-        comparison.advance()
-    outcome = comparison.outcome()
+    pair = CasePair(CaseOnSide(case, side, host), CaseOnSide(case, bigger, host))
+    (outcome,) = map(outcome_of, Scheduler(WorkerLauncher(), ErrorBudget(1)).run([pair]))
     assert (outcome.verdict, outcome.metrics["gpu_memory"].ratio) == ("regressed", pytest.approx(3))
     assert not any(outcome.head.details["gpu_disturbances"])
 

@@ -6,6 +6,8 @@ import pytest
 from support.models import save_matmul
 from support.project import PERF_TEST
 
+pytestmark = pytest.mark.engines
+
 FAULTY_ENGINE = """
 import os
 from perfsuite.engines.torch import TorchEngine

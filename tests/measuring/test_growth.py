@@ -51,11 +51,11 @@ def bench(project, block="", **work):
 )
 def test_the_bytes_kept_for_each_call(kept, expected):
     calls = 0
-    growth = Growth(lambda: Kept(kept(calls), 0))
+    growth = Growth(None, lambda: Kept(kept(calls), 0))
     assert growth.per_call is None
     while calls < 300:
-        calls += 1
-        growth.add_calls(1)
+        with growth.around_calls(1):
+            calls += 1
     assert growth.per_call == expected
 
 

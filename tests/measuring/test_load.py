@@ -1,5 +1,6 @@
 """Calls that overlap, and the tails of their latency."""
 
+import contextlib
 import contextvars
 import threading
 import time
@@ -86,14 +87,19 @@ def driver(call, callers=1, seed=0):
         event_loop=lambda: None,
         enter_thread=lambda: None,
         listener=contextvars.ContextVar("listener"),
+        around_calls=contextlib.nullcontext,
     )
-    return load.Load(job, None, callers, seed)
+    calls = load.OverlappingCalls(
+        SimpleNamespace(job=job, watch=SimpleNamespace(look=lambda *_: 0))
+    )
+    calls.start(callers, seed)
+    return calls
 
 
 def test_a_stall_counts_against_the_calls_that_were_due_behind_it():
     naps = iter([0.4])
-    sample = driver(lambda: time.sleep(next(naps, 0))).window(20, 200)
-    assert min(sample["each"]) > 0.15
+    window = driver(lambda: time.sleep(next(naps, 0))).window(20, 200)
+    assert min(window.timing.call_seconds) > 0.15
 
 
 def test_arrivals_are_poisson_and_the_same_for_a_seed(monkeypatch):
@@ -116,8 +122,12 @@ def test_a_hopeless_window_is_given_up_and_leaves_no_call_running(monkeypatch):
         with running:
             time.sleep(0.03)
 
-    sample = driver(call, callers=2).window(1000, 10_000)
-    assert (sample["gave_up"], len(sample["each"]) < 100, running._value) == (True, True, 2)
+    window = driver(call, callers=2).window(1000, 10_000)
+    assert (window.gave_up, len(window.timing.call_seconds) < 100, running._value) == (
+        True,
+        True,
+        2,
+    )
 
 
 def test_a_new_lock_fails_only_under_load(project):

@@ -25,8 +25,8 @@ print(listener.getsockname()[1], flush=True)
 startserver(listener)
 """
 ARTIFACT = """
-from perfsuite.measuring.launch import Launch
-Launch.time_stages = lambda self: self.side.artifacts.update({"picture.png": b"\\xff"})
+from perfsuite.measuring.launching.launch import Launch
+Launch.time_stages = lambda self: self.side.add_artifacts({"picture.png": b"\\xff"})
 """
 
 
@@ -42,9 +42,7 @@ def test_shards_hold_every_case_once_and_are_balanced(durations, count):
 def sharded(project, count, *command):
     files = [project.root.parent / f"shard{index}.json" for index in range(1, count + 1)]
     for index, file in enumerate(files, 1):
-        project.finish(
-            project.start("perfsuite", *command, f"--shard={index}/{count}", "--json", file)
-        )
+        project.command(*command, f"--shard={index}/{count}", "--json", file)
     return files
 
 
@@ -63,13 +61,13 @@ def test_merged_shards_are_one_run_and_a_missing_one_is_an_error(project):
     assert "commits differ" in project.perfsuite("merge", other, *files[1:]).output
 
 
-def test_a_sharded_comparison_spends_the_false_alarm_rate_of_the_whole(project):
+def test_a_sharded_comparison_spends_the_false_alarm_rate_of_the_whole(scripted):
     from perfsuite.verdict.judge import ErrorBudget
 
-    naps(project, a=FAST, b=FAST, gone=FAST)
-    project.commit()
-    naps(project, a=SLOW, b=FAST)
-    outcome = project.perfsuite("merge", *sharded(project, 2, "compare", "main"))
+    naps(scripted, a=FAST, b=FAST, gone=FAST)
+    scripted.commit()
+    naps(scripted, a=SLOW, b=FAST)
+    outcome = scripted.perfsuite("merge", *sharded(scripted, 2, "compare", "main"))
     assert verdicts(outcome) == {"a": "regressed", "b": "unchanged", "gone": "removed"}
     assert outcome.code == 1
     assert outcome.cases["a-plain"]["launches"] >= ErrorBudget(2).trials_to_confirm
@@ -99,7 +97,9 @@ def test_an_interrupted_run_resumes(project, command):
     assert not first.exists()
 
 
-@pytest.mark.parametrize("command", [["run"], ["compare", "main"]])
+@pytest.mark.parametrize(
+    "command", [["run"], pytest.param(["compare", "main"], marks=pytest.mark.slow)]
+)
 def test_a_kill_loses_nothing_that_was_finished_or_resumed(project, command):
     """`first` fails, so a resumed run measures it again, and is killed there."""
     log = project.root.parent / "log"
@@ -146,6 +146,7 @@ def test_a_run_does_not_resume_after_an_edit(project):
     assert outcome.only["metrics"]["latency"]["summary"]["min"] >= 0.04
 
 
+@pytest.mark.engines
 def test_remote_workers_need_no_shared_disk_and_a_killed_one_loses_only_its_case(project):
     doomed, others = project.root.parent / "doomed", project.root.parent / "others"
     hangs = logged(doomed, f"time.sleep(float(os.getenv('HANG', 0))); {FAST}")

@@ -4,10 +4,10 @@ import itertools
 
 import pytest
 
-from perfsuite.measuring.retakes import Retakes, stolen_and_used
-from perfsuite.measuring.sampling import Sampler
-from perfsuite.verdict.pairs import Turn
+from perfsuite.measuring.drivers.retakes import Retakes, stolen_and_used
+from perfsuite.measuring.drivers.sampling import Sampler
 from perfsuite.verdict.stopping import AtLeast
+from perfsuite.worker.messages import Timing
 
 
 def sampled(own, stolen, *, allowed=10, with_cpu=False):
@@ -17,10 +17,10 @@ def sampled(own, stolen, *, allowed=10, with_cpu=False):
     def timer(_calls, _count):
         number = next(calls)
         machine[:] = machine[0] + stolen(number), machine[1] + own(number)
-        return [Turn(own(number) + stolen(number), own(number) if with_cpu else None)]
+        return [Timing(own(number) + stolen(number), own(number) if with_cpu else None)]
 
     retakes = Retakes(allowed, lambda: tuple(machine))
-    sampler = Sampler([timer, timer], [(Turn(1), Turn(1))], drops=retakes.drops)
+    sampler = Sampler([timer, timer], [(Timing(1), Timing(1))], drops=retakes.drops)
     sampler.skip_warm_up(1)
     rounds = sampler.sample(AtLeast(5))
     return sorted(turn.wall for each in rounds for turn in each), retakes.count

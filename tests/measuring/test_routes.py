@@ -1,6 +1,6 @@
 import json
 
-from perfsuite.measuring.forks.routes import Imports, Routes
+from perfsuite.measuring.launching.forks.routes import Imports, Routes
 from perfsuite.worker.import_log import step_of
 
 

@@ -51,4 +51,4 @@ def test_the_kernel_tells_how_long_a_neighbour_held_the_core():
                 neighbour.kill()
     finally:
         os.sched_setaffinity(0, cores)
-    assert 0.1 < turn["queued"] < turn["wall"] - 0.1
+    assert 0.1 < turn.queued < turn.wall - 0.1

@@ -4,13 +4,13 @@ import random
 
 import pytest
 
-from perfsuite.measuring.sampling import Sampler
+from perfsuite.measuring.drivers.sampling import Sampler
 from perfsuite.results.records import MetricSamples
 from perfsuite.verdict.budgets import broken_budgets
 from perfsuite.verdict.drift import drift
-from perfsuite.verdict.pairs import Turn
 from perfsuite.verdict.stopping import AtLeast, UntilPrecise
 from perfsuite.worker.clock import time_calls
+from perfsuite.worker.messages import Timing
 
 
 class Machine:
@@ -32,10 +32,10 @@ class Machine:
             time_calls(self.call, None, calls=calls, clock=lambda: self.now) for _ in range(samples)
         ]
         self.longest_request = max(self.longest_request, self.now - start)
-        return list(map(Turn, seconds))
+        return list(map(Timing, seconds))
 
     def sampler(self, estimate):
-        return Sampler([self.timer], [(Turn(estimate),)])
+        return Sampler([self.timer], [(Timing(estimate),)])
 
 
 def times(rounds):
@@ -73,11 +73,11 @@ def two_sides(order, base, head):
     def side(name, seconds):
         def turn(calls, count):
             order.append(name)
-            return [Turn(seconds(order.count(name))) for _ in range(count)]
+            return [Timing(seconds(order.count(name))) for _ in range(count)]
 
         return turn
 
-    first = [(Turn(base(0)), Turn(head(0)))]
+    first = [(Timing(base(0)), Timing(head(0)))]
     return Sampler([side("base", base), side("head", head)], first, random.Random(0))
 
 
@@ -163,3 +163,14 @@ def test_budgets_follow_each_figures_direction_and_statistic():
         "peak_rss is 300.0 B, over its budget of 200.0 B",
         "load_time has a budget but was not measured",
     ]
+
+
+def test_a_reply_stays_small_however_quick_the_calls_are():
+    counts = []
+
+    def timer(calls, count):
+        counts.append(count)
+        return [Timing(1e-6)] * count
+
+    assert len(Sampler([timer], [(Timing(1e-6),)]).sample(AtLeast(5000))) == 5000
+    assert max(counts) <= 250

@@ -1,5 +1,6 @@
 from xml.etree import ElementTree
 
+import pytest
 from support.models import save_matmul
 from support.project import PERF_TEST
 
@@ -67,6 +68,7 @@ def test_cases_are_selected_by_id_tag_and_marker(project):
     assert "1 passed" in project.pytest("--perf-all", "-k", "slow and nap-plain-seconds_0").output
 
 
+@pytest.mark.engines
 def test_the_engine_fixture_serves_hypothesis_from_one_worker(project):
     save_matmul(project.root / "net.onnx", ("batch", 64))
     project.matrix(ONNX_MATRIX)

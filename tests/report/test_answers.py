@@ -105,15 +105,15 @@ def test_a_traceback_keeps_its_lines_and_the_users_frames(project):
     assert "... 1 more frames" in lines
 
 
-def test_the_last_line_repeats_the_failure_alone(project):
-    naps(project, a="return nap(0.01)", ab="return nap(0.01)", xa="return nap(0.01)")
-    project.commit()
-    project.git("checkout", "-qb", "work")
-    naps(project, a="return nap(0.04)", ab="return nap(0.01)", xa="return nap(0.01)")
-    project.commit()
-    output = project.perfsuite("compare", "main", "HEAD", "--threshold", "60%").output
+def test_the_last_line_repeats_the_failure_alone(scripted):
+    naps(scripted, a="return nap(0.01)", ab="return nap(0.01)", xa="return nap(0.01)")
+    scripted.commit()
+    scripted.git("checkout", "-qb", "work")
+    naps(scripted, a="return nap(0.04)", ab="return nap(0.01)", xa="return nap(0.01)")
+    scripted.commit()
+    output = scripted.perfsuite("compare", "main", "HEAD", "--threshold", "60%").output
     program, *words = shlex.split(output.splitlines()[-1])
-    again = project.perfsuite(*words)
+    again = scripted.perfsuite(*words)
     assert (program, again.code, list(again.cases)) == ("perfsuite", 1, ["a-plain"])
     assert again.only["metrics"]["latency"]["threshold"] == 0.6
 

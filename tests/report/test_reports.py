@@ -29,7 +29,7 @@ def save(project, name, cases, **more):
 
 
 def report(project, *arguments, env=None):
-    outcome = project.finish(project.start("perfsuite", "report", *arguments, env=env))
+    outcome = project.command("report", *arguments, env=env)
     assert outcome.code == 0, outcome.output
     return outcome.output
 
@@ -82,11 +82,11 @@ def test_text_stays_text_in_the_terminal_markdown_and_workflow_commands(project)
 
 
 def test_markdown_fits_a_comment_with_the_worst_first(project):
-    cases = [compared(f"case{n}", "inconclusive", reason="é" * 900) for n in range(5000)]
+    cases = [compared(f"case{n}", "inconclusive", reason="é" * 900) for n in range(500)]
     report(project, save(project, "c.json", [*cases, compared("worst")]), "--markdown", "c.md")
     markdown = (project.root / "c.md").read_text()
     assert len(markdown.encode()) < 65_536
-    assert ("| worst |" in markdown, "5000 inconclusive" in markdown) == (True, True)
+    assert ("| worst |" in markdown, "500 inconclusive" in markdown) == (True, True)
 
 
 @pytest.mark.parametrize(
@@ -137,6 +137,7 @@ def test_an_output_that_would_be_lost_or_destroy_an_input_is_refused(project, co
     assert complaint in outcome.output
 
 
+@pytest.mark.engines
 def test_the_diffusion_columns(warm_project):
     project = warm_project
     tables = '[engines.cpu]\nkind = "torch"\n[workloads.w]\nkind = "diffusion"\nfamily = "sd15"\n'

@@ -51,5 +51,8 @@ def test_both_models_read_the_same_figures(sample):
     for each in found:
         case = cases[each.id]
         assert list(each.values) == [pytest.approx(case.figure(each.metric))]
-        assert (each.unit, each.threshold) == (case.metrics[each.metric].unit, case.threshold)
+        assert (each.unit, each.limits.threshold) == (
+            case.metrics[each.metric].unit,
+            case.threshold,
+        )
         assert msgspec.json.decode(each.versions[0]) == case.versions

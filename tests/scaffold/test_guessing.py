@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from support import jobs
 
@@ -18,6 +18,8 @@ from perfsuite.guessing.sizes import BATCH, LENGTH
 from perfsuite.scaffold.matrix_text import models_matrix
 from perfsuite.scaffold.models import OnnxModel
 from perfsuite.workloads.axes import names_in, size_of
+
+pytestmark = pytest.mark.engines
 
 TABLE = {"table": np.ones((50, 4), "f")}
 
@@ -179,10 +181,16 @@ def test_a_formula_is_worked_out_unless_a_param_has_its_whole_name(a, b):
 
 
 @given(st.text(alphabet="ab+-*/() 0.\0_", max_size=12))
+@example("a//0")
+@example("a-b")
 def test_any_name_of_an_axis_is_sized_or_refused_clearly(axis):
     assert names_in(axis)
     try:
         size = size_of(axis, {"a": 2, "b": 3})
     except CaseError as error:
-        size = len(str(error))
-    assert size is None or size >= 0
+        refusal = str(error)
+    else:
+        assert size is None or (type(size) is int and size >= 0)
+        return
+    assert repr(axis) in refusal
+    assert "divides by zero" in refusal or "comes to -" in refusal

@@ -23,6 +23,7 @@ def quicken(project):
     matrix.write_text(matrix.read_text().replace("[defaults]", quick))
 
 
+@pytest.mark.engines
 def test_it_finds_onnx_files_and_pytest_measures_them(project):
     save_matmul(project.root / "modèles/my net.onnx")
     save_matmul(project.root / "other/my net.onnx", shape=("batch", "tokens", 64))
@@ -104,6 +105,7 @@ def test_asv_runs_the_configuration_that_stands_apart(project, tmp_path):
     assert project.git("status", "--porcelain") == ""
 
 
+@pytest.mark.engines
 def test_it_warns_of_models_that_ci_will_not_have(project, tmp_path):
     for name in ("kept", "out/ignored", "../far", "cloned/nested"):
         save_matmul(project.root / f"{name}.onnx")

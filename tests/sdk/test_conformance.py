@@ -18,6 +18,8 @@ from support.project import QUICK, naps
 
 from perfsuite.matrix.plugins import registered
 
+pytestmark = pytest.mark.engines
+
 TESTS = Path(__file__).parents[1]
 EXAMPLE = TESTS.parent / "examples" / "perfsuite-opencv"
 SUITE = ("--pyargs", "perfsuite.sdk.conformance", "-v")

@@ -75,6 +75,7 @@ def test_it_is_gated_in_its_own_direction_from_zero_too_and_can_be_waived(projec
     assert "value" not in waived.only["metrics"]
 
 
+@pytest.mark.slow
 def test_stored_runs_are_judged_and_followed_without_the_plug_in(project, counted):
     files = []
     for hits in (100, 25):

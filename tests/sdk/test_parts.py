@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from support import plugins
 from support.models import save_matmul
 from support.project import GATE, is_running, naps
@@ -17,7 +18,7 @@ def example(name):
     """The guide's block of code that defines the class."""
     blocks = re.findall(r"```python\n(.*?)```", GUIDE, re.S)
     (code,) = (each for each in blocks if f"class {name}(" in each)
-    return f"import sys\nfrom perfsuite.sdk import *\n{code}"
+    return f"import contextlib, gc, json, subprocess, sys\nfrom perfsuite.sdk import *\n{code}"
 
 
 def one_case(project, engine, workload, reference="it"):
@@ -36,6 +37,7 @@ def test_importing_the_sdk_loads_no_library_and_nothing_for_servers():
     assert not loaded & {"socket", "subprocess", "logging"}
 
 
+@pytest.mark.engines
 def test_a_workload_goes_through_a_dataset(project):
     env = plugins.install(project, example("Tones"), workloads={"tones": "Tones"})
     save_matmul(project.root / "net.onnx")
@@ -62,6 +64,7 @@ def make():
 """
 
 
+@pytest.mark.engines
 def test_an_engine_for_onnx_runs_a_torch_module(warm_project):
     project = warm_project
     env = plugins.install(project, example("ReferenceEngine"), engines={"mine": "ReferenceEngine"})
@@ -83,6 +86,7 @@ def steps(**timings):
 """
 
 
+@pytest.mark.engines
 def test_an_engines_profiler_explains_a_slowdown(project):
     engine = plugins.engine(more="def profiler(self, loaded): return StepProfiler()")
     env = plugins.install(project, example("StepProfiler") + engine, engines={"mine": "Mine"})
@@ -118,6 +122,7 @@ HTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
 """
 
 
+@pytest.mark.engines
 def test_an_engine_times_a_server_of_its_own(project):
     env = plugins.install(project, example("EndpointEngine"), engines={"mine": "EndpointEngine"})
     save_matmul(project.root / "net.onnx")
@@ -129,3 +134,26 @@ def test_an_engine_times_a_server_of_its_own(project):
     assert not is_running(int((project.root / "pid").read_text()))
     project.write("serve.py", "raise SystemExit(4)")
     assert "status 4 before it was ready" in project.perfsuite("run", env=env).only["reason"]
+
+
+def test_calls_that_time_themselves_are_paired_by_their_own_seconds(project):
+    env = plugins.install(project, example("Program"), workloads={"program": "Program"})
+    tables = '[engines.it]\nkind = "python"\n[workloads.w]\nkind = "program"\n'
+    project.matrix(f'{tables}[[matrix]]\nworkload = "w"\nengine = "it"\n', defaults=GATE)
+    project.write("program.py", """print('{"seconds": 100, "answer": 1}')""")
+    project.commit()
+    project.edit("program.py", "100", "300")
+    case = project.perfsuite("compare", "main", "--time-budget=1ms", env=env).only
+    assert case["metrics"]["latency"]["ratio"] == pytest.approx(3)
+    (before,), (after,) = (case[side]["metrics"]["latency"]["samples"] for side in ("base", "head"))
+    assert (set(before), set(after), len(before)) == ({100}, {300}, len(after))
+    assert not any("alternated" in note for note in case["notes"])
+    project.edit("program.py", "300", "0")
+    assert "must be above 0" in project.perfsuite("run", env=env).only["reason"]
+
+
+def test_a_probe_watches_the_timed_calls_and_its_rules_are_stored(project):
+    env = plugins.install(project, example("Collections"), probes={"gc": "Collections"})
+    naps(project, a="import gc; return lambda: [gc.collect(), gc.collect()] and 1")
+    metric = project.perfsuite("run", env=env).only["metrics"]["collections"]
+    assert (metric["samples"], metric["compared_by"]) == ([[2]], "difference")

@@ -12,6 +12,7 @@ from perfsuite.matrix.kinds import define
 def spec_of(workload, engine, root=None):
     """Both are tables, as in a matrix."""
     spec = {"root": str(root or tempfile.gettempdir()), "cache_dir": str(cache_dir())}
+    spec |= {"probes": [], "profiling": False}
     for role, table in (("workload", workload), ("engine", engine)):
         part = define(f"{role}s", role, table).part([role], {})
         spec[role] = {"target": part.target, "options": part.options}
@@ -26,7 +27,7 @@ def load(workload, engine, root=None, **extra):
     job.events = events
     with torch.inference_mode(False):  # an earlier job in this process may have turned it on
         job.prepared = job.prepare()
-    job.call = job.load(job.prepared)
+    job.load(job.prepared)
     return job
 
 

@@ -1,5 +1,7 @@
-"""A user's project in a temporary folder, driven through real processes."""
+"""A user's project in a temporary folder, whose cases run in real workers."""
 
+import contextlib
+import io
 import json
 import os
 import re
@@ -9,9 +11,13 @@ import textwrap
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import psutil
 
+from perfsuite import cli
+
+_PYTHONPATH = os.getenv("PYTHONPATH")
 QUICK = """
 [defaults]
 launches = 1
@@ -84,16 +90,44 @@ class Project:
 
     def finish(self, process):
         output, _ = process.communicate(timeout=900)
+        return self._outcome(process.returncode, output)
+
+    def _outcome(self, code, output):
         document = json.loads(self.json.read_text()) if self.json.exists() else None
-        return Outcome(process.returncode, output, document)
+        return Outcome(code, output, document)
 
     def perfsuite(self, *arguments, env=None):
-        self.json.unlink(missing_ok=True)
-        return self.finish(self.start("perfsuite", *arguments, "--json", self.json, env=env))
+        if "--resume" not in arguments:
+            self.json.unlink(missing_ok=True)
+        return self.command(*arguments, "--json", self.json, env=env)
+
+    def command(self, *arguments, env=None):
+        """Run `perfsuite` in this process, which spares its imports, unless it has plug-ins."""
+        arguments, env = list(map(str, arguments)), env or {}
+        if env.get("PYTHONPATH", os.getenv("PYTHONPATH")) != _PYTHONPATH:
+            return self.finish(self.start("perfsuite", *arguments, env=env))
+        printed = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True)
+        with (
+            mock.patch.dict(os.environ, {"COLUMNS": "200", **env}),
+            mock.patch("perfsuite.masking._remembered", set()),
+            mock.patch("signal.signal"),
+            # On a busy host, a case would spend seconds on taking its timings again.
+            mock.patch("perfsuite.measuring.drivers.batched._FOR_RETAKES", 0.002),
+            contextlib.chdir(self.root),
+            contextlib.redirect_stdout(printed),
+            contextlib.redirect_stderr(printed),
+        ):
+            try:
+                code = cli.main(arguments)
+            except SystemExit as end:
+                code = end.code
+        return self._outcome(code, printed.buffer.getvalue().decode())
 
     def pytest(self, *arguments, env=None):
         self.json.unlink(missing_ok=True)
-        return self.finish(self.start("pytest", *arguments, f"--perf-json={self.json}", env=env))
+        # Rewriting the assertions of every installed plug-in would take a third of its time.
+        own = ["--assert=plain", f"--perf-json={self.json}"]
+        return self.finish(self.start("pytest", *arguments, *own, env=env))
 
     def git(self, *arguments):
         identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]

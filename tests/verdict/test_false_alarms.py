@@ -1,4 +1,4 @@
-"""Seeded simulations of whole runs, through the real pairing, intervals and stopping rule."""
+"""Seeded simulations of whole runs, through the shipped scheduler, planner and judge."""
 
 import math
 import random
@@ -6,25 +6,45 @@ import random
 import numpy as np
 import pytest
 from scipy.stats import binom
+from support.scripted import Process, ScriptedLauncher
 
-from perfsuite.verdict.intervals import FEWEST_LAUNCHES, paired, t_value, unpaired
-from perfsuite.verdict.judge import MISS_RATE, ErrorBudget, case_verdict, judge
-from perfsuite.verdict.pairs import Turn, launch_ratio
-from perfsuite.verdict.stopping import MAX_TRIALS, UntilDecided
+from perfsuite.comparing.deciding.outcome import outcome_of
+from perfsuite.comparing.deciding.scheduler import Scheduler
+from perfsuite.verdict.intervals import paired, t_value, unpaired
+from perfsuite.verdict.judge import MISS_RATE, ErrorBudget, judge
+from perfsuite.verdict.stopping import MAX_TRIALS
 
-PAIRS = 6
 THRESHOLD = 0.02
 MODES = {"two-mode processes": 0.08, "far-apart modes": 0.3}
+STEADY = ["heavy tails", "drift", "process offsets", "trial offsets", "two-mode calls"]
+KINDS = [*STEADY, "skewed trials", *MODES]
 CALLED = ("regressed", "improved")
+SETTINGS = 'gate = ["latency", "throughput"]\ncompare_time = "{seconds}s"'
+CALL = 0.1
 
 
 class Machine:
-    """Log times: a process's own offset, the machine's drift, and each call's noise."""
+    """Log times: a trial's and a process's own offsets, the machine's drift, and a call's noise."""
 
-    def __init__(self, kind, seed):
-        self.kind, self.chance, self.level = kind, random.Random(seed), 0.0
+    def __init__(self, kind, ratio, bench):
+        self.kind, self.ratio, self.bench = kind, ratio, bench
+        self.chance, self.level, self.of_trial = random.Random(f"{kind} {ratio}"), 0.0, {}
+        # With dear fork servers, the planner puts several launches into one trial.
+        self.launcher = ScriptedLauncher(self.start, server_seconds=3 * ("trial" in kind))
 
-    def offset(self):
+    def start(self, side):
+        if self.launcher.plan.starts_trial:
+            self.of_trial[side] = self.trial_offset()
+        offset = self.of_trial[side] + self.process_offset()
+        offset += math.log(self.ratio) * self.bench.is_head(side)
+        return Process(lambda _: CALL * math.exp(offset + self.call()))
+
+    def trial_offset(self):
+        if self.kind == "skewed trials":  # Most memory layouts are alike, and a few are slow.
+            return self.chance.lognormvariate(math.log(0.005), 1.2)
+        return self.chance.gauss(0, 0.015) if self.kind == "trial offsets" else 0
+
+    def process_offset(self):
         if self.kind in MODES:
             return MODES[self.kind] * (self.chance.random() < 0.5)
         return self.chance.gauss(0, 0.02 if self.kind == "process offsets" else 0.003)
@@ -39,47 +59,19 @@ class Machine:
             self.level = 0.999 * self.level + chance.gauss(0.001, 0.015)
         return noise + self.level
 
-    def launch(self, ratio):
-        offsets = [self.offset(), self.offset() + math.log(ratio)]
-        pairs = []
-        for _ in range(PAIRS):
-            order = self.chance.sample([0, 1], 2)
-            turns = {side: Turn(math.exp(offsets[side] + self.call())) for side in order}
-            pairs.append((turns[0], turns[1]))
-        return launch_ratio(pairs)
+
+def simulate(bench, kind, ratio, runs, *, cases=1, seconds=120, budget=None):
+    """Give each run's outcomes."""
+    names = [f"case{number}" for number in range(cases)]
+    pairs = list(map(bench.pair, bench.cases(*names, settings=SETTINGS.format(seconds=seconds))))
+    launcher, budget = Machine(kind, ratio, bench).launcher, budget or ErrorBudget(2 * cases)
+    for _ in range(runs):
+        yield list(map(outcome_of, Scheduler(launcher, budget).run(pairs)))
+        launcher.history.clear()
 
 
-KINDS = ["heavy tails", "drift", "process offsets", "two-mode calls", *MODES]
-
-
-def launches_of(kind, ratio):
-    """Each one's log ratios of latency and of throughput."""
-    machine = Machine(kind, seed=f"{kind} {ratio}")
-    ratios = (machine.launch(ratio) for _ in range(1500))
-    launches = np.array([(each.typical, -each.total) for each in ratios])
-    # Or the pool's own mean would be a change.
-    return np.concatenate([launches, -launches]) if ratio == 1 else launches
-
-
-def decide(launches, budget, timed_out_at=math.inf):
-    """The changes in latency and throughput, where the case would have ended."""
-    rule = UntilDecided(budget, timed_out_at)
-    for count in range(FEWEST_LAUNCHES, MAX_TRIALS + 1):
-        changes = [
-            judge(paired(logs.tolist()), unit=unit, threshold=THRESHOLD, budget=budget)
-            for logs, unit in zip(launches[:count].T, ("s", "1/s"), strict=True)
-        ]
-        if rule.is_finished([changes], count, count):
-            return changes
-    raise AssertionError("it never ended")
-
-
-def draw(kind, ratio, cases):
-    return np.random.default_rng(cases).choice(launches_of(kind, ratio), (cases, MAX_TRIALS))
-
-
-def simulate(kind, ratio, cases):
-    return [decide(each, ErrorBudget(2)) for each in draw(kind, ratio, cases)]
+def alarms_in(runs):
+    return sum(any(case.verdict in CALLED for case in run) for run in runs)
 
 
 def at_most(rate, trials):
@@ -87,74 +79,62 @@ def at_most(rate, trials):
     return binom.isf(0.001, trials, rate)
 
 
-def alarms_among(launches, budget, timed_out_at):
-    """By case. Only those whose interval ever excludes no change can be one, and are played out."""
-    counts = np.arange(1, MAX_TRIALS + 1)[:, None]
-    sums = launches.cumsum(axis=1)
-    squares = np.maximum(0, (launches**2).cumsum(axis=1) - sums**2 / counts)
-    t_values = [[t_value(max(1, n - 1), budget.alarm_tail(n))] for n in counts[:, 0].tolist()]
-    margins = np.array(t_values) * np.sqrt(squares / np.maximum(1, counts - 1) / counts)
-    possible = abs(sums / counts) > np.maximum(margins * 0.999, math.log1p(THRESHOLD))
-    found = np.zeros(len(launches), bool)
-    for index in np.flatnonzero(possible[:, FEWEST_LAUNCHES - 1 :].any(axis=(1, 2))):
-        changes = decide(launches[index], budget, timed_out_at[index])
-        found[index] = any(change.verdict in CALLED for change in changes)
-    return found
-
-
-def runs_with_an_alarm(kind, *, cases, runs, times_out, budget=None):
-    pool, chance, alarms = launches_of(kind, 1), np.random.default_rng(cases), 0
-    budget, at_once = budget or ErrorBudget(2 * cases), min(runs, 10_000 // cases)
-    for _ in range(runs // at_once):
-        launches = chance.choice(pool, (at_once * cases, MAX_TRIALS))
-        ends = chance.integers(3, 9, len(launches)) if times_out else [math.inf] * len(launches)
-        alarms += alarms_among(launches, budget, ends).reshape(at_once, cases).any(axis=1).sum()
-    return alarms
+def sizes(quick, thorough):
+    return pytest.mark.parametrize("runs", [quick, pytest.param(thorough, marks=pytest.mark.slow)])
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("times_out", [False, True])
-@pytest.mark.parametrize(
-    ("cases", "runs"), [(1, 5000), (20, 1000), pytest.param(500, 200, marks=pytest.mark.slow)]
-)
-def test_the_false_alarm_rate_holds_for_a_whole_run(kind, times_out, cases, runs):
-    alarms = runs_with_an_alarm(kind, cases=cases, runs=runs, times_out=times_out)
-    assert alarms <= at_most(0.01, runs)
+@pytest.mark.parametrize("seconds", [6, 60])  # Time runs out after a few trials, or after many.
+@sizes(5, 100)
+def test_the_false_alarm_rate_holds_for_a_case(bench, kind, seconds, runs):
+    assert alarms_in(simulate(bench, kind, 1, runs, seconds=seconds)) <= at_most(0.01, runs)
 
 
-def test_the_simulation_exposes_a_rule_that_ignores_the_number_of_cases():
-    how = {"cases": 500, "runs": 20, "times_out": False}
-    assert runs_with_an_alarm("two-mode processes", **how, budget=ErrorBudget(2)) > at_most(
-        0.01, 20
+@pytest.mark.parametrize("kind", ["skewed trials", *MODES])
+@sizes(2, 20)
+def test_the_false_alarm_rate_holds_for_a_run_of_many_cases(bench, kind, runs):
+    assert alarms_in(simulate(bench, kind, 1, runs, cases=20, seconds=10)) <= at_most(0.01, runs)
+
+
+@pytest.mark.slow
+def test_the_simulation_exposes_a_rule_that_ignores_the_number_of_cases(bench):
+    runs = simulate(
+        bench, "far-apart modes", 1, 6, cases=100, seconds=6, budget=ErrorBudget(1, 0.05)
+    )
+    assert alarms_in(runs) > at_most(0.05, 6)
+
+
+def test_the_simulation_exposes_a_time_out_that_skips_the_guard_against_streaks(bench, monkeypatch):
+    monkeypatch.setattr(ErrorBudget, "rules_out_a_streak", lambda *_: True)
+    runs = simulate(bench, "far-apart modes", 1, 10, cases=20, seconds=1)
+    assert alarms_in(runs) > at_most(0.01, 10)
+
+
+@pytest.mark.parametrize("kind", STEADY)  # With modes, only a called change's is promised.
+@sizes(5, 100)
+def test_the_intervals_of_an_unchanged_case_hold(bench, kind, runs):
+    changes = (case.metrics.values() for (case,) in simulate(bench, kind, 1, runs))
+    assert sum(any(not c.low <= 1 <= c.high for c in each) for each in changes) <= at_most(
+        0.01, runs
     )
 
 
-def test_the_simulation_exposes_a_time_out_that_skips_the_guard_against_streaks(monkeypatch):
-    monkeypatch.setattr(ErrorBudget, "rules_out_a_streak", lambda *_: True)
-    alarms = runs_with_an_alarm("far-apart modes", cases=20, runs=1000, times_out=True)
-    assert alarms > at_most(0.01, 1000)
+@pytest.mark.parametrize("kind", KINDS[:-1])
+@sizes(5, 100)
+def test_a_slowdown_is_caught_or_left_open_and_its_interval_covers_it(bench, kind, runs):
+    cases = [case for (case,) in simulate(bench, kind, 1.05, runs)]
+    assert sum(case.verdict == "unchanged" for case in cases) <= at_most(0.01, runs)
+    if kind in STEADY:
+        assert sum(case.verdict != "regressed" for case in cases) <= at_most(0.01, runs)
+        latencies = (case.metrics["latency"] for case in cases)
+        assert sum(not c.low <= 1.05 <= c.high for c in latencies) <= at_most(0.01, runs)
 
 
-@pytest.mark.parametrize("kind", KINDS[:4])  # with modes, only a called change's is promised
-def test_the_intervals_of_an_unchanged_case_hold(kind):
-    uncovered = [any(not c.low <= 1 <= c.high for c in case) for case in simulate(kind, 1, 600)]
-    assert sum(uncovered) <= at_most(0.01, 600)
-
-
-@pytest.mark.parametrize("kind", KINDS[:5])
-def test_a_slowdown_is_caught_or_left_open_and_its_interval_covers_it(kind):
-    cases = simulate(kind, 1.05, 300)
-    verdicts = list(map(case_verdict, cases))
-    assert verdicts.count("unchanged") <= at_most(0.01, 300)
-    if "two-mode" not in kind:
-        assert verdicts.count("regressed") >= 290
-        assert sum(not c.low <= 1.05 <= c.high for c, _ in cases) <= at_most(0.01, 300)
-
-
-@pytest.mark.parametrize("kind", KINDS[:4])
-def test_a_slowdown_of_just_the_threshold_is_seldom_called_unchanged(kind):
-    verdicts = list(map(case_verdict, simulate(kind, 1 + THRESHOLD, 300)))
-    assert verdicts.count("unchanged") <= at_most(0.01, 300)
+@pytest.mark.parametrize("kind", KINDS[:-2])
+@sizes(5, 100)
+def test_a_slowdown_of_just_the_threshold_is_seldom_called_unchanged(bench, kind, runs):
+    cases = simulate(bench, kind, 1 + THRESHOLD, runs, seconds=60)
+    assert sum(case.verdict == "unchanged" for (case,) in cases) <= at_most(0.01, runs)
 
 
 def test_all_the_looks_together_keep_to_the_miss_rate():

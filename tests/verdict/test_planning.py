@@ -1,12 +1,9 @@
 """Where a comparison spends its time."""
 
-from dataclasses import dataclass
-
-from perfsuite.comparing.rounds import next_round, progress
 from perfsuite.verdict.coverage import LongLaunch, launches_to_pass
 from perfsuite.verdict.judge import ErrorBudget
-from perfsuite.verdict.pairs import Turn
 from perfsuite.verdict.planning import Costs, Seen, plan
+from perfsuite.worker.messages import Timing
 
 
 def planned(worsenings, error, *, launch=1.0, tests=40, **more):
@@ -57,26 +54,9 @@ def test_a_large_run_asks_more_of_a_suspect_and_a_plain_change_needs_the_fewest_
 
 def test_short_calls_get_more_launches_and_calls_before_they_pass():
     assert [launches_to_pass(call, 1) for call in (1e-6, 0.005, 0.02, 1)] == [20, 20, 5, 3]
-    even, long = [(Turn(0.001), Turn(0.001))], LongLaunch(1, enough_to_fail=0.02)
+    even, long = [(Timing(0.001), Timing(0.001))], LongLaunch(1, enough_to_fail=0.02)
     assert long.goes_on(even * 299, calls=1)
     assert not long.goes_on(even * 100, calls=3)
-    assert not long.goes_on([(Turn(0.2), Turn(0.2))] * 6, calls=1)
-    assert not long.goes_on([(Turn(0.001), Turn(0.002))] * 5, calls=1)
-    assert long.goes_on([(Turn(0.002), Turn(0.001))] * 5, calls=1)
-
-
-@dataclass(frozen=True)
-class Open:
-    suspicion: float
-    seconds_to_go: float
-    has_outcome: bool = True
-
-
-def test_a_short_budget_goes_to_the_suspects_and_then_to_what_it_can_finish():
-    dear, cheap, suspect, worst = cases = [Open(0, 100), Open(0.1, 5), Open(1, 30), Open(3, 40)]
-    assert next_round(cases, float("inf")) == [worst, suspect, cheap, dear]
-    assert next_round(cases, 80) == [worst, suspect, cheap]
-    assert next_round(cases, 1) == [worst]
-    assert next_round([*cases, new := Open(0, 0, has_outcome=False)], 0) == [new]
-    assert progress(2, cases, 9, float("inf")) == "round 2: 4 of 9 cases open, about 3 min left"
-    assert progress(2, cases, 9, 20).endswith("about 20 s left")
+    assert not long.goes_on([(Timing(0.2), Timing(0.2))] * 6, calls=1)
+    assert not long.goes_on([(Timing(0.001), Timing(0.002))] * 5, calls=1)
+    assert long.goes_on([(Timing(0.002), Timing(0.001))] * 5, calls=1)

@@ -110,15 +110,16 @@ def test_a_runs_waivers_and_limits_count_as_its_matrix_does(compare):
     [
         ("peak_rss", "B", {"memory_floor": 1e6}, "regressed"),
         ("peak_rss", "B", {"memory_floor": 1e9}, "unchanged"),
-        ("latency_p95", "s", {"tail_threshold": 0.1}, "regressed"),
-        ("latency_p95", "s", {"tail_threshold": 0.9}, "unchanged"),
+        ("latency_p95", "s", {"threshold": 0.1}, "regressed"),
+        ("latency_p95", "s", {"threshold": 0.9}, "unchanged"),
     ],
 )
 def test_results_files_and_history_use_the_limits_that_a_run_stored(
     compare, tmp_path, metric, unit, limit, expected
 ):
     def run(value):
-        found = case(more={metric: (value, unit)}, **limit)
+        found = case(more={metric: (value, unit)})
+        (found if "memory_floor" in limit else found["metrics"][metric]).update(limit)
         found["metrics"]["latency"]["samples"] = [[1 + n / 1000] * 1000 for n in range(5)]
         return [found]
 

@@ -4,12 +4,14 @@ import math
 
 import numpy as np
 
-from perfsuite.verdict.intervals import paired
-from perfsuite.verdict.judge import ErrorBudget, judge
+from perfsuite.results.records import nearest_rank
+from perfsuite.verdict.judge import ErrorBudget
+from perfsuite.verdict.metric import Rules, Thresholds, judge_metric
 from perfsuite.verdict.stopping import UntilDecided
-from perfsuite.verdict.tails import as_a_tail, percentile
+from perfsuite.worker.drivers.each_call import TAILS
 
-NAME, CALLS, WINDOW = "latency_p99", 920, 40
+RULES, LIMITS = Rules.of(TAILS[99]), Thresholds(threshold=0.1, memory_floor=0, ceiling=0.1)
+CALLS, WINDOW = 920, 40
 RATE = 0.05
 
 
@@ -25,15 +27,14 @@ def launch_ratios(random, count, stall=0.0):
     for n in range(1, WINDOW):
         latency[..., n] += np.maximum(0, latency[..., n - 1] - gaps[..., n])
     tails = np.sort(latency.reshape(count, 2, CALLS))[..., math.ceil(CALLS * 0.99) - 1]
-    assert tails[0, 0] == percentile(NAME, latency[0, 0].ravel().tolist())
+    assert tails[0, 0] == nearest_rank(sorted(latency[0, 0].ravel()), 99)
     return np.log(tails[:, 1] / tails[:, 0]).tolist()
 
 
 def decided(logs, budget):
     """As a comparison goes on, until it is decided or has run out of launches."""
     for count in range(3, len(logs) + 1):
-        raw = judge(paired(logs[:count]), unit="s", threshold=0.1, ceiling=0.1, budget=budget)
-        change = as_a_tail(NAME, raw, CALLS)
+        change = judge_metric(RULES, [1], [1], LIMITS, budget, CALLS, logs[:count])
         if UntilDecided(budget).is_finished([[change]], count, 0):
             break
     return change

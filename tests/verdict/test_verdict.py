@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 from perfsuite.verdict.intervals import paired
 from perfsuite.verdict.judge import ErrorBudget, judge
-from perfsuite.verdict.metric import Rule, Thresholds
+from perfsuite.verdict.metric import Rules, Thresholds
 from perfsuite.verdict.outputs import Limits, first_difference
-from perfsuite.verdict.pairs import Turn, launch_ratio
+from perfsuite.verdict.pairs import launch_ratio
+from perfsuite.worker.messages import Timing
 
 
 def verdict(ratios, unit="s", threshold=0.02):
@@ -40,25 +41,25 @@ def test_swapping_the_sides_mirrors_a_change(ratios):
 
 
 def test_memory_must_also_pass_the_floor():
-    assert Rule("a", "B", None, None).threshold(Thresholds(0.02, 0.1, 4e6, 0.1), 20e6) == 0.2
-    assert Rule("a", "B", None, None).threshold(Thresholds(0.02, 0.1, 4e6, 0.1), 20e9) == 0.02
-    assert Rule("a", "s", None, None).threshold(Thresholds(0.02, 0.1, 4e6, 0.1), 1) == 0.02
+    assert Rules("B").smallest_change(Thresholds(0.02, 4e6, 0.1), 20e6) == 0.2
+    assert Rules("B").smallest_change(Thresholds(0.02, 4e6, 0.1), 20e9) == 0.02
+    assert Rules("s").smallest_change(Thresholds(0.02, 4e6, 0.1), 1) == 0.02
 
 
 def test_a_rare_slow_call_shows_in_the_total_and_not_in_the_typical_ratio():
-    ratio = launch_ratio([(Turn(1), Turn(11 if n == 0 else 1)) for n in range(10)])
+    ratio = launch_ratio([(Timing(1), Timing(11 if n == 0 else 1)) for n in range(10)])
     assert (ratio.typical, ratio.total) == (0, pytest.approx(math.log(2)))
 
 
 def test_time_taken_by_neighbours_is_left_out():
     chance = random.Random(0)
-    pairs = [(Turn(1 + chance.random(), 1), Turn(2 + chance.random(), 2)) for _ in range(10)]
+    pairs = [(Timing(1 + chance.random(), 1), Timing(2 + chance.random(), 2)) for _ in range(10)]
     assert launch_ratio(pairs).typical == pytest.approx(math.log(2))
 
 
 def test_a_pools_waits_for_a_core_are_left_out_and_its_stalls_are_not():
     def turn(own, waited):
-        return Turn(own + waited, queued=waited)
+        return Timing(own + waited, queued=waited)
 
     pairs = [(turn(1, n % 4 == 1), turn(1, n % 5 == 2)) for n in range(20)]
     assert launch_ratio(pairs).total == 0
@@ -67,12 +68,12 @@ def test_a_pools_waits_for_a_core_are_left_out_and_its_stalls_are_not():
 
 
 def test_a_wait_in_every_call_counts_as_the_codes_own():
-    pairs = [(Turn(1 + (n == 3), queued=n == 3), Turn(2, queued=1)) for n in range(10)]
+    pairs = [(Timing(1 + (n == 3), queued=n == 3), Timing(2, queued=1)) for n in range(10)]
     assert launch_ratio(pairs).total == pytest.approx(math.log(2))
 
 
 def test_threads_that_wait_together_do_not_make_a_call_faster_than_any():
-    pairs = [(Turn(1), Turn(2, queued=4) if n == 3 else Turn(1)) for n in range(10)]
+    pairs = [(Timing(1), Timing(2, queued=4) if n == 3 else Timing(1)) for n in range(10)]
     assert launch_ratio(pairs).total == 0
 
 

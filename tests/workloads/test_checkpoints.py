@@ -11,7 +11,7 @@ from support.published import LFS_POINTER, images, run, seeded
 
 from perfsuite.errors import CaseError
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.engines, pytest.mark.filterwarnings("ignore")]
 MODEL = "someone/tiny"
 UNET = "unet/diffusion_pytorch_model.safetensors"
 

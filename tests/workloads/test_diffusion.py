@@ -13,7 +13,7 @@ from perfsuite.verdict.agreement import Tolerances, agree
 from perfsuite.workloads.diffusion.families import FAMILIES
 from perfsuite.workloads.diffusion.options import PROMPTS
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.engines, pytest.mark.filterwarnings("ignore")]
 FLOW = ["sd3", "flux-dev", "sana"]
 
 

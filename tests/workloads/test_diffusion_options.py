@@ -19,6 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 EXAMPLE = Path(__file__).parents[2] / "examples/onnxruntime-benchmark.toml"
 
 
+@pytest.mark.engines
 def test_the_example_runs_and_saves_the_image_of_every_timed_call(tmp_path):
     from PIL import Image
 
@@ -34,6 +35,7 @@ def test_the_example_runs_and_saves_the_image_of_every_timed_call(tmp_path):
     np.testing.assert_array_equal(saved, timed)
 
 
+@pytest.mark.engines
 def test_a_batch_of_different_prompts_and_generators_gives_each_samples_own_rollout():
     prompts, negatives = ["a heron", "a fox", "a tram"], ["fog", "rain", "snow"]
     options = {**QUICK, "family": "sd3", "solver": "flow", "steps": 2, "prompts": prompts}
@@ -47,6 +49,7 @@ def test_a_batch_of_different_prompts_and_generators_gives_each_samples_own_roll
         np.testing.assert_allclose(rows[:3], [each[name][0] for each in alone], atol=1e-4)
 
 
+@pytest.mark.engines
 def test_the_second_and_third_negative_prompts_reach_their_encoders():
     negatives = {"negative_prompt_2": "a heron", "negative_prompt_3": "a fox"}
     found = images(diffusion(family="sd3", **QUICK, **negatives))
@@ -54,6 +57,7 @@ def test_the_second_and_third_negative_prompts_reach_their_encoders():
     np.testing.assert_allclose(found, published.stock_images("sd3", **negatives), atol=1e-6)
 
 
+@pytest.mark.engines
 def test_output_type_changes_what_the_timed_call_returns_and_not_what_is_checked(tmp_path):
     as_torch = diffusion(family="sd15", **QUICK, output_type="pt")
     exact = seeded("sd15")[1]
@@ -67,6 +71,7 @@ def test_output_type_changes_what_the_timed_call_returns_and_not_what_is_checked
     assert agree(trace, latent.trace(), Tolerances()).problem is None
 
 
+@pytest.mark.engines
 def test_fluxs_ids_and_sanas_sigmas_are_outputs_when_asked_for():
     rollout = {"solver": "flow", "steps": 2, "height": 32, "width": 32}
     flux = diffusion(family="flux", **rollout, extra_outputs=["latent_image_ids", "text_ids"])

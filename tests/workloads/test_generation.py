@@ -15,6 +15,8 @@ from perfsuite.workloads.generation.answers import Answer, follow
 from perfsuite.workloads.generation.options import GenerationOptions
 from perfsuite.workloads.generation.prompts import Prompts
 
+pytestmark = pytest.mark.engines
+
 TORCH, GENAI = {"kind": "torch"}, {"kind": "onnxruntime-genai"}
 
 

@@ -10,7 +10,7 @@ from support.published import QUICK, images, seeded
 
 from perfsuite.errors import CaseError
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.engines, pytest.mark.filterwarnings("ignore")]
 RANK = 2
 QUERY = "mid_block.attentions.0.transformer_blocks.0.attn1.to_q"
 # Each layer's sizes, out and in.

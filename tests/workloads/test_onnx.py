@@ -1,6 +1,8 @@
 import pytest
 from support.models import save_matmul
 
+pytestmark = pytest.mark.engines
+
 MATRIX = """
 [engines.ort]
 kind = "onnxruntime"

@@ -10,7 +10,7 @@ from support.published import images, run
 
 from perfsuite.errors import CaseError
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.engines, pytest.mark.filterwarnings("ignore")]
 MODEL = "someone/tiny-onnx"
 
 
