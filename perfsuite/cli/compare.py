@@ -1,28 +1,26 @@
 """`perfsuite compare`."""
 
+import inspect
 from argparse import Namespace
 from functools import partial
 
 from perfsuite.api import comparing
 from perfsuite.api.outcome import exit_code
-from perfsuite.cli.common import conclude, selection
+from perfsuite.cli.common import conclude
 from perfsuite.cli.report import present
 from perfsuite.engines.ggml import LIBRARY_VARIABLE
 from perfsuite.errors import UsageError
 from perfsuite.report.content import Content
 from perfsuite.verdict.exit_codes import ExitCode
 
-_PASSED_ON = (
-    *("threshold", "gate", "time_budget", "false_alarm_rate", "alternate", "explain"),
-    *("skip_untouched", "shard", "durations", "resume", "json", "cache_dir"),
-)
-
 
 def compare(arguments: Namespace) -> ExitCode:
     base, head = (_side(arguments, name) for name in ("base", "head"))
-    given = {key: getattr(arguments, key) for key in _PASSED_ON}
+    # Any other option of the command is passed on under its own name.
+    keys = inspect.signature(comparing.compare).parameters.keys() - {"base", "head"}
+    given = {key: value for key, value in vars(arguments).items() if key in keys}
     return conclude(
-        lambda: comparing.compare(base, head, **selection(arguments), **given),
+        lambda: comparing.compare(base, head, **given),
         lambda comparison: present(Content(comparison), arguments),
         partial(exit_code, strict=arguments.strict),
     )

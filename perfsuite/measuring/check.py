@@ -19,13 +19,12 @@ from perfsuite.results.records import CaseResult, MetricSamples, Status
 from perfsuite.verdict.agreement import (
     METRICS,
     Agreement,
-    Tolerances,
     agree,
     comparable,
     rounding_bound,
     within_bound,
 )
-from perfsuite.verdict.outputs import Outputs
+from perfsuite.verdict.outputs import Limits, Outputs
 from perfsuite.verdict.quality import judge_outputs
 from perfsuite.verdict.tokens import generated_text
 from perfsuite.worker import outputs as requests
@@ -138,7 +137,7 @@ def _trace(observed: Observations, expected: Collected | None = None) -> _Traced
 
 def _agreement(case: Case, expected: Collected, traced: _Traced) -> Agreement:
     given, agreement = case.settings.tolerance, Agreement()
-    limits = Tolerances(given.rtol, given.atol, given.psnr, given.ssim, case.repeatable)
+    limits = Limits(given.rtol, given.atol, case.repeatable, psnr=given.psnr, ssim=given.ssim)
     # Exports keep only tensors, so what else a call returns is no difference.
     pairs = (
         each

@@ -6,7 +6,7 @@ have added up before it, or `image`.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from perfsuite.base.tensors import coarsest
@@ -36,17 +36,6 @@ _UNIT_ROUNDOFF = {
 }
 
 
-@dataclass(frozen=True)
-class Tolerances:
-    """None takes the default for the precision."""
-
-    rtol: float | None = None
-    atol: float | None = None
-    psnr: float | None = None
-    ssim: float | None = None
-    repeatable: bool = True
-
-
 @dataclass
 class Agreement:
     problem: str | None = None  # the first
@@ -70,7 +59,7 @@ def comparable(trace: Outputs) -> dict[str, Mapping[str, Any]]:
 
 
 def agree(
-    reference: Outputs, trace: Outputs, tolerances: Tolerances, earlier: Agreement | None = None
+    reference: Outputs, trace: Outputs, limits: Limits, earlier: Agreement | None = None
 ) -> Agreement:
     """It adds to the figures of `earlier` samples."""
     expected, actual = comparable(reference), comparable(trace)
@@ -79,7 +68,7 @@ def agree(
         problem: str | None
         if name in expected and name in actual:
             agreement.record_error(as_array(expected[name])[0], as_array(actual[name])[0])
-            problem = _compare_leaf(name, expected[name], actual[name], tolerances, agreement)
+            problem = _compare_leaf(name, expected[name], actual[name], limits, agreement)
         else:
             problem = f"output {name!r} is {'new' if name in actual else 'missing'}"
         agreement.problem = agreement.problem or problem
@@ -90,7 +79,7 @@ def _compare_leaf(
     name: str,
     expected: Mapping[str, Any],
     actual: Mapping[str, Any],
-    tolerances: Tolerances,
+    limits: Limits,
     agreement: Agreement,
 ) -> str | None:
     import numpy as np
@@ -109,14 +98,14 @@ def _compare_leaf(
     if is_image and want.shape == got.shape:
         psnr, ssim = images.FLOORS.get(precision, images.FULL_PRECISION_FLOORS)
         likeness = images.compare_images(
-            want, got, psnr=_chosen(tolerances.psnr, psnr), ssim=_chosen(tolerances.ssim, ssim)
+            want, got, psnr=_chosen(limits.psnr, psnr), ssim=_chosen(limits.ssim, ssim)
         )
         agreement.figures |= {"psnr": likeness.psnr, "ssim": likeness.ssim}
-        return likeness.problem if tolerances.repeatable else None
-    rtol = tolerances.rtol
+        return likeness.problem if limits.repeatable else None
+    rtol = limits.rtol
     if want.dtype.kind in "fc":
         rtol = _chosen(rtol, RELATIVE_TOLERANCES[precision]) * expected.get("slack", 1)
-    limits = Limits(rtol, tolerances.atol, tolerances.repeatable, across_engines=True)
+    limits = replace(limits, rtol=rtol, across_engines=True)
     return first_difference({name: expected}, {name: actual}, limits)
 
 

@@ -36,6 +36,9 @@ class Limits:
     atol: float | None = None  # default: rtol times the output's typical magnitude
     repeatable: bool = True  # if not, values and lengths may differ
     across_engines: bool = False  # then by `rtol` of each row's scale, and in any float type
+    # These are the lowest that a pipeline's image may score. The defaults depend on the precision.
+    psnr: float | None = None
+    ssim: float | None = None
 
 
 def first_difference(expected: Outputs, actual: Outputs, limits: Limits) -> str | None:

@@ -12,7 +12,8 @@ from support.jobs import diffusion, load, outputs
 from support.models import save_graph, save_matmul
 
 from perfsuite.errors import CaseError
-from perfsuite.verdict.agreement import Tolerances, agree
+from perfsuite.verdict.agreement import agree
+from perfsuite.verdict.outputs import Limits
 
 pytestmark = pytest.mark.engines
 
@@ -172,7 +173,7 @@ def test_a_pipeline_shares_one_scratch_allocation(trt, monkeypatch, tmp_path):
 
     monkeypatch.setattr(Cache, "fetch", fetch)
     job = diffusion({"kind": "tensorrt", "cuda_graph": True}, family="sd15")
-    assert agree(diffusion(family="sd15").trace(), job.trace(), Tolerances()).problem is None
+    assert agree(diffusion(family="sd15").trace(), job.trace(), Limits()).problem is None
     assert len({runner.context._scratch for runner in job._loaded.values()}) == 1
     job.close()
     assert fake_cuda.memory == {}

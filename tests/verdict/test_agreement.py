@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from perfsuite.verdict.agreement import Tolerances, agree
+from perfsuite.verdict.agreement import agree
+from perfsuite.verdict.outputs import Limits
 
 PICTURES = np.random.default_rng(0).random((3, 16, 16, 3), "float32")
 
@@ -12,7 +13,7 @@ def leaf(values, precision="float32", **more):
 
 
 def problem(expected, actual, **tolerances):
-    return agree({"y": expected}, {"y": actual}, Tolerances(**tolerances)).problem
+    return agree({"y": expected}, {"y": actual}, Limits(**tolerances)).problem
 
 
 def spoiled(row, value):
@@ -52,5 +53,5 @@ def test_the_tolerance_follows_the_precision_and_can_be_replaced():
 
 def test_the_first_difference_is_named_and_the_largest_is_recorded():
     expected = {"a": leaf([1]), "b": leaf([1]), "c": leaf([1])}
-    agreement = agree(expected, {"a": leaf([1]), "b": leaf([2]), "c": leaf([9])}, Tolerances())
+    agreement = agree(expected, {"a": leaf([1]), "b": leaf([2]), "c": leaf([9])}, Limits())
     assert ("'b'" in agreement.problem, agreement.figures) == (True, {"max_abs_error": 8})

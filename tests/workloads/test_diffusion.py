@@ -9,7 +9,8 @@ from support.jobs import diffusion, outputs, weights_of
 
 from perfsuite.errors import MatrixError
 from perfsuite.matrix.kinds import define
-from perfsuite.verdict.agreement import Tolerances, agree
+from perfsuite.verdict.agreement import agree
+from perfsuite.verdict.outputs import Limits
 from perfsuite.workloads.diffusion.families import FAMILIES
 from perfsuite.workloads.diffusion.options import PROMPTS
 
@@ -184,7 +185,7 @@ def test_what_a_family_cannot_take_is_refused_with_the_matrix(options, complaint
 )
 def test_engines_agree_on_any_shape_batch_and_seed(**options):
     reference, other = (diffusion(engine, **options).trace() for engine in ("torch", "onnxruntime"))
-    assert agree(reference, other, Tolerances()).problem is None
+    assert agree(reference, other, Limits()).problem is None
 
 
 @pytest.mark.parametrize("family", ["sd3", "sana"])
@@ -195,7 +196,7 @@ def test_rounding_to_bf16_alone_fails_no_tiny_decoder(family):
     for seed in range(20):
         latents = np.random.default_rng(seed).standard_normal(shape, "float32")
         reference, rounded = (job.outputs({"latent_sample": latents}) for job in jobs)
-        assert agree(reference, rounded, Tolerances()).problem is None
+        assert agree(reference, rounded, Limits()).problem is None
 
 
 def test_inference_mode_outlives_the_job_that_entered_it():

@@ -13,7 +13,8 @@ from support.published import QUICK, images, seeded
 import perfsuite
 from perfsuite.errors import MatrixError
 from perfsuite.matrix.kinds import define
-from perfsuite.verdict.agreement import Tolerances, agree
+from perfsuite.verdict.agreement import agree
+from perfsuite.verdict.outputs import Limits
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 EXAMPLE = Path(__file__).parents[2] / "examples/onnxruntime-benchmark.toml"
@@ -68,7 +69,7 @@ def test_output_type_changes_what_the_timed_call_returns_and_not_what_is_checked
     trace = latent.trace()
     last = as_torch.trace()["latents at step 0"]["array"]
     np.testing.assert_array_equal([images(latent), trace["images"]["array"]], [last] * 2)
-    assert agree(trace, latent.trace(), Tolerances()).problem is None
+    assert agree(trace, latent.trace(), Limits()).problem is None
 
 
 @pytest.mark.engines
