@@ -23,7 +23,7 @@ class CaseGate:
     """Compares cases of the working tree's matrix. It checks out nothing until it is asked."""
 
     def __init__(self, matrix: Matrix, base: Side, head: Side, **asked: Any) -> None:
-        """`asked` are a request's other keys."""
+        """Resolve the base's ref. `asked` holds the other fields of the `Request`."""
         old, new = side_request(base, "base"), side_request(head, "head")
         self._request = Request(base=old, head=new, matrix=matrix.path, **asked)
         self._matrix = matrix
@@ -35,11 +35,11 @@ class CaseGate:
         self._heirs: dict[str, Case] = {}
 
     def compare(self, case: Case) -> Comparison:
-        """A part of the whole, whose first case is this one."""
+        """Compare one case, and return a partial record that starts with it."""
         return self._live.record(False, list(self._live.run([case])))
 
     def compare_all(self) -> tuple[Comparison, dict[str, CaseComparison], list[str]]:
-        """The whole, each chosen case's outcome, and what fails that none of those shows."""
+        """Return the whole record, each chosen case's outcome, and any other failures."""
         list(self._live.run(self._live.cases))
         whole = self._live.record(True)
         by_id = {case.id: case for case in whole.cases}
@@ -76,7 +76,7 @@ class Commit:
         return self._alone.measure(dataclasses.replace(case, settings=settings))
 
     def require(self, case: Case, result: CaseResult) -> None:
-        """Raises for an error, unless the commit lacks the case, and so perhaps what it names."""
+        """Raise for an error, unless the commit lacks the case, and so perhaps its files."""
         if result.status == "error" and self._alone.defines(case):
             raise CaseError(f"{case.id}: {result.reason}")
 

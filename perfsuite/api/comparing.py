@@ -145,7 +145,7 @@ def side_request(given: Side | AnyPath, name: str) -> SideRequest:
 
 
 def _marking_files(side: SideRequest, folder: Path) -> SideRequest:
-    """A ref wins over a file of the same name that holds no results, such as a built program."""
+    """Mark a side that is a file. A ref wins over a namesake file that holds no results."""
     path = Path(side.ref)
     if path.is_fifo() or is_results_file(path):
         return replace(side, is_file=True)

@@ -1,4 +1,4 @@
-"""A comparison of two sides that can both be run. Every front's comparison is one of these."""
+"""A comparison of two sides that can both be run."""
 
 import math
 import time
@@ -46,7 +46,7 @@ class LiveComparison:
     def __init__(
         self, request: Request, checkouts: Checkouts, working: Matrix | None = None
     ) -> None:
-        """`working` is the working tree's matrix, for callers that take their cases from it."""
+        """Set up. A caller that picks cases from the working tree's matrix gives `working`."""
         self._request, self._warnings = request, checkouts.warnings
         self._proposal = Proposal(request, checkouts, working)
         self._sides, self.matrix = self._proposal.sides, self._proposal.matrix
@@ -75,7 +75,6 @@ class LiveComparison:
         return heirs
 
     def take_shard(self, shard: tuple[int, int] | None, durations: Path | None) -> list[Case]:
-        """Return the cases that this machine is to run."""
         if not self.cases:
             return []
         cases, self._shard = take_shard(self.cases, shard, durations)
@@ -132,7 +131,7 @@ class LiveComparison:
 
     @cached_property
     def _budget(self) -> ErrorBudget:
-        """It is shared out once, though pytest runs the cases one by one."""
+        """Share the false-alarm rate out once, though pytest runs the cases one by one."""
         return self._request.error_budget(map(self._request.adjust, self.cases))
 
     @cached_property

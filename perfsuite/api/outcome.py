@@ -13,7 +13,7 @@ R = TypeVar("R")
 
 
 def exit_code(record: Run | Comparison, *, strict: bool = False) -> ExitCode:
-    """The status with which the command would end: 0 if it passed."""
+    """Return the status with which the command would end: 0 if it passed."""
     if isinstance(record, Comparison):
         return compare_exit_code(record, strict=strict)
     if record.shard and record.complete and not record.cases:
@@ -25,7 +25,7 @@ def exit_code(record: Run | Comparison, *, strict: bool = False) -> ExitCode:
 def recorded(
     work: Callable[[], object], record: Callable[[bool], R], save: Callable[[R], object]
 ) -> R:
-    """Saves the record however the work ends. Any error takes it along, as its `record`."""
+    """Save the record however the work ends, and attach it to any error as `record`."""
     try:
         work()
     except BaseException as error:

@@ -80,7 +80,7 @@ class Bench:
             return collect_provenance(self.matrix.root, self._host.cache_dir)
 
     def finished(self, cases: Sequence[Case]) -> dict[str, CaseResult]:
-        """Those that an interrupted run has measured."""
+        """Return the results that an interrupted run already has for these cases."""
         return finished_results(self.matrix.root, self.provenance, cases)
 
     def each(

@@ -46,7 +46,7 @@ def as_list(words: Words) -> list[str]:
 
 
 def as_quantity(name: str, given: float | str | None, unit: str) -> float | None:
-    """A number is in seconds, or a share of 1. Text is read as in a matrix."""
+    """Read text as a matrix would, and a number as seconds or as a share of 1."""
     try:
         if isinstance(given, str):
             return parse_quantity(given, unit)
