@@ -22,7 +22,7 @@ def selection(arguments: Namespace) -> dict[str, Any]:
 def conclude(
     work: Callable[[], R], present: Callable[[R], object], judge: Callable[[R], ExitCode]
 ) -> ExitCode:
-    """Shows what was found however the work ends. An unwritten output hides no failed verdict."""
+    """Show what was found however the work ends. A failed write never hides a failed verdict."""
     failure: BaseException | None = None
     try:
         record = work()
@@ -47,7 +47,7 @@ def terminal_width() -> int:
 
 
 def stored_runs(arguments: Namespace) -> list[Path]:
-    """Oldest first."""
+    """List the files of the stored runs, oldest first."""
     matrix = arguments.matrix or find_matrix(Path.cwd())
     folder = results_dir(matrix.parent if matrix else Path.cwd())
     # Names start with the second at which a run began.

@@ -42,7 +42,7 @@ def _reportable(path: Path) -> Run | Comparison | History:
 
 
 def present(content: Content, arguments: Namespace, *, as_json: Record | None = None) -> None:
-    """Writes every output that it can, and then raises for one that it cannot."""
+    """Write every output that can be written, and then raise if one could not."""
     with ExitStack() as outputs:
         if arguments.html:
             from perfsuite.report.page import page
