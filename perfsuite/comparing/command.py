@@ -13,7 +13,7 @@ _SHORT = 12
 
 
 def command_for(request: Request, commits: Sequence[object], checkouts: Checkouts) -> list[str]:
-    """A pull request's HEAD is a merge that only CI has, so the working tree stands for it."""
+    """Build the arguments. The working tree stands for HEAD, which may be a CI-only merge."""
     base, head = (str(commit or WORKING_TREE)[:_SHORT] for commit in commits)
     words = ["compare", base, *[head] * (request.head.ref not in ("HEAD", WORKING_TREE))]
     matrix = checkouts.matrix_path
@@ -42,7 +42,7 @@ def _options(request: Request) -> list[str]:
 
 
 def _side(name: str, side: SideRequest) -> Iterator[str]:
-    """Variables go by name alone, as their values may be secret."""
+    """Yield one side's flags. Variables go by name alone, as their values may be secret."""
     options = {
         "with": side.overrides.requires,
         "python": [side.overrides.python],

@@ -51,8 +51,9 @@ class Mentions:
 
 
 class Sources:
+    """Finds what a tree's Python files mention. It reads each file at most once."""
+
     def __init__(self, top: Path, files: Iterable[str]) -> None:
-        """`files` are all of a tree's."""
         self._by_module: dict[str | None, list[str]] = defaultdict(list)
         for file in files:
             if file.endswith(".py"):
@@ -60,7 +61,7 @@ class Sources:
         self._read = cache(lambda file: _mentions_in(top / file))
 
     def mentions(self, loaded: Iterable[str], options: object) -> Mentions:
-        """Of the case's options, of the `loaded` files, and of all that they might import."""
+        """Collect what the options, the `loaded` files and all they might import mention."""
         found = Mentions()
         for text in _texts(options):
             found.add_text(text)

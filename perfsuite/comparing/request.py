@@ -26,7 +26,7 @@ class SideRequest:
     is_file: bool = False  # `ref` names a results file, or a pipe
 
     def label(self, commit: str | None, tree: str | None = None) -> dict[str, object]:
-        """`tree` is the working tree's digest. Variables go by name, as they may be secret."""
+        """Describe the side, with the working `tree`'s digest. Omit variables' secret values."""
         changes = [self.overrides.python, *self.overrides.requires, *self.overrides.env]
         state = digest_value([tree, self.build, dataclasses.asdict(self.overrides)])[:16]
         return {

@@ -69,7 +69,7 @@ def _read(side: SideRequest, warnings: list[str]) -> Run:
 
 
 def _partial_files(files: Mapping[str, Run]) -> Iterator[str]:
-    """The same shard of two runs may be compared."""
+    """Name each file that is only part of a run. The same shard of two runs is allowed."""
     shards = [run.shard for run in files.values()]
     for name, run in files.items():
         if not run.complete:
@@ -81,7 +81,7 @@ def _partial_files(files: Mapping[str, Run]) -> Iterator[str]:
 def _measure(
     wanted: SideRequest, request: Request, checkouts: Checkouts
 ) -> tuple[Run, dict[str, Case], set[str]]:
-    """The run, its cases, and the ids of all the cases in its matrix."""
+    """Measure one ref. Return the run, its cases, and the ids of all the cases in its matrix."""
     alone = Alone(wanted, checkouts)
     tree, matrix = alone.tree, alone.matrix
     cases = [request.adjust(case) for case in request.select(matrix)]

@@ -19,8 +19,10 @@ Pair = tuple[CaseResult | None, CaseResult | None]
 
 
 class StoredCases:
+    """Judges the cases of two runs that were measured apart, under one false-alarm rate."""
+
     def __init__(self, base: Run, head: Run, cases: Mapping[str, Case], request: Request) -> None:
-        """`cases` are those of a side that was measured just now."""
+        """Take both runs, and the `cases` of a side that was measured just now, if any."""
         self._base, self._head, self._cases, self._request = base, head, cases, request
         self._facts = [run.matrix or MatrixFacts() for run in (base, head)]
         self.tests: int | None = None  # among which `judge` has shared the false-alarm rate
@@ -79,7 +81,6 @@ class StoredCases:
         return compare_stored(*both, gate=gate, limits=limits, budget=budget, waivers=waivers)
 
     def _limits(self, result: CaseResult | None, usual: Thresholds) -> Thresholds:
-        """`usual` serve where a result does not tell its own."""
         limits = usual.as_stored_in(result)
         return replace(limits, threshold=self._request.threshold or limits.threshold)
 

@@ -8,7 +8,7 @@ _MEND = "Set defaults.build to the command that makes it"
 
 
 def withheld_error(side: Observations, other: Observations) -> SetupError | None:
-    """A side may get by without one, as on a slow path, and would then not run as it ships."""
+    """Fail a side that lacked a file the other used, as it may then take an unshipped slow path."""
     for name, source in side.subject.setup.loan.withheld.items():
         if any(f"{used}/".startswith(f"{name}/") for used in other.own_files):
             return SetupError(

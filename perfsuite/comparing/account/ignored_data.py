@@ -43,6 +43,6 @@ def origins_of_data(changed: Sequence[str], sides: Sequence[SideSetup]) -> Itera
 
 
 def _top_and_root(side: SideSetup) -> tuple[Path, Path]:
-    """A matrix may lie outside the repository."""
+    """Return the checkout's top and the matrix's folder, or the top twice if that is outside."""
     top = side.checkout or side.root
     return top, side.root if side.root.is_relative_to(top) else top

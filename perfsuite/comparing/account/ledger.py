@@ -15,7 +15,7 @@ from perfsuite.results.comparison import ChangedFile
 
 
 class Ledger:
-    """Cases take turns, so what is opened in the checkouts during a case's turn is that case's.
+    """Records which cases use each changed file. It relies on cases running one at a time.
 
     It watches only the changed files, and the ignored data that a changed file names.
     """
@@ -29,7 +29,7 @@ class Ledger:
         factories: Collection[str],
         unapplied: UnappliedFiles,
     ) -> None:
-        """`applied` says what each such file was applied to, and `factories` are cases' code."""
+        """Take the changed files, what some were `applied` to, and the factories' files."""
         self._changed, self._sides, self._applied = changed, sides, applied
         self._factories, self._unapplied = factories, unapplied
         self._users: dict[str, dict[str, None]] = defaultdict(dict)  # each file's cases
@@ -37,11 +37,11 @@ class Ledger:
 
     @contextlib.contextmanager
     def turn_of(self, case_id: str, sides: Sequence[Observations]) -> Iterator[None]:
-        """The case is on `sides`, and runs within this."""
+        """Credit the case with the files that are opened or loaded inside this block."""
         if self._watch is None and self._watched:
             with contextlib.suppress(OSError):
                 self._watch = OpenWatch(self._watched)
-        self._opened()  # by the set-up, or by another case's
+        self._opened()  # Discard what the set-up or another case has opened.
         yield
         loaded = (name for side in sides for name in side.own_files)
         for name in self._opened().union(set(self._changed).intersection(loaded)):
@@ -49,14 +49,14 @@ class Ledger:
 
     @property
     def is_in_doubt(self) -> bool:
-        """Whether only running a case can tell that the change has been compared."""
+        """Say whether only running a case can show that the change has been compared."""
         return bool(self._origins or self._unapplied.may_matter)
 
     def entries(self) -> list[ChangedFile]:
         return [self._entry(name) for name in sorted(self._changed)]
 
     def why_not_compared(self, case_id: str, base: Observations, head: Observations) -> str | None:
-        """A change that bears on the case, and has reached both sides or neither."""
+        """Describe a change that bears on the case, but reached both sides or neither."""
         for origin in self._origins:
             is_unused = not (self._users[origin.changed] or origin.changed in self._factories)
             if is_unused and case_id in self._users[origin.data]:
@@ -76,7 +76,7 @@ class Ledger:
         return ChangedFile(path=name, account="unreached")
 
     def _opened(self) -> set[str]:
-        """Where files cannot be watched, the data in question counts as read."""
+        """Return the newly opened files. Without a watch, assume that all the data was read."""
         if self._watch is None:
             return {origin.data for origin in self._origins}
         return {self._watched[path] for path in self._watch.opened()}

@@ -32,12 +32,12 @@ class _Edit:
 
 
 class UnappliedFiles:
-    """An edit fails a case only if it is about Python, or a package that the case imported."""
+    """Finds edits that no side got. Only one to Python or an imported package fails a case."""
 
     def __init__(
         self, changed: Sequence[str], applied: Collection[str], sides: Sequence[SideSetup]
     ) -> None:
-        """`applied` are the files whose pins each side has got."""
+        """Find the changed dependency files. Each side has the pins of the `applied` ones."""
         self._names = [n for n in changed if is_dependency_file(n) and not is_bystander(n)]
         self._applied, self._sides = applied, sides
 
@@ -78,7 +78,7 @@ class UnappliedFiles:
                     yield _Edit(file, name, (old.get(name, ()), new.get(name, ())))
 
     def _bears_on(self, file: str, used: Collection[str]) -> bool:
-        """In a repository of several projects, a file belongs to the nearest one above it."""
+        """Say whether the case is in, or uses, the nearest project above the file."""
         side = self._sides[-1]
         top = side.checkout or side.root
         for folder in PurePosixPath(file).parents[:-1]:
@@ -92,7 +92,7 @@ class UnappliedFiles:
 
 
 def _is_missed(edit: _Edit, pair: Sequence[Interpreter], imported: Collection[str]) -> bool:
-    """Whether the case depends on it, and ran alike where the file says that it should not."""
+    """Say whether the case needs the edited package, yet both sides ran the same version."""
     version, package = _version(pair[1], edit.name), pair[1].packages.get(edit.name)
     if _version(pair[0], edit.name) != version:
         return False

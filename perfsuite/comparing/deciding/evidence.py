@@ -85,7 +85,7 @@ class Evidence:
             sampling_seconds=sampled.seconds,
             overhead=launched.overhead,
             seconds_of_servers=launched.seconds_of_servers,
-            # A side that is launched alone is sampled for all of `min_time`.
+            # A side that is launched alone is timed for all of `min_time`.
             is_long=not together or long.is_met_by(rounds, sampled.calls),
             has_cpu_times=any(timing.cpu for each in rounds for timing in each),
         )

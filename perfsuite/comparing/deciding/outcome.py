@@ -13,7 +13,7 @@ from perfsuite.verdict.waivers import excuse, excuse_changes
 
 
 def outcome_of(trials: CaseTrials, not_compared: str | None = None) -> CaseComparison:
-    """`not_compared` tells of a change that bears on the case, and that the sides lack."""
+    """Make the case's verdict. `not_compared` describes a change that the sides did not get."""
     if not trials.has_outcome:
         reason = "the run ended before it was measured"
         return CaseComparison(**trials.case.identity(), verdict="error", reason=reason)

@@ -55,7 +55,7 @@ class Planner:
         return None
 
     def target(self, company: Company) -> SamplingTarget:
-        """Say when the next launch may stop sampling."""
+        """Say when the next launch may stop taking timings."""
         fewest = AtLeast(self._fewest_pairs, _SHORTEST_LAUNCH)
         rule = UntilPrecise(fewest, _FIRST_PRECISION * self._limit, self._settings.min_time)
         if chosen := self._plan(company):
@@ -88,7 +88,7 @@ class Planner:
         return max([chosen[1].seconds if chosen else left * shortest, *others])
 
     def _seconds_for(self, untimed: Change, costs: Costs) -> float:
-        """More calls do not sharpen a figure such as peak memory."""
+        """Estimate the time to decide a metric that more calls do not sharpen, like memory."""
         worse = -1 if more_is_better(untimed.unit, untimed.better) else 1
         trials = [[Seen(worse * each, 0, 1)] for each in untimed.log_ratios or [0]]
         limit = math.log1p(untimed.threshold or 0)
@@ -100,7 +100,7 @@ class Planner:
 
     @property
     def _timed(self) -> list[str]:
-        """The gated metrics whose ratio comes from the sides' turns."""
+        """List the gated metrics whose ratio comes from the sides' turns."""
         names = {name for each in self._paired for name in each.log_ratios}
         return [name for name in self._evidence.changes if name in names]
 
@@ -130,7 +130,7 @@ class Planner:
         return LongLaunch(self._settings.min_time, self._limit if is_first else math.inf)
 
     def _plan(self, company: Company) -> tuple[str, Plan] | None:
-        """One metric is enough to fail, and all are needed to pass. None means no time is open."""
+        """Plan for the quickest metric to fail, or else the slowest to pass, if any is open."""
         changes, timed = self._evidence.changes, self._timed
         undecided = [name for name in timed if changes[name].verdict == "inconclusive"]
         worse = [name for name in timed if _is_past_threshold(changes[name])]
@@ -155,12 +155,12 @@ class Planner:
 
     @property
     def _overhead(self) -> float:
-        """The first launch is left out, as it may have exported, or learned what to import."""
+        """Average the overhead, less the first launch: it may export, or learn the imports."""
         return fmean(each.overhead for each in self._paired[1:] or self._paired)
 
     @property
     def _shortest(self) -> float:
-        """The seconds of timings in a launch of an undecided case.
+        """Return the fewest seconds of timings for a launch of an undecided case.
 
         Wall times wander, so a few can agree and all be off. After a slow load, more cost little.
         """

@@ -30,7 +30,7 @@ class Scheduler:
             nullcontext()
         ),
     ) -> None:
-        """`budget` covers all the cases that will ever be run."""
+        """Start with no cases. `budget` must cover all that will ever be run."""
         self._launcher, self._budget, self._around_trial = launcher, budget, around_trial
         self.started: list[CaseTrials] = []
 

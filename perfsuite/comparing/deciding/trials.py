@@ -44,7 +44,7 @@ class CaseTrials:
 
     @property
     def has_outcome(self) -> bool:
-        """This is false until HEAD has run or failed, and the base with it if it can."""
+        """Say whether HEAD has failed, or has run, together with the base if that can run."""
         ran_alone = not self.base_runs and self.head.samples
         return bool(self.head.error or self.evidence.launches or ran_alone)
 
@@ -71,7 +71,7 @@ class CaseTrials:
 
     @property
     def suspicion(self) -> float:
-        """How much worse its worst metric looks, as a multiple of the threshold."""
+        """Return how much worse the worst metric looks, as a multiple of its threshold."""
         changes = unwaived(self.evidence.changes, self.pair.terms.waivers).values()
         return max((each.worsening / (each.threshold or 1) for each in changes), default=0)
 

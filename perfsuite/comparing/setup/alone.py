@@ -14,10 +14,12 @@ from perfsuite.results.records import CaseResult
 
 
 class Alone:
+    """Measures cases at one commit, which is laid out and built once, on first use."""
+
     def __init__(
         self, wanted: SideRequest, checkouts: Checkouts, job: Matrix | None = None
     ) -> None:
-        """`job` is the working tree's matrix. Without it, the commit's own defines the job."""
+        """Read the commit. `job` is the working tree's matrix, or None to use the commit's."""
         self._wanted, self._checkouts = wanted, checkouts
         self.tree, self._working = checkouts.tree(wanted.ref), checkouts.tree(WORKING_TREE)
         self.matrix = job or self.tree.read_matrix()
@@ -35,7 +37,7 @@ class Alone:
 
     @cached_property
     def _pins(self) -> Pins:
-        """What is installed is taken to suit the working tree, so pins that differ are applied."""
+        """Apply the pins that differ from the working tree's, which are taken as installed."""
         checkouts, contender = self._checkouts, self._contender
         own = contender.lay_out(checkouts, self._wanted.overrides)
         working = SideSetup(self._working.root, own.pythonpath, checkout=self._working.top)

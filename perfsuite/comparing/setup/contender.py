@@ -38,7 +38,7 @@ class Contender:
     """One commit's part in a job: its own options and code, with the job's inputs and harness."""
 
     def __init__(self, own: Source, job: Matrix, job_tree: Tree, *, own_harness: bool) -> None:
-        """`job` defines the work, and `job_tree` has the harness files."""
+        """Set the side up to do the work of `job`, with the harness files of `job_tree`."""
         self.source = own
         self.job, self.job_tree = job, job_tree
         self.defaults = (own.matrix or job).defaults
@@ -54,12 +54,12 @@ class Contender:
 
     @cached_property
     def own_cases(self) -> dict[str, Case]:
-        """By the id of the job's case."""
+        """Map the id of each of the job's cases to this side's own definition, if it has one."""
         matrix = self.source.matrix
         return pair_cases(matrix.cases, self.job.cases, self._is_same_job) if matrix else {}
 
     def case_for(self, job: Case) -> Case:
-        """Where its own matrix lacks the case, the job's definition serves."""
+        """Return the case as this side runs it, or the job's if its own matrix lacks it."""
         own = self.own_cases.get(job.id)
         if own is None:
             return job
@@ -76,7 +76,7 @@ class Contender:
     def lay_out(
         self, checkouts: Checkouts, overrides: Overrides, lacking: Sequence[str] = ()
     ) -> SideSetup:
-        """Its tree with the harness laid over it, and with any `lacking` files of the job."""
+        """Lay out the side's tree, with the harness and any `lacking` job files over it."""
         job_files = {name for case in self.job.cases for name in case.workload.job_files}
         job_files.update(lacking)
         needed = set()
@@ -93,13 +93,13 @@ class Contender:
         return Build(command, longest_timeout(self.job)) if command else None
 
     def factory_files(self) -> set[str]:
-        """Those of all its cases, selected or not, from the top of its tree."""
+        """Return the factory files of all its cases, selected or not, from its tree's top."""
         cases = (self.source.matrix or self.job).cases
         found = filter(None, (self._own_factory(_factory_name(case)) for case in cases))
         return {os.path.relpath(factory.file, self.source.tree.top) for factory in found}
 
     def _harness_factory(self, own: Case, job: Case) -> Factory | None:
-        """The job's, if both are in harness files."""
+        """Return the job's factory, if both it and this side's are in harness files."""
         if not self._harness.patterns:
             return None
         mine, theirs = self._own_factory(_factory_name(own)), self._job_factory(_factory_name(job))

@@ -16,7 +16,7 @@ class Factory:
     accepted: frozenset[str] | None = None  # None if it may take any
 
     def params_from(self, own: Mapping[str, Any], job: Mapping[str, Any]) -> dict[str, Any]:
-        """`own`, as far as this signature allows."""
+        """Keep the `own` params that the factory accepts, and add required ones from `job`."""
         kept = {k: v for k, v in own.items() if self.accepted is None or k in self.accepted}
         return {key: value for key, value in job.items() if key in self.required} | kept
 

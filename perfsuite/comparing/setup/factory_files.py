@@ -12,7 +12,7 @@ from perfsuite.matrix.case import Matrix
 
 
 def lacking_factory_files(job: Matrix, working: Tree, commits: Sequence[Tree]) -> list[str]:
-    """The working tree's factories, with the modules and data that they name.
+    """List the working tree's new factories, with the modules and data that they name.
 
     Paths start at the matrix's folder. A file that either commit has is under test, and so is
     never among them.

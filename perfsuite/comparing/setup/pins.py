@@ -29,8 +29,10 @@ from perfsuite.sdk.options import Traits
 
 
 class Pins:
+    """Gives each of two sides the packages that its own files pin. It reads those files once."""
+
     def __init__(self, sides: Sequence[SideSetup], lists: Sequence[Listed], host: Host) -> None:
-        """Of two sides, the older first, with their matrices' `pins`."""
+        """Read the pins of two sides, the older first. `lists` are their matrices' `pins`."""
         self._sides, self._host = sides, host
         self._declared = read_both(sides, lists)
         self._recipes = differing_recipes(sides) if None in lists else None
@@ -38,7 +40,7 @@ class Pins:
 
     @property
     def files(self) -> set[str]:
-        """Those whose pins are applied, from the top of a checkout."""
+        """Return the files whose pins are applied, from the top of a checkout."""
         return {name for each in self._declared for name in each.files}
 
     @property
@@ -46,11 +48,11 @@ class Pins:
         return {name for recipe in self._recipes or () for name in recipe.names}
 
     def side_for(self, index: int, case: Case) -> SideSetup:
-        """One of the two sides, as it runs its case. That may take untimed loads of the case."""
+        """Return one side's set-up for the case. This may load the case, untimed."""
         return _with_what_it_needs(CaseOnSide(case, self._amended_side(index, case), self._host))
 
     def for_build(self, index: int, case: Case) -> Environment | None:
-        """A build may export or compile with the side's packages. None if they are the user's."""
+        """Return the side's packages, which a build may use, or None if they are the user's."""
         plain = case.on(replace(case.engine, options={}, traits=Traits()))
         side = self._amended_side(index, plain)
         if side.amendment is None:
@@ -92,7 +94,7 @@ class Pins:
         return replace(side, amendment=amendment) if is_needed else side
 
     def _recipe(self, index: int, case: Case) -> Recipe | None:
-        """An interpreter that the user has chosen stays, unless it is one that the tool made."""
+        """Return the side's recipe, unless the user chose an interpreter that overrides it."""
         side = self._sides[index]
         if self._recipes is None or any(each.overrides.python for each in self._sides):
             return None
@@ -110,7 +112,7 @@ def in_own_environments(
     job: Matrix,
     host: Host,
 ) -> list[Build | None]:
-    """The sides' builds, each with its side's packages. The pins are read before any has run."""
+    """Give each side's build that side's packages. The pins are read before any build runs."""
     if not (any(builds) and job.cases):
         return list(builds)
     try:
@@ -124,7 +126,7 @@ def in_own_environments(
 
 
 def _with_what_it_needs(subject: CaseOnSide) -> SideSetup:
-    """A side may import a package that it does not declare. Then that one stays, and no other."""
+    """Keep the packages that the side imports without declaring them, and no others."""
     side, amendment = subject.setup, subject.setup.amendment
     try:
         absent = subject.environment().absent if amendment else ()
@@ -139,7 +141,7 @@ def _with_what_it_needs(subject: CaseOnSide) -> SideSetup:
         return _loads(replace(subject, setup=keeping(names)) if names else subject)
 
     def needed_among(names: Sequence[str], sure: Sequence[str]) -> list[str]:
-        """It loads with `sure` and `names`, and not with `sure` alone. Halving saves loads."""
+        """Halve `names` to find those needed. It loads with them, not with `sure` alone."""
         if len(names) == 1:
             return list(names)
         first, second = names[: len(names) // 2], names[len(names) // 2 :]

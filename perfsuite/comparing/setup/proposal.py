@@ -34,7 +34,7 @@ class Match:
 
     @property
     def basis(self) -> str:
-        """This is equal where an earlier verdict on the same code still stands."""
+        """Return a digest that stays equal while a verdict on the same code still stands."""
         cases = filter(None, [self.base, self.head, self.terms.stricter])
         facts = [
             [c.workload.options, c.engine.options, c.budget, dataclasses.asdict(c.settings)]
@@ -52,7 +52,7 @@ class Proposal:
     def __init__(
         self, request: Request, checkouts: Checkouts, working: Matrix | None = None
     ) -> None:
-        """`working` is the working tree's matrix, which serves where HEAD's lacks a case."""
+        """Match the cases. `working`, the working tree's matrix, has those that HEAD lacks."""
         self._request = request
         base_tree, head_tree = (checkouts.tree(s.ref) for s in (request.base, request.head))
         base, head = Source.read(base_tree), _read_head(head_tree, checkouts, working)

@@ -34,10 +34,7 @@ _MODEL_FILE = re.compile(
 
 
 class Sides:
-    """Lays out and builds both sides, each with its own dependencies, and pairs them for a case.
-
-    Its ledger accounts for every file in which they differ.
-    """
+    """Builds both sides, each with its own dependencies. Its ledger covers every changed file."""
 
     def __init__(
         self,
@@ -69,7 +66,7 @@ class Sides:
         self.ledger = self._host.shared(partial(self._open_ledger, sides, trees))
 
     def pair(self, base: Case | None, head: Case, terms: Terms) -> CasePair:
-        """This may load the case, to see whether a side can do without a package."""
+        """Pair the sides for a case. This may load it, to see which packages a side needs."""
 
         def on_side(index: int, case: Case) -> CaseOnSide:
             return CaseOnSide(case, self._pins.side_for(index, case), self._host)

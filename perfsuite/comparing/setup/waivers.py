@@ -37,7 +37,7 @@ def waivers_between(
 def _with_commits(
     waivers: list[StoredWaiver], spent: list[StoredWaiver], span: str, head: Tree
 ) -> list[StoredWaiver]:
-    """Along first parents, so that a merged branch is one change."""
+    """Find each waiver's commit, along first parents so that a merged branch is one change."""
     name = f"./{head.matrix_path.name}"
     dated: list[StoredWaiver] = []
     commits = ask_git(head.root, "rev-list", "--first-parent", "--reverse", span, "--", name)

@@ -11,6 +11,8 @@ from perfsuite.measuring.case_on_side import CaseOnSide
 
 
 class Untouched:
+    """Decides whether a case may be skipped. Any doubt means that it is measured."""
+
     def __init__(self, proposal: Proposal, request: Request) -> None:
         self._paired, self._sides, self._request = proposal.paired, proposal.sides, request
         self._reach = Reach(self._sides.changed_files)

@@ -24,8 +24,10 @@ from perfsuite.worker.server import Server
 
 
 class Reach:
+    """Finds out whether a case reaches a changed file. A case it cannot follow counts as one."""
+
     def __init__(self, changed: Sequence[str]) -> None:
-        """`changed` are the files that differ, from the top of a checkout."""
+        """Take the files that differ, as paths from the top of a checkout."""
         self._changed = changed
         self._sources = cache(_sources_in)
         # A fork server that has opened a changed file would hide that from later cases.
@@ -93,7 +95,7 @@ def _sources_in(top: Path) -> Sources:
 
 
 def _within(top: Path, paths: Sequence[str]) -> Iterator[Path]:
-    """Without the installed packages, which may be in the working tree and serve both sides."""
+    """Yield the paths under `top`, except installed packages, which serve both sides."""
     for path in map(Path, paths):
         is_installed = {"site-packages", "dist-packages", "__pycache__"} & set(path.parts)
         if path.is_relative_to(top) and not is_installed:
