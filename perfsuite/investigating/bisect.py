@@ -25,10 +25,10 @@ _MEASURED = (*_WORSE, "unchanged", "improved", "inconclusive")
 
 
 class Bisector:
-    """The working tree has the job and the limits for every step, and waivers do not count."""
+    """Searches the commits. Every step has the working tree's job and limits, and no waivers."""
 
     def __init__(self, matrix: Matrix, request: Request) -> None:
-        """`request` names the good commit as its base, and the bad one as HEAD."""
+        """Take a request whose base is the good commit, and whose HEAD is the bad one."""
         self._matrix = matrix
         self._request = request
         self._steps: list[Step] = []

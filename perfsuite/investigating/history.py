@@ -20,7 +20,7 @@ _MOST_POINTS = 250
 def history_of(
     all_series: Sequence[Series], commits: Sequence[str | None], threshold: float | None
 ) -> History:
-    """`threshold` replaces the one that each case was last stored with."""
+    """Find the changes in each series. `threshold` replaces each case's last stored one."""
     defaults, changes, curves = Thresholds.of(Settings()), [], []
     for series in all_series:
         limits = defaults.as_stored_in(series.limits)

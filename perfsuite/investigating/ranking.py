@@ -16,7 +16,7 @@ from perfsuite.verdict.judge import ErrorBudget
 
 
 def rank(cases: Sequence[Case], side: SideSetup, host: Host) -> Iterator[CaseComparison]:
-    """The reference is each comparison's base. Only its first metric decides when it ends."""
+    """Compare each case with its reference as the base, until its first metric is decided."""
     scheduler = Scheduler(WorkerLauncher(), ErrorBudget(len(cases)))
     return map(outcome_of, scheduler.run([_pair(case, side, host) for case in cases]))
 

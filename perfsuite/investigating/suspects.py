@@ -40,7 +40,7 @@ def with_suspects(
     model_files: Sequence[str],
     variables: Sequence[str],
 ) -> CaseComparison:
-    """Where the function that grew was edited, that says it all."""
+    """Add suspects, unless the function that grew was edited, which is explanation enough."""
     first = outcome.causes[0] if outcome.causes else None
     if outcome.explanation is None or (first and first.touched):
         return outcome
@@ -62,7 +62,7 @@ def _keys(outcome: CaseComparison) -> Iterator[str]:
 
 
 def _models(outcome: CaseComparison, changed: Sequence[str]) -> Iterator[str]:
-    """A factory does not say which files it loads, so any that changed may be its own."""
+    """Name the changed models. A factory does not say which it loads, so any may be its own."""
     details = outcome.head.details if outcome.head else {}
     if "model_sha256" not in details:
         yield from (f"the model {name}" for name in changed)
@@ -73,7 +73,7 @@ def _models(outcome: CaseComparison, changed: Sequence[str]) -> Iterator[str]:
 def _packages(
     outcome: CaseComparison, changes: Sequence[PackageChange], first: Cause | None
 ) -> Iterator[str]:
-    """The one under the call that grew; or else those that the case imports; or else any."""
+    """Name the changed package under the call that grew, or else those imported, or else all."""
     under = [(first.op or "").partition(".")[0]] if first else []
     imported = [name for side in (outcome.base, outcome.head) if side for name in side.versions]
     for modules in (under, imported):
