@@ -1,1 +1,1 @@
-"""One case on one side or two: launches, the sampling loop and checks."""
+"""One case on one side or two: launches, the timing loop and checks."""

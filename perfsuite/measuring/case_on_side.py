@@ -32,7 +32,7 @@ class CaseOnSide:
 
     @cached_property
     def placement(self) -> Placement | None:
-        """None for the CPU, or where no GPU can be seen."""
+        """Return the case's GPU, or None on the CPU or where no GPU can be seen."""
         engine = self.case.engine
         variables = {**engine.options.get("env", {}), **self.setup.overrides.env}
         vendor, index = engine.traits.gpu, engine.traits.gpu_index

@@ -170,5 +170,5 @@ class Worker:
 
 
 def _error(text: str, kind: type[CaseError] | None = None) -> CaseError:
-    """Libraries have no common type for running out of memory, but they use the same words."""
+    """Make the error. Out of memory is told by its words, as libraries share no type for it."""
     return (kind or (OutOfMemoryError if "out of memory" in text else CaseError))(text)

@@ -21,7 +21,7 @@ from perfsuite.results.records import CaseResult
 
 @dataclass(frozen=True)
 class LaunchPlan:
-    target: SamplingTarget | None = None  # Without one, a side is sampled as its settings say.
+    target: SamplingTarget | None = None  # Without one, a side is timed as its settings say.
     starts_trial: bool = True  # Otherwise it has the memory layout of the launch before it.
     keeps_outputs: bool = False
     expected: Sequence[Collected] = ()  # the base's outputs, for a HEAD that is launched alone
@@ -83,10 +83,7 @@ class WorkerLauncher:
 
 
 class LaunchGroup:
-    """The sides that are loaded together, and the driver that makes their calls.
-
-    The driver is chosen in the first launch, and serves all the later ones.
-    """
+    """The sides that are loaded together, and the driver that the first launch picks for all."""
 
     def __init__(self, loaders: Sequence[Loader]) -> None:
         self._loaders = loaders
@@ -137,7 +134,7 @@ class _KeptOutputs:
         self.why_none: dict[Observations, str] = {}
 
     def add(self, launches: Sequence[Launch]) -> None:
-        """The base comes first, as HEAD's worker may follow its tokens or score its outputs."""
+        """Keep the outputs, the base's first, as HEAD's worker may follow or score them."""
         expected = self._expected
         for launch in launches:
             kept = self.outputs.setdefault(launch.side, [])

@@ -52,7 +52,7 @@ class Observations:
 
     @property
     def own_files(self) -> Sequence[str]:
-        """The project's files that it has used, from the top of its checkout."""
+        """Return the project's files that the side has used, from the top of its checkout."""
         return self.description.own_files
 
     def add_launch(self, figures: Mapping[str, list[float]], timings: Sequence[Timing]) -> None:
@@ -75,7 +75,7 @@ class Observations:
         self.error, self._failed_as_a_fork = error, as_a_fork
 
     def forget_failure(self) -> None:
-        """The side gets another try, as the failure may not have been its own fault."""
+        """Give the side another try, as the failure may not have been its own fault."""
         self.error = None
 
     def set_details(self, **details: object) -> None:
@@ -106,7 +106,7 @@ class Observations:
 
     @property
     def fewest_calls(self) -> int:
-        """The fewest calls that a launch has had, where each was timed by itself."""
+        """Count the calls of the shortest launch, where each call was timed by itself."""
         return min(map(len, self.samples.get("latency", ())), default=0)
 
     def add_findings(self, findings: Findings) -> None:
@@ -172,7 +172,7 @@ class Observations:
 
 @cache
 def _one_copy(modules: frozenset[str]) -> frozenset[str]:
-    """Thousands of cases may import the same thousands of modules."""
+    """Share one copy of equal sets, as thousands of cases may import the same modules."""
     return modules
 
 

@@ -7,7 +7,7 @@ _MOST_IMAGES = 8
 
 
 def failure_pictures(reference: Any, result: Any) -> dict[str, bytes]:
-    """PNG files, with each batch side by side. What is not finite is magenta."""
+    """Draw PNG files, with a batch's images in a row. Values that are not finite are magenta."""
     import numpy as np
 
     pictures = {"reference.png": _png(reference), "result.png": _png(result)}

@@ -35,7 +35,7 @@ class Memory(Probe):
 
     @property
     def early_peak(self) -> int:
-        """The peak after the second call, which is what one copy of the case needs."""
+        """Return the peak after the second call, which is what one copy of the case needs."""
         return self._peaks[memory.AFTER_SECOND_CALL.name]
 
     @contextmanager

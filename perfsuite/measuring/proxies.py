@@ -44,12 +44,12 @@ class LoadedModel:
 
     @property
     def inputs(self) -> dict[str, Any]:
-        """The seeded inputs, by name."""
+        """Return the seeded inputs, by name."""
         with self._awake() as launch:
             return plain(launch.leaves(Outputs.inputs))
 
     def run(self, inputs: "Mapping[str, ArrayLike] | None" = None) -> dict[str, Any]:
-        """The outputs of one call, by name. Inputs left out keep their seeded values."""
+        """Make one call, and return its outputs by name. Omitted inputs keep seeded values."""
         with self._awake() as launch:
             return plain(launch.outputs(inputs or {}))
 
@@ -82,6 +82,8 @@ class LoadedModel:
 
 
 class EngineProxy:
+    """A test's handle on an engine. It keeps one model for each workload until it is closed."""
+
     def __init__(self, case: Case, side: SideSetup, host: Host) -> None:
         self.name = case.engine.name
         self.kind = case.engine.kind
@@ -92,7 +94,7 @@ class EngineProxy:
         self._models: dict[str, LoadedModel] = {}
 
     def load(self, workload: WorkloadHandle) -> LoadedModel:
-        """Loading the same workload again returns the same model."""
+        """Load the workload in a worker, or return its model if it is loaded already."""
         key = repr(workload._part)
         if key not in self._models:
             case = dataclasses.replace(self._case, workload=workload._part)

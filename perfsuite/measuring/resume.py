@@ -17,7 +17,7 @@ _DECIDED = ("regressed", "improved", "unchanged", "wrong", "accepted", "added", 
 
 
 def interrupted(path: Path | None) -> Run | Comparison | None:
-    """What is in the file, if it did not finish."""
+    """Read the file's run or comparison, if it is one that did not finish."""
     try:
         found = read_any(path) if path and path.is_file() else None
     except ResultsError as error:
@@ -27,13 +27,13 @@ def interrupted(path: Path | None) -> Run | Comparison | None:
 
 
 def claim_copy(path: Path | None, *, resume: bool) -> None:
-    """An interrupted run's copy stays until the resumed one has its cases."""
+    """Claim the output file, but keep an interrupted run's until the resumed one has its cases."""
     if not (resume and interrupted(path)):
         claim_output(path)
 
 
 def finished_results(root: Path, now: Provenance, cases: Iterable[Case]) -> dict[str, CaseResult]:
-    """Of the latest stored run, if it did not finish and was of this same code."""
+    """Return the latest stored run's results, if it did not finish and was of this same code."""
     paths = sorted(results_dir(root).glob("*.json"), key=lambda path: path.stat().st_mtime_ns)
     try:
         run = read_run(paths[-1]) if paths else None
@@ -63,7 +63,7 @@ def finished_results(root: Path, now: Provenance, cases: Iterable[Case]) -> dict
 def decided_cases(
     earlier: Comparison, now: Comparison, bases: Mapping[str, str]
 ) -> list[CaseComparison]:
-    """`bases` has each selected case's `basis`, by id."""
+    """Return the earlier verdicts that still stand. `bases` has each case's `basis`, by id."""
     if (earlier.base, earlier.head) != (now.base, now.head):
         log.warning(
             "the sides have changed since the interrupted comparison, so every case is compared"

@@ -23,7 +23,7 @@ _TREES_HINT = ". Files that git would add count too, so have it ignore what a ru
 def take_shard(
     cases: Sequence[Case], chosen: tuple[int, int] | None, durations: Path | None
 ) -> tuple[list[Case], Shard | None]:
-    """Every machine must reach the same split, so durations come only from a shared file."""
+    """Pick this shard's cases. Durations come only from a file, so all machines split alike."""
     if chosen is None:
         if durations:
             raise UsageError("durations only balance shards. Name a shard too.")
@@ -42,7 +42,7 @@ def take_shard(
 
 
 def split(ids: Sequence[str], count: int, seconds: Mapping[str, float]) -> list[set[str]]:
-    """Longest first, each to the shard that has the least so far."""
+    """Deal the cases out, longest first, each to the shard that has the least so far."""
     usual = median(seconds.values()) if seconds else 1.0
     loads = [(0.0, index) for index in range(count)]
     shards: list[set[str]] = [set() for _ in range(count)]
@@ -54,7 +54,7 @@ def split(ids: Sequence[str], count: int, seconds: Mapping[str, float]) -> list[
 
 
 def merge(parts: Mapping[Path, Document]) -> tuple[Document, list[str]]:
-    """One document, and a sentence for each thing that is missing from it."""
+    """Join the parts into one document, and give a sentence for each thing that it lacks."""
     problems = [f"{path} did not finish" for path, part in parts.items() if not part.complete]
     # A process that was killed as it started has not yet said what it is part of.
     parts = {path: part for path, part in parts.items() if _has_begun(part)} or parts

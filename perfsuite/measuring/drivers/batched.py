@@ -27,7 +27,7 @@ _MOST_BYTES, _SHARE_OF_MEMORY = 2**30, 1 / 8
 
 
 class Batched(Driver):
-    """Warms the sides up, and samples them in turns. Other drivers replace some of its steps."""
+    """Warms the sides up, and times them in turns. Other drivers replace some of its steps."""
 
     precedence = 0
 
@@ -45,7 +45,7 @@ class Batched(Driver):
 
     @property
     def request(self) -> Take:
-        """The worker's half of the driver."""
+        """Return the method that takes a turn in the worker."""
         return Batches.take
 
     def drive(

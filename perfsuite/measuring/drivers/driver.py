@@ -14,7 +14,7 @@ from perfsuite.worker.messages import Timing
 
 @dataclass(frozen=True)
 class SamplingTarget:
-    """Says when a launch of two sides may stop sampling."""
+    """Says when a launch of two sides may stop taking timings."""
 
     rule: SamplingRule
     long: LongLaunch | None = None

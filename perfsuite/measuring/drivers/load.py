@@ -54,7 +54,7 @@ class UnderLoad(EachCall):
             each.require_sound()
 
     def figures(self, launch: Launch, timings: Sequence[Timing]) -> dict[str, list[float]]:
-        """Calls overlap, so what a call takes says nothing of how many are served."""
+        """Count throughput from the calls' ends, as overlapping calls' times do not give it."""
         found = super().figures(launch, timings)
         found.pop("gflops", None)
         return found | {"throughput": [launch.facts["items"] / fmean(map(_period, timings))]}
@@ -71,7 +71,7 @@ class WindowPlan:
 
     @classmethod
     def of(cls, load: Load, call: float, seed: int) -> "WindowPlan":
-        """`call` is the seconds of one call alone."""
+        """Plan a window for the load, given the seconds that one `call` takes alone."""
         if load.rate:
             busy = load.rate * call
             spare = min(MOST_CALLERS, max(_FEWEST_CALLERS, math.ceil(_SPARE_CALLERS * busy)))
@@ -96,7 +96,7 @@ class Windows:
             launch.worker.ask(OverlappingCalls.start, plan.callers, plan.seed)
 
     def take(self, calls: int, count: int) -> list[Timing]:
-        """The worker replies once its queue is empty, and only then is suspended."""
+        """Run `count` windows. The worker is suspended only once its queue is empty."""
         launch = self._launch
         with launch.awake():
             for _ in range(count):
@@ -124,7 +124,7 @@ class Windows:
         )
 
     def _require_quick_driver(self, windows: Sequence[Window], rate: float | None) -> None:
-        """It tries again, as a busy moment is no limit of the driver's."""
+        """Raise if empty calls are too slow beside real ones. Retry, in case of a busy spell."""
         rate, own = rate and max(_IDLE_RATE, rate), math.inf
         measured = median(each.timing.wall for each in windows)
         if not rate:  # A busy machine stretches the time between ends, but hardly a typical call.

@@ -14,7 +14,7 @@ _LEAST_STOLEN = 0.025  # seconds; the kernel counts them in hundredths
 
 
 def stolen_and_used() -> tuple[float, float]:
-    """Seconds, over all cores. Only Linux tells the first."""
+    """Return the stolen and the used seconds of all cores. Only Linux tells the first."""
     times = psutil.cpu_times()
     return getattr(times, "steal", 0), times.user + times.nice + times.system
 
@@ -25,14 +25,14 @@ class Retakes:
     def __init__(
         self, seconds: float, read: Callable[[], tuple[float, float]] = stolen_and_used
     ) -> None:
-        """Once it has dropped `seconds` of timings, the machine is taken as it is."""
+        """Allow `seconds` of timings to be dropped. After that, take the machine as it is."""
         self._allowed, self._read = seconds, read
         self._last = read()
         self.seconds = 0.0
         self.count = 0
 
     def drops(self, rounds: Sequence[Round], seconds: float) -> bool:
-        """`rounds` are all that were taken since it was last asked."""
+        """Say whether to drop `rounds`, which must be all those since the last call."""
         before, self._last = self._last, self._read()
         stolen, used = (now - then for now, then in zip(self._last, before, strict=True))
         is_spoiled = stolen > max(_LEAST_STOLEN, _SPOILING_SHARE * (stolen + used))

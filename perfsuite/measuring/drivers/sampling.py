@@ -1,4 +1,4 @@
-"""The sampling loop, for one side or two. It sees time only through timers, which tests replace."""
+"""The timing loop, for one side or two. It sees time only through timers, which tests replace."""
 
 import math
 import random
@@ -43,7 +43,7 @@ class Sampler:
         drops: Callable[[Sequence[Round], float], bool] = lambda rounds, seconds: False,
         calls: int | None = None,
     ) -> None:
-        """`first` are the calls made already. `at_once` samples all sides together, if it can.
+        """Start from the `first` calls. `at_once` times all sides together, if it can.
 
         `drops` says whether the latest rounds must be taken again. `calls` fixes the calls in
         a timing, for a driver that times in a way of its own, so `first` then does not count.
@@ -59,7 +59,7 @@ class Sampler:
         self.was_warm = False  # already, when warm-up began
 
     def skip_warm_up(self, calls: int) -> None:
-        """An earlier launch was warm at once, with batches of `calls`."""
+        """Skip warm-up, as an earlier launch with batches of `calls` was warm at once."""
         self.calls = self.calls if self._is_sized else calls
         self.rounds, self.was_warm = [], True
 
@@ -86,7 +86,6 @@ class Sampler:
             previous = stretch
 
     def sample(self, rule: SamplingRule) -> list[Round]:
-        """Add to `rounds` until the rule is met."""
         while wanted := rule.rounds_wanted(self.rounds, self.seconds(self.rounds)):
             fitting = int(_REQUEST_SECONDS / self._cost(self._latest))
             taken = self._take(max(1, min(wanted, fitting, _MOST_TIMINGS)))
@@ -117,7 +116,7 @@ class Sampler:
         return sum(self._cost([turn.seconds for turn in each]) for each in rounds)
 
     def _cost(self, walls: Sequence[float]) -> float:
-        """A round takes time, however short its calls are."""
+        """Estimate a round's seconds, which have a floor however short the calls are."""
         return max(sum(walls) * self.calls, _SHORTEST_TURN if self._is_paired else _CHEAPEST_TIMING)
 
 

@@ -20,6 +20,6 @@ class SelfTimed(EachCall):
         return any(each.facts["is_self_timed"] for each in launches)
 
     def sampler(self, launches: Sequence[Launch], first: list[Round], retakes: Retakes) -> Sampler:
-        """The sides never share a core, as a call's own clock would count the other's share."""
+        """Give whole turns, as on a shared core a call's own clock would count both sides."""
         timers = [partial(whole_turn, each, SelfTimedCalls.take) for each in launches]
         return Sampler(timers, first, self.chance, drops=retakes.drops, calls=1)

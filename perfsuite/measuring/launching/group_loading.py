@@ -25,7 +25,7 @@ class GroupLoading:
     """Loads the sides for one launch, and never lets the base's copy crowd HEAD's out."""
 
     def __init__(self, loaders: Sequence[Loader], lock: Locks, stack: ExitStack) -> None:
-        """The last side is HEAD. `stack` gets the launches."""
+        """Take the sides' loaders, HEAD's last. The launches are entered into `stack`."""
         self._loaders = {loader.side: loader for loader in loaders}
         self._sides, self._lock, self._stack = list(self._loaders), lock, stack
         self._head = self._sides[-1]
@@ -45,7 +45,7 @@ class GroupLoading:
         return [self._launches[side] for side in self._sides]
 
     def _find_room(self) -> None:
-        """HEAD shows how much a copy needs. What it frees between calls can serve both."""
+        """Make room for both sides, by HEAD's size. What it frees between calls serves both."""
         base, head = self._sides
         if not (self._loads_apart or base.subject.placement or head.subject.placement):
             try:
@@ -64,7 +64,7 @@ class GroupLoading:
             raise DoesNotFitError
 
     def _try_both(self, base: Observations) -> None:
-        """The base is given up if it fails or memory runs low, and is loaded again after HEAD."""
+        """Load both. Drop the base if it fails or memory runs low, to load it after HEAD."""
         least = _ROOM_TO_SPARE * available_memory()
         with self._load_lock():
             loading = [self._enter(self._head)]
@@ -116,5 +116,5 @@ class GroupLoading:
             launch.worker.process.await_stop()
 
     def _load_lock(self) -> AbstractContextManager[None]:
-        """A load that is judged must not share the machine."""
+        """Choose the lock for loading, which must not share the machine if it is judged."""
         return self._lock.exclusive() if self._loads_apart else self._lock.shared()

@@ -73,7 +73,7 @@ class Launch:
 
     @contextmanager
     def awake(self) -> Iterator[None]:
-        """Any request wakes the worker, and this suspends it again afterwards."""
+        """Suspend the worker after this block, in which any request wakes it."""
         try:
             with self._own_errors():
                 yield
@@ -110,7 +110,7 @@ class Launch:
         return lambda: self._as_far_as_known(reply())
 
     def _as_far_as_known(self, timings: list[Timing]) -> list[Timing]:
-        """A worker's CPU time and waits say nothing of work on a GPU or in other processes."""
+        """Drop CPU times and waits where they miss work on a GPU or in other processes."""
         is_on_its_own = not (self.side.case.engine.traits.gpu or self.memory.saw_descendants)
         self.is_single_threaded = is_on_its_own and all(t.is_single_threaded for t in timings)
 
@@ -131,7 +131,7 @@ class Launch:
         return protocol.unpack(self.worker.ask(request))
 
     def read_memory(self) -> None:
-        """This comes right after the last timed call, so that no later work counts in the peak."""
+        """Read the peak. Call this right after the last timing, so no later work counts."""
         self._read(self.memory)
 
     def time_stages(self) -> None:
@@ -174,7 +174,7 @@ class Launch:
         self.side.add_description(description)
 
     def start_closing(self) -> None:
-        """A large process takes a while to end, which two can do together."""
+        """End the worker without awaiting its exit, so two large ones can exit together."""
         if self._is_open and self.worker.alive:
             self._is_open = False
             with contextlib.suppress(CaseError):  # The figures are in already.

@@ -43,11 +43,10 @@ class Loader:
 
     @property
     def has_forked(self) -> bool:
-        """Whether the latest worker is a fork."""
         return self._server is not None
 
     def start_trial(self) -> None:
-        """The next launch gets other fork servers, and so another memory layout."""
+        """Give the next launch other fork servers, and so another memory layout."""
         self._family = None
 
     def load(self, *, may_fork: bool) -> Generator[Worker | None, None, Started]:

@@ -42,6 +42,8 @@ class Family:
 
 
 class ForkServers:
+    """The running fork servers. Past their share of memory, the least recently used are closed."""
+
     def __init__(self) -> None:
         self._routes: dict[str, Routes] = defaultdict(partial(Routes, {}))
         self._families: list[Family] = []  # the one that was used last comes last
@@ -53,7 +55,7 @@ class ForkServers:
     def family(
         self, environment: Environment, route: Route, case: str, kept: Family | None
     ) -> Family:
-        """`kept` if it can serve, and else one that is new to the case."""
+        """Return `kept` if it can serve, and else a family that is new to the case."""
         for broken in [
             f for f in self._families if not all(s.is_alive for s in f.servers.values())
         ]:
@@ -70,7 +72,7 @@ class ForkServers:
     def server(
         self, family: Family, environment: Environment, route: Route, timeout: float
     ) -> Generator[None, None, ForkServer | None]:
-        """Yields while it waits. None if it cannot serve, which `routes` then says why."""
+        """Start the route's servers, yielding at each wait. On None, `routes` has the reason."""
         server, family.is_starting = None, True
         try:
             for part in (route[:length] for length in range(1, len(route) + 1)):

@@ -17,7 +17,7 @@ _WORTH_A_SERVER = 0.05
 
 @dataclass
 class Imports:
-    """Of one case, as far as it has been followed."""
+    """The imports of one case, as far as they have been followed."""
 
     route: Route = ()
     light: dict[str, None] = field(default_factory=dict)
@@ -28,14 +28,16 @@ class Imports:
         self.timed.update(report["timed"])
 
     def go_on(self, report: ImportReport) -> None:
-        """To the server at whose last import a worker has stopped."""
+        """Extend the route to the server at whose last import a worker has stopped."""
         self.add(report)
         self.route += (tuple(report["libraries"]),)
 
 
 class Routes:
+    """Learns each case's route: the chain of fork servers that does its imports in advance."""
+
     def __init__(self, is_slow: dict[Leg, bool]) -> None:
-        """`is_slow` is for all environments, so that two sides' servers keep pace.
+        """Start empty. All environments share `is_slow`, so the sides' servers keep pace.
 
         It tells of the last of some steps, as the earlier ones may have done most of its work.
         """
@@ -46,11 +48,11 @@ class Routes:
         self._refused: dict[Route, str] = {}
 
     def stops_after(self, route: Route) -> list[Leg]:
-        """Other cases' next legs. A case is served by one once it has asked for all of it."""
+        """List other cases' next legs. One serves a case that has asked for all its imports."""
         return [each[-1] for each in self._slow if each[:-1] == route]
 
     def learn(self, case: str, imports: Imports, report: ImportReport) -> None:
-        """`report` is of a worker that has loaded the case at the end of `imports.route`."""
+        """Learn the case's route from a worker that loaded it at the end of `imports.route`."""
         imports.add(report)
         leg: Leg = ()
         seconds = 0.0
@@ -66,7 +68,7 @@ class Routes:
         self.learned[case] = imports
 
     def with_shared_legs(self, imports: Imports) -> Imports:
-        """A library that loads its parts lazily brings in much the same for each of them."""
+        """Add legs for what cases share, as a lazy library's parts import much the same."""
         shared = Imports(timed=set(imports.timed))
         for length, leg in enumerate(imports.route, 1):
             common = tuple(self._in_common(imports.route[:length]))
@@ -83,7 +85,7 @@ class Routes:
         return next((why for bad, why in self._refused.items() if route[: len(bad)] == bad), None)
 
     def _in_common(self, route: Route) -> Iterator[str]:
-        """Only within one library, as the order of two can decide whose native code is used."""
+        """Yield shared steps within one library, as the order of two can pick native code."""
         if route not in self._slow or len(origin := _origins(route[-1])) > 1:
             return
         kin = [
@@ -98,6 +100,5 @@ class Routes:
 
 
 def _origins(leg: Leg) -> set[tuple[str, str]]:
-    """Each step's package and variables."""
     steps = map(json.loads, leg)
     return {(name.partition(".")[0], repr(variables)) for name, variables in steps}

@@ -22,8 +22,10 @@ _POLL_SECONDS = 0.001
 
 
 class ForkServer:
+    """A worker that does one leg of imports, and is then only forked. It never loads a case."""
+
     def __init__(self, worker: Worker, leg: Leg, parent: "ForkServer | None") -> None:
-        """Starts the imports, and returns at once so that two servers can work together."""
+        """Start the imports, and return at once so that two servers can work together."""
         self.worker = worker
         self.seconds: dict[str, float] = dict(parent.seconds) if parent else {}  # of each import
         self.forks = 0  # that have not been waited for
@@ -31,7 +33,7 @@ class ForkServer:
         self._await_reply = worker.start(Server.preload, leg)
 
     def await_imports(self) -> None:
-        """Raises CaseError if it cannot serve."""
+        """Wait for the imports. Raise CaseError if the server cannot serve."""
         try:
             reply = self._await_reply()
         except CaseError as error:
@@ -57,7 +59,7 @@ class ForkServer:
 
 
 class _Fork:
-    """Only its server can wait for it."""
+    """A process that was forked from a server. Only that server can wait for it."""
 
     def __init__(self, server: ForkServer, scratch: Path, requests: int, replies: int) -> None:
         self._server = server
@@ -76,7 +78,7 @@ class _Fork:
         server.forks += 1
 
     def release(self) -> None:
-        """It waits for its first request."""
+        """Do nothing, as a fork waits for its first request anyway."""
 
     def wait(self, timeout: float | None) -> int | None:
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
