@@ -17,7 +17,7 @@ def figure_of(metrics: Mapping[str, MetricSamples], figure: str) -> float | None
 
 
 def broken_budgets(metrics: Mapping[str, MetricSamples], budget: Mapping[str, float]) -> list[str]:
-    """A sentence for each limit that is not met. What was not measured does not meet it."""
+    """Give a sentence for each budget that is broken, or whose figure was not measured."""
     broken = []
     for figure, limit in budget.items():
         if (value := figure_of(metrics, figure)) is None:

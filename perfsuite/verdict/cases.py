@@ -21,7 +21,7 @@ def has_run(result: CaseResult | None) -> bool:
 
 
 def without_both(base: CaseResult | None, head: CaseResult | None) -> tuple[Verdict, str] | None:
-    """The verdict of a case that did not run on both sides."""
+    """Give the verdict of a case that did not run on both sides, or None if it did."""
     if head is None:
         return "removed", "only the base has this case"
     if head.status == "error":
@@ -44,7 +44,7 @@ def by_changes(
     unit: str = "launches",
     lacking: str | None = None,
 ) -> tuple[Verdict, str | None]:
-    """Of the metrics that no waiver covers. A case that is `lacking` something cannot pass."""
+    """Judge the metrics that no waiver covers. A case that is `lacking` something cannot pass."""
     changes = waiving.unwaived(changes, waivers)
     verdict = case_verdict(changes.values())
     named = {name: change for name, change in changes.items() if change.verdict == verdict}
@@ -86,7 +86,7 @@ def conclude(
     accepted: Sequence[Acceptance] = (),
     **more: Any,
 ) -> CaseComparison:
-    """`accepted` is what the caller has let pass already."""
+    """Make the case's record, with its waivers. `accepted` is what the caller has let pass."""
     named = head or base
     assert named is not None
     found = [*accepted, *waiving.waive_changes(more.get("metrics", {}), waivers)]
@@ -108,7 +108,7 @@ def conclude(
 
 
 def as_accepted(case: CaseComparison) -> CaseComparison:
-    """If it has something accepted, and nothing else that fails."""
+    """Mark the case as accepted, if something was accepted and nothing else fails."""
     unwaived_error = case.verdict == "error" and COMPARISON not in {a.metric for a in case.accepted}
     if not case.accepted or case.verdict == "wrong" or unwaived_error:
         return case

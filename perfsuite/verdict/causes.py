@@ -18,7 +18,7 @@ _BETWEEN_PROCESSES = 0.1
 def rank_causes(
     launches: Sequence[Sequence[NodeChange]], *, slowdown: float, worsening: float
 ) -> list[Cause]:
-    """Largest first, then what was removed. `slowdown` is in seconds, and `worsening` a fraction.
+    """Rank causes by size, removals last. `slowdown` is in seconds, and `worsening` a fraction.
 
     The shares never add up to more than 1. A profile that shows more than the timed runs did is
     scaled down.
@@ -46,13 +46,13 @@ def rank_causes(
 
 
 def more_telling(by_layer: list[Cause], by_kind: list[Cause]) -> list[Cause]:
-    """A language model's layers share their code, so a slowdown is often a little in each."""
+    """Prefer causes by kind if much larger, as a slowdown is often a little in every layer."""
     one, all_alike = (causes[0].delta if causes else 0 for causes in (by_layer, by_kind))
     return by_kind if all_alike > 2 * one else by_layer
 
 
 def is_beyond_noise(launches: Sequence[NodeChange], worsening: float) -> bool:
-    """It grew in every launch, and in more of the pairs than chance would have it."""
+    """Say whether the node grew in every launch, and in more pairs than chance explains."""
     # A node that is nearly the whole call can grow by no more than the call did.
     least = min(_BETWEEN_PROCESSES / len(launches), worsening / 2)
     if any(each.cause.delta <= least * (each.cause.before or 0) for each in launches):

@@ -37,7 +37,7 @@ class ChangePoint:
 def find_changes(
     values: Sequence[float], *, threshold: float, series: int = 1
 ) -> list[ChangePoint]:
-    """`series` is how many are being searched, over which the false-alarm rate is shared."""
+    """Find the lasting changes. The false-alarm rate is shared among `series` such searches."""
     import numpy as np
 
     if len(values) < 2 * SHORTEST_LEVEL:
@@ -52,7 +52,7 @@ def find_changes(
 
 
 def _without_outliers(logs: Any) -> tuple[Any, float]:
-    """A run with too few like it nearby takes its neighbours' median."""
+    """Give a run with too few like it nearby its neighbours' median. Also return the noise."""
     import numpy as np
 
     noise = _MAD_TO_DEVIATION * float(np.median(np.abs(np.diff(logs)))) / math.sqrt(2) + _NOISELESS
@@ -68,7 +68,7 @@ def _without_outliers(logs: Any) -> tuple[Any, float]:
 
 
 def _candidates(logs: Any, bar: float) -> list[int]:
-    """The best split of each interval, strongest first, unless a stronger one lies inside it."""
+    """Take each interval's best split, strongest first, unless a stronger one lies inside it."""
     import numpy as np
 
     sums, found = np.concatenate([[0], np.cumsum(logs - logs[0])]), []
@@ -90,7 +90,7 @@ def _candidates(logs: Any, bar: float) -> list[int]:
 
 
 def _significant(logs: Any, cuts: list[int], tail: float, wildness: float) -> list[int]:
-    """Drops the weakest cut until each one parts levels that noise cannot explain."""
+    """Drop the weakest cut until each one parts levels that noise cannot explain."""
     import numpy as np
     from scipy.special import stdtrit
 
@@ -122,7 +122,7 @@ def _neighbours(cuts: list[int], length: int) -> list[tuple[int, int, int]]:
 
 
 def _best_split(logs: Any, start: int, cut: int, end: int) -> int:
-    """Moves a cut to where its two levels fit best, but less than half-way to a neighbour."""
+    """Move a cut to where its two levels fit best, but less than half-way to a neighbour."""
     import numpy as np
 
     before, after = np.median(logs[start:cut]), np.median(logs[cut:end])
@@ -135,7 +135,7 @@ def _best_split(logs: Any, start: int, cut: int, end: int) -> int:
 
 
 def _past_threshold(logs: Any, cuts: list[int], limit: float) -> list[ChangePoint]:
-    """Steps that are large enough alone, and small ones that add up."""
+    """Keep the steps that pass the threshold alone, and the small ones that add up to it."""
     import numpy as np
 
     edges = [0, *cuts, len(logs)]

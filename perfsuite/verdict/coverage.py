@@ -15,26 +15,26 @@ _CLEARLY = 3  # standard errors
 
 
 def launches_to_pass(call: float, min_time: float) -> int:
-    """As many as `min_time` has calls for. `call` is in seconds."""
+    """Count the launches that a pass needs: as many as `min_time` has `call` seconds for."""
     fitting = round(min_time / (_CALLS_OF_A_LAUNCH * call)) if call else _MOST_LAUNCHES
     return min(_MOST_LAUNCHES, max(FEWEST_LAUNCHES, fitting))
 
 
 def seconds_for_launches(min_time: float) -> float:
-    """A slow load ends the search for a slow process after this long."""
+    """Return how long to look for a slow process, so that slow loading cannot drag it out."""
     return _TIME_FOR_LAUNCHES * min_time
 
 
 @dataclass(frozen=True)
 class LongLaunch:
-    """One in which a stall or a leak can show."""
+    """A launch that is long enough for a stall or a leak to show."""
 
     min_time: float  # a side; a case with slow calls makes fewer of them
     # A launch whose typical call is clearly slower by this log ratio need not go on.
     enough_to_fail: float = math.inf
 
     def is_met_by(self, rounds: Sequence[Round], calls: int) -> bool:
-        """`calls` are in each sample."""
+        """Say whether the rounds make a long launch. Each timing has `calls` calls."""
         seconds = calls * sum(turn.seconds for each in rounds for turn in each) / len(rounds[0])
         return calls * len(rounds) >= LONG_LAUNCH_CALLS or seconds >= self.min_time
 

@@ -1,4 +1,4 @@
-"""Whether latency keeps moving while it is sampled."""
+"""Whether latency keeps moving while it is timed."""
 
 from collections.abc import Sequence
 from statistics import median
@@ -11,7 +11,7 @@ _FEWEST_SAMPLES = 6
 
 
 def drift(launches: Sequence[Sequence[float]]) -> float | None:
-    """The typical change from a launch's first third to its last, if every launch shows it."""
+    """Return the typical change from a launch's first third to its last, if all launches drift."""
     changes = []
     for samples in launches:
         if len(samples) < _FEWEST_SAMPLES:

@@ -25,7 +25,7 @@ class Likeness:
 def compare_images(
     expected: "NDArray[Any]", actual: "NDArray[Any]", *, psnr: float, ssim: float
 ) -> Likeness:
-    """Image by image, so that one bad row in a batch fails. Both must be finite."""
+    """Compare finite batches image by image, so that one bad image fails its batch."""
     import numpy as np
     from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 

@@ -1,4 +1,4 @@
-"""Estimates of a log ratio, with process launches as the unit of evidence."""
+"""Estimates of a log ratio, from independent trials, or from the launches of stored runs."""
 
 import math
 from collections.abc import Sequence
@@ -21,24 +21,24 @@ def t_value(degrees_of_freedom: float, tail: float) -> float:
 @dataclass(frozen=True)
 class Estimate:
     centre: float  # ln(head / base)
-    launches: int  # of the side that has fewer
+    launches: int  # trials, if paired; else the launches of the side that has fewer
     standard_error: float = math.inf
     degrees_of_freedom: float = 1
     other_launches: int = 0  # of the side that has more, if it does
 
     def margin(self, tail: float) -> float:
-        """The distance that the error exceeds, in one direction, with probability `tail`."""
+        """Return the distance that the error exceeds, one way, with probability `tail`."""
         return t_value(self.degrees_of_freedom, tail) * self.standard_error
 
     @property
     def streak_chance(self) -> float:
-        """At most, that one side's processes all fell into a slow mode, and none of the other's."""
+        """Bound the chance that all of one side's processes were slow, and none of the other."""
         counts = self.launches, self.other_launches or self.launches
         return math.prod((count / sum(counts)) ** count for count in counts)
 
 
 def paired(log_ratios: Sequence[float]) -> Estimate:
-    """From one log ratio for each pair of launches."""
+    """Estimate the change from one log ratio for each trial."""
     count = len(log_ratios)
     if count < FEWEST_LAUNCHES:
         return Estimate(fmean(log_ratios), count)
@@ -46,7 +46,7 @@ def paired(log_ratios: Sequence[float]) -> Estimate:
 
 
 def unpaired(base: Sequence[float], head: Sequence[float]) -> Estimate:
-    """Welch's estimate, from one positive figure for each launch."""
+    """Make Welch's estimate, from one positive figure for each launch."""
     sides = [[math.log(value) for value in side] for side in (base, head)]
     centre = fmean(sides[1]) - fmean(sides[0])
     fewer, more = sorted(map(len, sides))

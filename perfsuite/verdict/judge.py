@@ -26,14 +26,14 @@ class ErrorBudget:
 
     tests: int  # gated metrics, over all cases
     false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE
-    sequential: bool = True  # whether the verdict is looked at after every launch
+    sequential: bool = True  # whether the verdict is looked at after every trial
 
     @property
     def trials_to_confirm(self) -> int:
-        """No change is called on fewer trials, unless it is too large to be a mode.
+        """Count the trials needed to call a change, unless it is too large to be a mode.
 
         A process can land in a fast or a slow mode for its whole life. HEAD then draws the slow
-        one and the base the fast one in up to a quarter of all launches, and a few such launches
+        one and the base the fast one in up to a quarter of all trials, and a few such trials
         in a row look like a precise change to a t-interval. So wait until a streak in either
         direction is rarer than the false-alarm rate allows.
         """
@@ -41,7 +41,7 @@ class ErrorBudget:
         return max(FEWEST_LAUNCHES, math.ceil(streak))
 
     def stretched(self, planned: int, found: int) -> "ErrorBudget":
-        """For a case that has more metrics than it was given shares for."""
+        """Shrink the shares, for a case that has more metrics than were planned for."""
         return replace(self, tests=max(self.tests, math.ceil(self.tests * found / planned)))
 
     def rules_out_a_streak(self, estimate: Estimate) -> bool:
@@ -55,14 +55,14 @@ class ErrorBudget:
         return self.false_alarm_rate / self.tests / 2 * self._share(look)
 
     def miss_tail(self, launches: int) -> float:
-        """Looks at the same launches mostly fail together, so their shares may add up past 1.
+        """Give one look's miss rate. Looks mostly fail together, so shares may add up past 1.
 
         A simulation in the tests holds this to `MISS_RATE`, over all the looks that a case gets.
         """
         return MISS_RATE * (_MISS_SHARE / launches if self.sequential else 1)
 
     def _share(self, look: int) -> float:
-        """1/3, 1/6, 1/10, ...: they sum to 1 over any number of looks."""
+        """Give a look's share: 1/3, 1/6, 1/10, ..., which never add up to more than 1."""
         return 2 / ((look + 2) * (look + 3)) if self.sequential else 1
 
 

@@ -31,7 +31,7 @@ class NodeChange:
 
 
 def node_changes(base: Sequence[Row], head: Sequence[Row]) -> list[NodeChange]:
-    """The sides' calls were made in pairs."""
+    """Match the sides' nodes and give each one's change. The calls must be paired."""
     partners = _match(base, head)
     changes = [_changed(base[old], head[new]) for new, old in partners.items()]
     gone = _between_matches(base, {old: old for old in partners.values()})
@@ -41,7 +41,7 @@ def node_changes(base: Sequence[Row], head: Sequence[Row]) -> list[NodeChange]:
 
 
 def without_layer_numbers(rows: Sequence[Row]) -> list[Row]:
-    """`layers.0.mlp` and `layers.1.mlp` add up to `layers.*.mlp`."""
+    """Add up like layers, so that `layers.0.mlp` and `layers.1.mlp` become `layers.*.mlp`."""
     groups: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
     for row in rows:
         groups[row["stage"], re.sub(r"(?<=\.)\d+\b", "*", row["name"], count=1), row["op"]].append(
@@ -58,7 +58,7 @@ def without_layer_numbers(rows: Sequence[Row]) -> list[Row]:
 
 
 def _match(base: Sequence[Row], head: Sequence[Row]) -> dict[int, int]:
-    """Positions in the base, by those in HEAD."""
+    """Map the position of each of HEAD's nodes to that of its partner in the base."""
     partners: dict[int, int] = {}
     for key in _KEYS:
         taken, waiting = set(partners.values()), defaultdict[Hashable, deque[int]](deque)
@@ -72,7 +72,7 @@ def _match(base: Sequence[Row], head: Sequence[Row]) -> dict[int, int]:
 
 
 def _between_matches(rows: Sequence[Row], matched: Mapping[int, int]) -> dict[int, list[Row]]:
-    """The nodes without a partner, by the base's position of the matched node before them."""
+    """Group the nodes without a partner by the base's position of the matched node before them."""
     groups, place = defaultdict(list), -1
     for index, row in enumerate(rows):
         if index in matched:
@@ -120,7 +120,7 @@ def _change(
 
 
 def _line_that_grew(new: Row, old: Row) -> dict[str, Any]:
-    """Lines are known by their text, as an edit moves them."""
+    """Find the line that grew most. Lines are matched by their text, as an edit moves them."""
     before: dict[tuple[str, str], float] = defaultdict(float)
     for each in old.get("lines", ()):
         before[each["source"], each["op"]] += each["seconds"]

@@ -69,7 +69,7 @@ def cpu_times(pairs: Sequence[Round]) -> list[tuple[float, float]]:
 
 
 def _without_waits(timings: Sequence[Timing]) -> list[float]:
-    """The usual wait stays in: it may be the code's own doing, as under a container's CPU quota.
+    """Take out waits beyond the usual, which may be the code's own, as under a CPU quota.
 
     Threads can wait at the same moment, so no call counts as faster than the fastest.
     """
@@ -95,6 +95,6 @@ def _ratio(times: Sequence[tuple[float, float]]) -> LaunchRatio:
 
 
 def _error(values: Sequence[float]) -> float:
-    """This avoids `statistics.stdev`, whose exact arithmetic is slow enough to cool the caches."""
+    """Give the standard error without `statistics.stdev`, which is slow enough to cool caches."""
     mean, count = fmean(values), len(values)
     return math.sqrt(sum((value - mean) ** 2 for value in values) / (count - 1) / count)

@@ -1,4 +1,4 @@
-"""How to sample a case's next trial, from the variance and the costs that have been seen.
+"""How to measure a case's next trial, from the variance and the costs that have been seen.
 
 Calls average out the noise within a launch, and launches a process's own speed. Only more trials
 give a t-interval the degrees of freedom that a far tail needs, and each needs new fork servers.
@@ -32,7 +32,7 @@ class Seen:
 
 @dataclass(frozen=True)
 class Costs:
-    launch: float  # seconds, apart from its samples
+    launch: float  # seconds, apart from its timings
     pair: float
     fewest_pairs: int
     most_pairs: int
@@ -54,7 +54,7 @@ class Plan:
 def plan(
     trials: Sequence[Sequence[Seen]], *, limit: float, budget: ErrorBudget, costs: Costs
 ) -> Plan:
-    """`limit` is the threshold as a log ratio."""
+    """Find the cheapest way to a verdict. `limit` is the threshold as a log ratio."""
     means = [fmean(each.worsening for each in trial) for trial in trials]
     done, centre, squares = len(trials), fmean(means), _squares(means)
     of_a_pair, of_a_process = _variances([each for trial in trials for each in trial])
@@ -93,7 +93,7 @@ def _squares(values: Sequence[float]) -> float:
 
 
 def _variance_of_servers(trials: Sequence[Sequence[Seen]]) -> float:
-    """What trials differ by beyond their launches. More forks of one server do not average it."""
+    """Estimate the variance between trials, which more launches in a trial do not average out."""
     groups = [[each.worsening for each in trial] for trial in trials]
     repeats = sum(len(each) - 1 for each in groups)
     if min(repeats, len(groups)) < FEWEST_LAUNCHES:
@@ -104,7 +104,7 @@ def _variance_of_servers(trials: Sequence[Sequence[Seen]]) -> float:
 
 
 def _variances(seen: Sequence[Seen]) -> tuple[float, float]:
-    """Of one pair of calls, and between processes."""
+    """Estimate the variance of one pair of timings, and the variance between processes."""
     known = [each for each in seen if math.isfinite(each.standard_error)]
     of_a_pair = median([each.standard_error**2 * each.pairs for each in known] or [0])
     within = fmean([each.standard_error**2 for each in known] or [0])

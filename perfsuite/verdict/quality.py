@@ -18,7 +18,7 @@ Exact = Callable[[Outputs, Outputs], str | None]
 
 @dataclass(frozen=True)
 class Pair:
-    """Two sides' outputs for the same inputs."""
+    """The expected and the actual outputs for the same inputs."""
 
     name: str  # of the sample or size, if there are several
     expected: Outputs
@@ -41,7 +41,7 @@ def judge_outputs(
     repeatable: bool,
     scores: Mapping[str, tuple[float, float]],
 ) -> Judged:
-    """`scores` has the expected outputs' and the actual ones', by the function's name."""
+    """Judge all the pairs. `scores` maps a function's name to its expected and actual score."""
     rows, text = Rows(tolerance.cosine, tolerance.top1), TextJudge(tolerance.top1)
     score = scores.get(tolerance.score or "")
     is_exact_too = tolerance.rtol is not None or tolerance.atol is not None

@@ -10,13 +10,15 @@ _SAME_LENGTH = 0.1  # rows whose lengths differ by more were scaled, and not jus
 
 
 class Rows:
+    """Judges outputs row by row. It keeps only the lowest cosine and counts of agreeing classes."""
+
     def __init__(self, cosine: float | None, top1: float | None) -> None:
         self._cosine, self._top1 = cosine, top1
         self._lowest, self._could_pass = math.inf, True
         self._choices: dict[str, tuple[int, int, str]] = {}  # alike, in all, and the first unlike
 
     def add(self, expected: Outputs, actual: Outputs, where: str) -> tuple[str | None, list[str]]:
-        """The first row that fails, and the outputs that need no other check."""
+        """Add one sample. Return its first failure, and the outputs that need no other check."""
         import numpy as np
 
         cosine, top1 = self._cosine, self._top1
@@ -76,7 +78,7 @@ class Rows:
         )
 
     def _lowest_cosine(self, want: Any, got: Any) -> tuple[int, float]:
-        """Of a batch's rows. Two rows of zeros are alike."""
+        """Return the least alike row and its cosine. Two rows of zeros are alike."""
         import numpy as np
 
         a, b = (

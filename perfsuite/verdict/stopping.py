@@ -1,4 +1,4 @@
-"""When to stop: sampling within a launch, and adding trials for a verdict."""
+"""When to stop taking timings within a launch, and when to stop adding trials."""
 
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -17,7 +17,7 @@ _CHECK_GROWTH = 0.2
 
 class SamplingRule(Protocol):
     def rounds_wanted(self, rounds: Sequence[Round], seconds: float) -> int:
-        """How many more to take before it is asked again, after `seconds` of them. 0 stops."""
+        """Say how many more rounds to take, after `seconds` of them so far. 0 stops."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class AtLeast:
 
 @dataclass(frozen=True)
 class UntilPrecise:
-    """For two sides."""
+    """Stops a launch of two sides once its ratio is precise enough, or its time is spent."""
 
     fewest: AtLeast
     standard_error: float  # of the launch's log ratio
@@ -67,7 +67,7 @@ def _a_few_more(rounds: Sequence[Round]) -> int:
 
 @dataclass(frozen=True)
 class UntilDecided:
-    """Of a case's trials."""
+    """Stops a case's trials once its metrics are decided, or its time or trials are spent."""
 
     budget: ErrorBudget
     seconds: float = math.inf
@@ -80,7 +80,7 @@ class UntilDecided:
         *,
         may_pass: bool = True,
     ) -> bool:
-        """Each of `sets` holds metrics that need one verdict between them."""
+        """Say whether to stop. Each of `sets` holds metrics that need one verdict together."""
         if trials < FEWEST_LAUNCHES:
             return False
         is_spent = seconds >= self.seconds or trials >= MAX_TRIALS

@@ -40,7 +40,7 @@ def gated_metrics(base: CaseResult, requested: Collection[str]) -> list[str]:
 
 
 def scores(result: CaseResult) -> list[str]:
-    """Another tool's metrics that are not judged, each with its unit."""
+    """List another tool's metrics that are not judged, each with its unit."""
     return [
         f"{name} ({unit or 'no unit'})" for name, unit in _unconverted(result) if _is_score(unit)
     ]
@@ -55,7 +55,7 @@ def compare_stored(
     budget: ErrorBudget,
     waivers: Waivers = (),
 ) -> CaseComparison:
-    """`limits` are the base's and HEAD's."""
+    """Judge one case from its stored results. `limits` are the base's and HEAD's."""
     if outcome := without_both(base, head):
         return conclude(base, head, *outcome, waivers=waivers)
     assert base is not None
@@ -124,7 +124,7 @@ def _figures(base: CaseResult, head: CaseResult, name: str) -> tuple[list[float]
 
 
 def _calls(result: CaseResult) -> int:
-    """0 where the results do not tell."""
+    """Count the timed calls, or return 0 where the results do not tell."""
     batches, latency = result.details.get("calls_per_sample"), result.metrics.get("latency")
     if not (latency and isinstance(batches, list) and all(type(n) is int for n in batches)):
         return 0
@@ -161,6 +161,6 @@ def _is_score(unit: str) -> bool:
 
 
 def _launch_figures(metric: MetricSamples, floor: float | None) -> list[float]:
-    """Without a floor, a zero stands for a figure that was not measured."""
+    """Give each launch's median. Without a floor, a zero means unmeasured and is left out."""
     figures = (median(launch) for launch in metric.samples if launch)
     return [figure for figure in figures if figure > 0 or floor]

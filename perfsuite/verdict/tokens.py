@@ -12,7 +12,7 @@ from typing import Any
 Text = Mapping[str, Any]
 Agrees = Sequence[Sequence[bool]]  # at each of the expected tokens, when fed those before it
 
-# The share of next tokens that must agree, by the coarser side's precision.
+# The share of next tokens that must agree, by the coarser of the two precisions.
 _TOP1 = {"int4": 0.35, "int8": 0.75, "bfloat16": 0.75, "float16": 0.75, "tfloat32": 0.75}
 _CONTEXT = 40  # characters
 
@@ -22,13 +22,13 @@ def generated_text(outputs: Mapping[str, Text]) -> Text | None:
 
 
 def needs_following(expected: Text, actual: Text, top1: float | None) -> bool:
-    """Rounding may change one token, and with it all that come after."""
+    """Say whether to recheck token by token, as rounding may change one and so all after it."""
     is_exact = _least_share(expected, actual, top1) is None
     return bool(not is_exact and expected["ids"] and _first_difference(expected, actual))
 
 
 class TextJudge:
-    """Below float32, it counts the next tokens that agree, over all samples."""
+    """Judges generated text. Below float32, it counts the agreeing tokens of all samples."""
 
     def __init__(self, top1: float | None) -> None:
         self._top1 = top1
@@ -38,7 +38,7 @@ class TextJudge:
         self._is_unchecked = False
 
     def add(self, expected: Text, actual: Text, agrees: Agrees | None, where: str) -> str | None:
-        """`agrees` is given where it `needs_following`. Returns what fails by itself."""
+        """Add a sample, with `agrees` if it `needs_following`. Return what fails by itself."""
         difference = _first_difference(expected, actual)
         self._least = _least_share(expected, actual, self._top1)
         if difference is None:

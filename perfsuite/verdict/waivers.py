@@ -13,7 +13,7 @@ _SAME_COST = {"throughput": "latency"}
 
 
 def cost_of(metric: str) -> str:
-    """Equal for metrics that cover each other."""
+    """Return a name that is the same for metrics whose waivers cover each other."""
     return _SAME_COST.get(metric, metric)
 
 
@@ -29,7 +29,7 @@ def difference_text(change: Change) -> str:
 
 
 def waive(metric: str, found: str, waivers: Waivers) -> list[Acceptance]:
-    """Of something that has no size: outputs, or the comparison itself."""
+    """Accept a finding that has no size: one about outputs, or about the comparison itself."""
     named = (each for each in waivers if each.metric == metric)
     return [Acceptance(metric=metric, finding=found, reason=w.reason, waiver=w) for w in named]
 
@@ -44,7 +44,7 @@ def waive_changes(changes: Mapping[str, Change], waivers: Waivers) -> list[Accep
 
 
 def allowance(metric: str, waivers: Waivers) -> float:
-    """The costs that several commits have accepted come on top of one another."""
+    """Return how much worse the metric may get. Several commits' accepted costs compound."""
     return math.prod(1 + (each.up_to or 0) for each in _counting(metric, waivers)) - 1
 
 
@@ -78,6 +78,6 @@ def describe(accepted: Sequence[Acceptance]) -> str:
 
 
 def _counting(metric: str, waivers: Waivers) -> list[StoredWaiver]:
-    """The widest of each commit."""
+    """Return each commit's widest waiver for the metric."""
     named = [each for each in waivers if cost_of(each.metric) == cost_of(metric)]
     return list({w.commit: w for w in sorted(named, key=lambda w: w.up_to or 0)}.values())

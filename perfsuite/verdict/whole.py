@@ -10,7 +10,7 @@ NOTHING_COMPARED = "the base has cases in this selection, and none of them was c
 
 
 def judge_whole(comparison: Comparison) -> Comparison:
-    """A shard waits until it is merged."""
+    """Add the errors of the comparison as a whole. A shard is judged only once it is merged."""
     if not comparison.complete or (comparison.shard and comparison.shard.count > 1):
         return comparison
     cases, errors = comparison.cases, list(comparison.errors)
@@ -27,7 +27,7 @@ def judge_whole(comparison: Comparison) -> Comparison:
 
 
 def joined(whole: Comparison, part: Comparison) -> Comparison:
-    """Two xdist workers may compare one case. A later pass must not hide a failure."""
+    """Add a part. Two xdist workers may compare one case, so a pass never replaces a failure."""
     cases = {case.id: case for case in whole.cases}
     cases |= {c.id: c for c in part.cases if c.id not in cases or case_exit_code(c, strict=False)}
     merged = {
