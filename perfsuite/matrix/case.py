@@ -62,7 +62,7 @@ class Case:
 
     @property
     def fingerprint(self) -> str:
-        """This is equal for runs whose figures belong in one series."""
+        """Return a digest that is equal for runs whose figures belong in one series."""
         job = [self.workload.job_definition(), self.engine.job_definition()]
         job += [self.settings.load.given()] if self.settings.load else []
         # An editor may save the same accents composed another way.
@@ -82,7 +82,7 @@ class Case:
         return bool(self.workload.options.get("warmup", True))
 
     def on(self, engine: Part) -> "Case":
-        """The same job on another engine."""
+        """Return the same case on another engine."""
         name = case_id(self.workload.name, engine, self.params, self.settings.load)
         return replace(self, id=name, engine=engine)
 
@@ -92,7 +92,7 @@ class Case:
 
     @property
     def metrics(self) -> dict[str, Metric]:
-        """The metrics that it may give, with the limits that its settings set for them."""
+        """Return the metrics that the case may give, with the limits from its settings."""
         traits = self.engine.traits
         streams = self.workload.streams or traits.may_stream
         lacked = {*traits.lacks, *(() if streams else _OF_A_STREAM)}
@@ -113,13 +113,12 @@ class Case:
 
     @property
     def per_call_metrics(self) -> list[str]:
-        """The metrics for which each call is timed by itself. Under load, each is anyway."""
+        """List the metrics that need each call timed by itself. Under load, each is anyway."""
         asked = self.metrics if self.settings.load else self.gated
         return [name for name, each in self.metrics.items() if each.fewest_calls and name in asked]
 
     @property
     def gated(self) -> list[str]:
-        """The metrics that a comparison judges."""
         metrics = self.metrics
         if self.settings.gate is None:
             return [name for name, metric in metrics.items() if metric.gate == "default"]
@@ -127,19 +126,19 @@ class Case:
 
     @property
     def judged(self) -> dict[str, Metric]:
-        """The metrics that are gated or have a budget."""
+        """Return the metrics that are gated or have a budget."""
         parts = (key.rpartition("_") for key in self.budget)
         names = {*self.gated, *self.budget, *(name for name, _, end in parts if end in STATISTICS)}
         return {name: metric for name, metric in self.metrics.items() if name in names}
 
     @property
     def conditional(self) -> frozenset[str]:
-        """The metrics that it has only if its calls turn out to stream."""
+        """Name the metrics that the case has only if its calls turn out to stream."""
         return frozenset() if self.workload.streams else _OF_A_STREAM
 
     @property
     def tests(self) -> int:
-        """How many of the gated metrics it is known to have before it runs."""
+        """Count the gated metrics that the case is known to have before it runs."""
         return len([name for name in self.gated if name not in self.conditional] or self.gated)
 
     @property
@@ -151,7 +150,6 @@ class Case:
         return self.settings.fork and not self.needs_fresh_process
 
     def identity(self) -> dict[str, Any]:
-        """The keys that say which case a record is about."""
         return {
             "id": self.id,
             "workload": self.workload.name,
@@ -175,14 +173,14 @@ class Matrix:
 
 @cache
 def _changed(metric: Metric, **given: Any) -> Metric:
-    """A case is asked for its metrics after every launch, and a Metric is slow to validate."""
+    """Cache a changed Metric, which is slow to validate and is asked for after every launch."""
     return replace(metric, **given)
 
 
 def case_id(
     workload: str, engine: Part, params: Mapping[str, Any], load: Load | None = None
 ) -> str:
-    """An id made only of characters that `pytest -k` takes."""
+    """Make an id of only those characters that `pytest -k` takes."""
     named = [f"{_slug(key)}_{_param_slug(key, params[key])}" for key in sorted(params)]
     named += [f"{key}_{value:g}" for key, value in load.given().items()] if load else []
     variant = [] if engine.traits.variant in engine.name else [engine.traits.variant]
@@ -190,7 +188,7 @@ def case_id(
 
 
 def _param_slug(name: str, value: object) -> str:
-    """An id is never masked, so a credential must not get into it."""
+    """Put a param into an id. An id is never masked, so a credential becomes a digest."""
     holds_secret = is_credential(name, value) or without_credentials(str(value)) != str(value)
     return digest_value(value)[:6] if holds_secret else _slug(value)
 

@@ -43,7 +43,6 @@ def expand(document: Document) -> tuple[Case, ...]:
 
 
 def _axes(block: Block) -> dict[tuple[str, ...], list[Any]]:
-    """The block's lists, by their key within it."""
     axes: dict[tuple[str, ...], list[Any]] = {
         ("workload",): block.workload,
         ("engine",): block.engine,
@@ -151,7 +150,7 @@ def _check_traffic(engine: Part, workload: Part, settings: Settings, key: Key) -
 
 
 def _rule(block: Block, entry: Mapping[str, Any], key: Key) -> dict[str, list[Any]]:
-    """An `exclude` entry as the values it matches. One that can match nothing is a typo."""
+    """Return the values that an entry matches. One that can match nothing is refused as a typo."""
     axes = {axis[-1]: values for axis, values in _axes(block).items()}
     rule = {}
     for name, written in entry.items():
@@ -171,7 +170,7 @@ def _matches(chosen: Mapping[str, Any], rules: list[dict[str, list[Any]]]) -> bo
 
 
 def _merge(first: Case, second: Case, key: Key) -> Case:
-    """Blocks may overlap, as long as they agree on the case."""
+    """Join a case that two blocks both give. They must agree on it."""
     if (first.workload, first.engine) != (second.workload, second.engine):
         raise problem(key, f"two different cases get the id {first.id!r}. Rename one of them.")
     if (first.settings, first.budget) != (second.settings, second.budget):

@@ -12,7 +12,7 @@ _MAX_DEPTH = 50
 
 
 def parse_expression(expression: str) -> Matcher:
-    """As pytest's -k: words match parts of names in any case, joined by and, or, not and ( )."""
+    """Parse as pytest's -k: words match parts of names in any case, with and, or, not and ( )."""
     parser = _Parser(expression)
     test = parser.parse()
     return lambda names: test("\n".join(names).lower())

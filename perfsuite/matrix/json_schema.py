@@ -24,7 +24,7 @@ class _ForToml(GenerateJsonSchema):
 
 
 def json_schema() -> dict[str, Any]:
-    """Covers every installed kind of engine and workload."""
+    """Build the schema, with every installed kind of engine and workload."""
     tables: dict[tuple[str, str], type] = {("", "document"): Document, ("", "block"): Block}
     for section in ("engines", "workloads"):
         for kind, point in sorted(registered(section).items()):

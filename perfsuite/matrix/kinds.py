@@ -24,7 +24,7 @@ class Definition:
     written: Mapping[str, Any]
 
     def part(self, key: Key, params: Mapping[str, Any]) -> Part:
-        """Params go to the kind's `params` option if it has one, and else replace its options."""
+        """Make the part. Params go to its `params` option if any, and else replace options."""
         table = self.implementation.options_type
         if params and any(option.name == "params" for option in dataclasses.fields(table)):
             written = {**self.written, "params": {**self.written.get("params", {}), **params}}

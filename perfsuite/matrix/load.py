@@ -19,7 +19,6 @@ MAX_BYTES = 4 * 2**20
 
 
 def matrix_path(chosen: Path | None) -> Path:
-    """Give the chosen matrix, or else the nearest one."""
     path = chosen or find_matrix(Path.cwd())
     if path is None:
         raise UsageError(
@@ -30,7 +29,7 @@ def matrix_path(chosen: Path | None) -> Path:
 
 
 def load_matrix(path: Path) -> Matrix:
-    """Raises MatrixError, with a line for each problem that names the file, the key and the fix."""
+    """Read a matrix, or raise MatrixError with the file, the key and the fix for each problem."""
     try:
         written = _read_toml(path)
         _remember_secrets(written)
@@ -52,7 +51,7 @@ def waivers_in(text: str) -> list[Waiver]:
 
 
 def _remember_secrets(written: dict[str, Any]) -> None:
-    """Call this before the matrix is validated, as an error may quote any value."""
+    """Note the secrets. Do so before validating the matrix, as an error may quote any value."""
     remember_secrets_in(written)
     engines = written.get("engines")
     for engine in engines.values() if isinstance(engines, dict) else ():

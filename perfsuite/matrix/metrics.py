@@ -30,7 +30,7 @@ def probe_targets() -> list[str]:
 
 
 def installed_metrics() -> Iterator[Metric]:
-    """It imports each plug-in only as it gets there."""
+    """Yield every known metric, importing each plug-in only when it is reached."""
     yield from COMMON.values()
     for section in BASES:
         for kind in registered(section):
@@ -45,13 +45,13 @@ def find_metric(name: str) -> Metric | None:
 
 @cache
 def probe_metrics() -> tuple[Metric, ...]:
-    """Every installed probe reads every case."""
+    """Return the metrics of all installed probes, as every probe reads every case."""
     kinds = (implementation("probes", kind) for kind in registered("probes"))
     return tuple(metric for kind in kinds for metric in checked_metrics(kind))
 
 
 def checked_metrics(kind: Any) -> tuple[Metric, ...]:
-    """A name means one thing, whoever measures it."""
+    """Return the kind's metrics. Refuse a name that already has another unit or direction."""
     for metric in kind.metrics:
         first = find_metric(metric.name) or metric
         if (first.unit, first.better) != (metric.unit, metric.better):
@@ -63,7 +63,7 @@ def checked_metrics(kind: Any) -> tuple[Metric, ...]:
 
 
 def gated_name(written: object, also: Iterable[str] = ()) -> str:
-    """A metric that can be gated, or one of `also`, in any letter case and with `-` for `_`."""
+    """Read a gateable metric's name, or one of `also`, in any letter case and with `-` for `_`."""
     name = str(written).strip().lower().replace("-", "_")
     if name in also or ((metric := find_metric(name)) and metric.gate != "never"):
         return name
@@ -75,7 +75,7 @@ def gated_names() -> list[str]:
 
 
 def metric_of(figure: str) -> Metric:
-    """A budget's key is a metric, or a metric and a statistic, as in latency_max."""
+    """Find the metric of a budget's key, which may end in a statistic, as latency_max does."""
     name, _, statistic = figure.rpartition("_")
     of_a_part = statistic in STATISTICS and COMMON.get(name)
     if (

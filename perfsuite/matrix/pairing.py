@@ -35,7 +35,7 @@ SameJob = Callable[[str, str], bool]
 def pair_cases(
     base: Sequence[Case], head: Sequence[Case], same_job: Callable[[Case, Case], bool]
 ) -> dict[str, Case]:
-    """By HEAD's id. `same_job` tells which values of a new param stand for its absence."""
+    """Map HEAD's ids to the base's cases. `same_job` says if a new param changes nothing."""
     workloads, engines = (_former_names(base, head, key) for key in ("workload", "engine"))
     before, after = ({case.id: case for case in side} for side in (base, head))
     pairs = pair(
@@ -52,7 +52,7 @@ def pair_cases(
 
 
 def pair(base: Sequence[Entry], head: Sequence[Entry], same_job: SameJob) -> dict[str, str]:
-    """The base's id for each of HEAD's that has one."""
+    """Map each of HEAD's ids to the base's id, where it has one."""
     known = {entry.id for entry in base}
     pairs = {entry.id: entry.id for entry in head if entry.id in known}
     groups: dict[tuple[str, str], tuple[list[Entry], list[Entry]]] = defaultdict(lambda: ([], []))
@@ -66,7 +66,7 @@ def pair(base: Sequence[Entry], head: Sequence[Entry], same_job: SameJob) -> dic
 
 
 def likely_renames(base: Sequence[Case], head: Sequence[Case]) -> Iterator[Rename]:
-    """For each new name that says no `was`, the vanished one of its kind that is most like it."""
+    """Match each new name without a `was` to the vanished one of its kind that is most like it."""
     for section in ("workload", "engine"):
         before, after = _parts(base, section), _parts(head, section)
         former = _former_names(base, head, section)
@@ -88,7 +88,7 @@ def _parts(cases: Iterable[Case], section: str) -> dict[str, Part]:
 
 
 def _former_names(base: Sequence[Case], head: Sequence[Case], section: str) -> dict[str, str]:
-    """A `was` stays in the matrix long after its rename, so the same name comes first."""
+    """Map HEAD's names to the base's. The same name wins, as a `was` outlasts its rename."""
     before = _parts(base, section)
     backwards = {part.was: name for name, part in before.items()}
     return {
@@ -125,7 +125,7 @@ def _pair_by_params(base: list[Entry], head: list[Entry], same_job: SameJob) -> 
 
 
 def _agreeing(base: list[Entry], head: list[Entry]) -> Iterator[tuple[Entry, Entry]]:
-    """Those whose common params have the same values."""
+    """Yield the pairs of entries whose common params have the same values."""
     for old_names, olds in _by_names(base).items():
         for new_names, news in _by_names(head).items():
             shared, index = old_names & new_names, defaultdict(list)

@@ -10,7 +10,7 @@ from perfsuite.matrix.expression import parse_expression
 def select(
     matrix: Matrix, *, expression: str = "", tags: Collection[str] = (), everything: bool = False
 ) -> list[Case]:
-    """Without `tags` or `everything`, cases with an opt-in tag are left out."""
+    """Choose cases. Those with an opt-in tag are left out, unless `tags` or `everything` asks."""
     known = frozenset().union(*(case.tags for case in matrix.cases))
     for tag in tags:
         if tag not in known:

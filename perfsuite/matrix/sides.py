@@ -14,7 +14,7 @@ _UNSIZED_AXIS = 1
 
 
 def as_shipped(own: Case, job: Case) -> Case:
-    """`own` with the job's and the limits' keys from `job`. A param that one lacks stays apart."""
+    """Give `own` the job's and the limits' keys from `job`, except a param that only one has."""
     apart = own.params.keys() ^ job.params.keys()
     workload = _mixed(own.workload, job.workload, apart)
     engine = _mixed(own.engine, job.engine, ())
@@ -22,7 +22,7 @@ def as_shipped(own: Case, job: Case) -> Case:
 
 
 def is_same_job(base: Case, head: Case, unset: Mapping[str, Any] | None) -> bool:
-    """Whether the params that only one has change nothing. `unset` is a factory's defaults."""
+    """Say whether params that only one side has change nothing. `unset` has factory defaults."""
 
     def effect(case: Case, name: str) -> object:
         options = case.workload.options
@@ -41,7 +41,6 @@ def is_same_job(base: Case, head: Case, unset: Mapping[str, Any] | None) -> bool
 
 
 def differences(base: Case, head: Case, defaults: tuple[Defaults, Defaults]) -> list[Difference]:
-    """Between two cases as they run."""
     before, after = (dict(_keys(*each)) for each in zip((base, head), defaults, strict=True))
     return [
         _difference(key, before.get(key), after.get(key))
@@ -51,7 +50,7 @@ def differences(base: Case, head: Case, defaults: tuple[Defaults, Defaults]) -> 
 
 
 def _difference(key: str, base: Any, head: Any) -> Difference:
-    """A variable goes by its name alone, as its value may be secret."""
+    """Record a difference. A variable's value is masked, as it may be secret."""
     if key.startswith("engine.env."):
         base, head = (None if value is None else MASK for value in (base, head))
     return Difference(key=key, base=base, head=head)

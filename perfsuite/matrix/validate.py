@@ -44,7 +44,7 @@ def problem(key: Key, text: str) -> MatrixError:
 
 
 def format_key(key: Key) -> str:
-    """`engines.ort.provider`, or `matrix[2].budget` for the second block."""
+    """Write a key as `engines.ort.provider`, or as `matrix[2].budget` for the second block."""
     text = ""
     for part in key:
         if isinstance(part, int):

@@ -14,7 +14,7 @@ def as_stored(waivers: Iterable[Waiver]) -> list[StoredWaiver]:
 
 
 def new_waivers(base: Iterable[StoredWaiver], head: Iterable[StoredWaiver]) -> list[StoredWaiver]:
-    """A second copy of an old entry is new."""
+    """List HEAD's waivers that the base lacks. A second copy of an old entry is new."""
     spent, found = Counter(map(_wording, base)), []
     for waiver in head:
         spent[_wording(waiver)] -= 1
@@ -24,11 +24,11 @@ def new_waivers(base: Iterable[StoredWaiver], head: Iterable[StoredWaiver]) -> l
 
 
 def naming(waivers: Iterable[StoredWaiver], names: Sequence[str]) -> list[StoredWaiver]:
-    """`names` are a case's id and tags."""
+    """List the waivers that select a case, given its id and tags as `names`."""
     return [each for each in waivers if parse_expression(each.cases)(names)]
 
 
 def _wording(waiver: StoredWaiver) -> tuple[object, ...]:
-    """What is left of an entry after a formatter has been over it."""
+    """Reduce an entry to the parts that a formatter cannot change."""
     limit = waiver.up_to and round(waiver.up_to, 9)
     return waiver.metric, limit, tuple(waiver.cases.lower().split()), tuple(waiver.reason.split())
