@@ -74,7 +74,7 @@ def _time_keeping_last(
     calls: int,
     clock: Callable[[], float],
 ) -> tuple[float, list[object]]:
-    """No result outlives the start of the next call, which would add to its memory."""
+    """Time calls, and keep only the last result, as another would add to the next's memory."""
     loop = repeat(None, calls - 1)
     if synchronize is None:
         start = clock()
@@ -95,7 +95,7 @@ def _time_keeping_last(
 def _look_and_release(
     held: list[object], look: Look | None, calls: int, seconds: float, clock: Callable[[], float]
 ) -> float:
-    """Returns the time that freeing the result took, which is part of what a call costs."""
+    """Look at the result, and return the time to free it, which is part of what a call costs."""
     if look:
         look(held, calls, seconds / calls)
     start = clock()

@@ -20,7 +20,7 @@ _LONGEST_MESSAGE = 2000
 
 
 def describe_failure(error: BaseException, job: Job | None, project: Sequence[str]) -> Failure:
-    """`job` is given if one of its calls raised. `project` has the folders of the user's code."""
+    """Word an error. Give `job` if one of its calls raised. `project` has the user's folders."""
     if category := getattr(error, "perfsuite_category", None):
         return Failure(str(error), category)
     words, advice = job.diagnose(error) if job else (None, None)

@@ -25,7 +25,7 @@ class Footprint(TypedDict):
 
 
 class Footprints:
-    """Its hook stays for the rest of the process, which must therefore not be timed."""
+    """Records what a case opens and starts. Its hook stays, so the process must not be timed."""
 
     def __init__(self, places: Places) -> None:
         self._places = places
@@ -50,7 +50,7 @@ class Footprints:
         }
 
     def _follow(self, name: str) -> None:
-        """These raise no audit event. A file that is looked for counts as opened."""
+        """Wrap an `os` function that has no audit event. A file looked for counts as opened."""
         original = getattr(os, name)
 
         def followed(path: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -76,7 +76,7 @@ class Footprints:
                 self._starts_processes = True
 
     def _is_a_librarys_import(self) -> bool:
-        """Many ask `uname` or `ldconfig` about the machine."""
+        """Say whether a library's import is the caller, as many run `uname` or `ldconfig`."""
         for file in _callers():
             if file.startswith(_IMPORT_SYSTEM[0]):
                 return True

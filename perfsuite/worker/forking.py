@@ -26,7 +26,7 @@ def open_descriptors() -> dict[int, str]:
 
 
 def hazard(inherited: dict[int, str]) -> str | None:
-    """What the imports have done that a fork cannot share. `inherited` were open before them."""
+    """Say what the imports did that a fork cannot share. `inherited` were open before them."""
     opened = [name for name in open_descriptors().values() if name not in inherited.values()]
     if any(name.startswith(_GPU_DEVICES) for name in opened) or _has_started_cuda():
         return "start the GPU's driver"
@@ -55,7 +55,7 @@ def _has_started_cuda() -> bool:
 
 
 def fork(parent: int, pipes: Sequence[int], own: Sequence[int]) -> int:
-    """In the fork, the `parent`'s pipes for requests, replies and output replace `own` and ours."""
+    """Fork, and in the child replace `own`, stdout and stderr with the `parent`'s `pipes`."""
     with contextlib.ExitStack() as stack:
         modes = (os.O_RDONLY, os.O_WRONLY, os.O_WRONLY)
         requests, replies, output = (

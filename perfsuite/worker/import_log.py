@@ -25,12 +25,12 @@ _MACHINERY: Any = sys.modules["_frozen_importlib"]
 
 
 def step_of(name: str, variables: Mapping[str, str | None]) -> str:
-    """One import, with the variables that the case had set or unset by then."""
+    """Encode one import, with the variables that the case had set or unset by then."""
     return json.dumps([name, variables], sort_keys=True)
 
 
 def take_step(step: str) -> float:
-    """Returns its seconds. The variables are put back, as each launch sets them itself."""
+    """Do and time one import. Put the variables back, as each launch sets them itself."""
     name, variables = json.loads(step)
     before = {key: os.environ.get(key) for key in variables}
     _set_variables(variables)
@@ -75,12 +75,12 @@ class ImportReport(TypedDict):
 
 
 class ImportLog:
-    """It ends where the case does something that a library might notice and a server would not."""
+    """Logs imports until the case does what a library might notice and a server would not do."""
 
     def __init__(
         self, places: Places, stops: Collection[Sequence[str]], stop: Callable[[], None]
     ) -> None:
-        """`stop` is called before the import that would complete one of `stops`."""
+        """Arrange to call `stop` before the import that would complete one of `stops`."""
         self._is_timed = False
         self._places, self._stops, self._stop = places, [list(each) for each in stops], stop
         self._libraries: dict[str, float] = {}
@@ -102,7 +102,7 @@ class ImportLog:
 
     @contextmanager
     def timed(self) -> Iterator[None]:
-        """The imports within this count in the load time."""
+        """Count the imports inside this block in the load time."""
         self._is_timed = True
         yield
         self._is_timed = False
@@ -173,7 +173,7 @@ class ImportLog:
         return not any(self._places.is_own(package, file) for file in files)
 
     def _is_patched(self) -> bool:
-        """Whether one of a library's globals has been replaced since it was imported."""
+        """Say whether one of a library's globals has been replaced since it was imported."""
         for module, then in self._globals.items():
             now = _globals_of(module)
             if any(now.get(key) is not value for key, value in then.items()):
@@ -191,7 +191,7 @@ def _importing_with(function: Callable[..., Any]) -> Iterator[None]:
 
 
 def _process_state() -> object:
-    """VmLib rises with each native library that is opened."""
+    """Read the folder, the finders and VmLib, which rises with each native library opened."""
     finders = [each for each in sys.meta_path if not _is_ours(type(each).__module__)]
     return Path("/proc/self/cwd").readlink(), finders, status_bytes("self", b"VmLib")
 

@@ -31,7 +31,6 @@ def _put_first_for_children(folders: list[str]) -> None:
 
 
 def library_versions() -> dict[str, str]:
-    """The versions of the installed libraries that this process has imported."""
     versions = {}
     for name, module in list(sys.modules.items()):
         if "." in name or name.startswith("_") or name in sys.stdlib_module_names:
@@ -50,7 +49,7 @@ def module_files() -> dict[str, str]:
 
 
 def mapped_files() -> set[str]:
-    """Shared libraries, above all. Empty without /proc."""
+    """Return the mapped files, which are mostly shared libraries, or none without /proc."""
     try:
         maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
     except OSError:
@@ -59,6 +58,6 @@ def mapped_files() -> set[str]:
 
 
 def gpu_libraries() -> list[str]:
-    """The CUDA and ROCm libraries that were really loaded, which pip's list does not tell."""
+    """List the CUDA and ROCm libraries that were really loaded, which pip's list does not tell."""
     names = "cuda|cudart|cudnn|cublas|cublasLt|nvinfer|nvrtc|amdhip64|migraphx|MIOpen"
     return sorted(filter(re.compile(rf"/lib(?:{names})\.so[.\d]*$").search, mapped_files()))

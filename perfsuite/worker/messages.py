@@ -72,5 +72,5 @@ class Timing(Message):
 
     @property
     def seconds(self) -> float:
-        """The time that each call has taken out of the run's."""
+        """Return the time that passed for each call, including any that was not timed."""
         return self.spent or self.wall

@@ -14,10 +14,12 @@ from perfsuite.worker.imports import mapped_files, module_files
 
 
 class OwnCode:
+    """Redirects imports to the side's checkout from the moment it is made, and reports on them."""
+
     def __init__(
         self, *, checkout: str, working_tree: str, exempt: Sequence[str], is_working_tree: bool
     ) -> None:
-        """`is_working_tree` tells that the checkout is a copy of the working tree."""
+        """Start redirecting. `is_working_tree` means the checkout copies the working tree."""
         self._redirect = Redirect(checkout, working_tree, *exempt)
         self._is_working_tree = is_working_tree
         self._log = Path(os.devnull)
@@ -29,8 +31,7 @@ class OwnCode:
         self._redirect.hand_down(str(self._log))
 
     def proof(self) -> tuple[dict[str, Any], list[str]]:
-        """The top-level modules that came from the checkout and the files that should have, and
-        the checkout's files that are in use."""
+        """Return the own modules and foreign files, and the checkout's files that are in use."""
         is_own, own, foreign = self._redirect.is_own, set(), []
         used = set(filter(is_own, mapped_files()))
         copies = set(self._installed_copies())
@@ -46,7 +47,7 @@ class OwnCode:
         return {"own_modules": sorted(own), "foreign_files": foreign}, within
 
     def imported(self) -> list[str]:
-        """The first part and the first two parts of each module's name, in any process."""
+        """List the first part and the first two parts of each module's name, in any process."""
         names = [name.split(".") for name, _ in self._modules()]
         # A package of native libraries is used without being imported.
         names += [
@@ -65,7 +66,7 @@ class OwnCode:
                 yield name, file
 
     def _installed_copies(self) -> Iterator[str]:
-        """The files of each package that pip built from the working tree."""
+        """Yield the files of each package that pip built from the working tree."""
         working_tree = Path(self._redirect.working_tree).as_uri()
         for entry in sys.path:
             for record in Path(entry).glob("*.dist-info/direct_url.json"):

@@ -24,7 +24,7 @@ Span = tuple[int, int]
 
 
 class ResidentPages:
-    """Those of this process, now. Raises OSError where the kernel cannot tell or restore them."""
+    """A snapshot of this process's pages. Raises OSError if the kernel cannot tell or restore."""
 
     def __init__(self) -> None:
         self._madvise = ctypes.CDLL(None).madvise

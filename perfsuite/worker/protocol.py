@@ -69,10 +69,7 @@ def _from_table(table: dict[str, Any]) -> object:
 
 
 class Channel:
-    """The worker's end of the pipes.
-
-    The parent waits for each reply, so no buffer holds anything when the worker forks.
-    """
+    """The worker's pipe ends. The parent awaits each reply, so the buffers are empty at a fork."""
 
     def __init__(self, requests: int, replies: int) -> None:
         self.descriptors = (requests, replies)

@@ -8,12 +8,12 @@ from pathlib import Path
 # By thread: the seconds that it has run, and that it has been ready and has waited for a core.
 Reading = dict[str, tuple[float, float]]
 
-_BUSY = 0.05  # of a sample; a thread that only wakes to sleep again holds nothing up
+_BUSY = 0.05  # of a timing; a thread that only wakes to sleep again holds nothing up
 _TICK = 0.004  # of the kernel's scheduler, in seconds
 
 
 def read_threads() -> Reading:
-    """Empty where the kernel does not tell."""
+    """Read each thread's times, or nothing where the kernel does not tell."""
     reading: Reading = {}
     with contextlib.suppress(OSError):
         for thread in Path("/proc/self/task").iterdir():
@@ -24,7 +24,7 @@ def read_threads() -> Reading:
 
 
 def kept_waiting(before: Reading, after: Reading, *, wall: float, used: float, cores: int) -> float:
-    """Over a sample of `wall` seconds, in which the process used `used` seconds of CPU.
+    """Sum the threads' waits in a timing of `wall` seconds, which took `used` seconds of CPU.
 
     It is 0 if the threads may have waited for each other, as that is a cost of the code's own.
     """

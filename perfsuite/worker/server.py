@@ -116,7 +116,7 @@ class Server:
         return seconds
 
     def fork(self, parent: int, pipes: Sequence[int], scratch: str) -> int:
-        """The server and the fork both reply, each on its own pipe. The server gives the pid."""
+        """Fork a worker, and return its pid. The fork replies too, on its own pipe."""
         assert self._pages is not None
         if (pid := forking.fork(parent, pipes, self._channel.descriptors)) == 0:
             self._use_scratch(scratch)
@@ -124,7 +124,6 @@ class Server:
         return pid
 
     def wait(self, pid: int, options: int) -> int | None:
-        """Call `waitid` on a fork, without blocking."""
         changed = os.waitid(os.P_PID, pid, options | os.WNOHANG)
         if changed is None:
             return None
@@ -140,7 +139,7 @@ class Server:
     def load(
         self, spec: Spec, prepared: Mapping[str, Any] | None, stops: Sequence[Sequence[str]] | None
     ) -> Loaded | Exported | Stopped:
-        """With `stops`, it reports its imports, and ends early at any that a fork server has."""
+        """Load the case. With `stops`, report imports, and end at any that a fork server has."""
         if stops is None:
             return self._load(spec, prepared)
 

@@ -11,12 +11,12 @@ _MOST_READINGS = 32  # in one call; a loop that waits for the clock makes thousa
 
 
 def seconds_queued() -> float:
-    """That this thread has been ready to run, and has waited for a core."""
+    """Return how long this thread has been ready to run, and has waited for a core."""
     return int(Path("/proc/thread-self/schedstat").read_bytes().split()[1]) / 1e9
 
 
 def can_share(call: Callable[[], object]) -> bool:
-    """Makes one call. One that watches the clock would count the other side's time as its own."""
+    """Make one call, and refuse if it watches the clock: it would count the other side's time."""
     from cProfile import Profile
 
     profile = Profile()

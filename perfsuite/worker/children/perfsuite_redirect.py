@@ -41,7 +41,7 @@ class Redirect:
             self._note(f"__main__ {os.path.abspath(sys.argv[0])}\n")  # no finder is asked for it
 
     def hand_down(self, log: str) -> None:
-        """For the worker: its descendants are to do the same, and list their imports in `log`."""
+        """Have the worker's descendants redirect too, and list their imports in `log`."""
         self._log, self._worker = log, os.getpid()
         os.environ.update({_LOG_VARIABLE: log, _FOLDERS_VARIABLE: "\n".join(self._folders)})
 
@@ -70,7 +70,7 @@ class Redirect:
         return any(_is_in(os.path.realpath(file), folder) for folder in self._exempt)
 
     def counterpart(self, file: str) -> str | None:
-        """Where a file of the working tree is in this side's checkout."""
+        """Return where a file of the working tree is in this side's checkout."""
         if self._is_source_in(file, self.working_tree) and not (
             self.is_own(file) or self.is_exempt(file)
         ):

@@ -20,7 +20,7 @@ def _join_the_side():  # type: () -> None
 
 
 def _run_the_usual_one():  # type: () -> None
-    """This file hides the interpreter's own sitecustomize, or the user's."""
+    """Run the interpreter's or the user's own sitecustomize, which this file hides."""
     ours = sys.modules.pop(__name__)
     try:
         __import__(__name__)

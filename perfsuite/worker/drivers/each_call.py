@@ -77,7 +77,7 @@ class _Stream:
         self._tokens += count
 
     def parts(self, whole: Timing) -> dict[str, Timing]:
-        """The parts are timed by the same clocks as the `whole` call."""
+        """Split the call at its first token, by the same clocks as timed the `whole`."""
         if not self._tokens:
             return {}
         wall, cpu, queued = (b - a for a, b in zip(self._start, self._first, strict=True))

@@ -45,7 +45,7 @@ class _Request:
         self.tokens += count
 
     def timing(self) -> Timing:
-        """The time counts from when the call was due, so its wait in the queue is in it."""
+        """Time the call from when it was due, so that its wait in the queue counts."""
         assert self.due is not None
         assert self.done is not None
         whole = Timing(self.done - self.due)
@@ -69,7 +69,7 @@ class _OpenWindow:
         self.start = 0.0
 
     def arrivals(self) -> Iterator[tuple[_Request, float]]:
-        """Each request, with the seconds until it is due."""
+        """Yield each request, with the seconds until it is due."""
         for request, offset in zip(self.requests, self._offsets or (), strict=False):
             if self.has_ended:
                 return
@@ -93,7 +93,7 @@ class _OpenWindow:
 
 
 class _Threads:
-    """They live as long as the worker, so that no window pays for starting them."""
+    """Calling threads that live as long as the worker, so that no window pays to start them."""
 
     def __init__(self, count: int, job: Job) -> None:
         from queue import SimpleQueue
@@ -119,7 +119,7 @@ class _Threads:
         self._finished.get()
 
     def _count_off(self, requests: int) -> None:
-        """Only the last wakes the main thread, which would otherwise compete for the GIL."""
+        """Count ended requests. Only the last wakes the main thread, a rival for the GIL."""
         with self._counting:
             self._left -= requests
             if requests and not self._left:
@@ -187,6 +187,8 @@ class _Nothing:
 
 
 class OverlappingCalls(Calls):
+    """The worker's half of the load driver. `start` must come before any window."""
+
     def start(self, callers: int, seed: int) -> None:
         self._chance = random.Random(seed)
         loop = self.job.event_loop()

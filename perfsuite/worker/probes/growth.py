@@ -64,7 +64,7 @@ class Growth(Probe):
         return self.per_call is None or self.per_call > floors[GROWTH.name]
 
     def figures(self, call: Callable[[], object]) -> Figures:
-        """Growth that was not followed may be a cache's, so it is not given."""
+        """Give the growth only if it was followed, as otherwise it may be a cache's."""
         growth = self.per_call if self._was_followed else None
         return {} if growth is None else {GROWTH.name: growth}
 
@@ -104,7 +104,7 @@ class _MallocCounts(ctypes.Structure):
 
 @cache
 def _mallinfo() -> Callable[[], _MallocCounts] | None:
-    """Only glibc 2.33 and newer have it."""
+    """Find `mallinfo2`, which only glibc 2.33 and newer have."""
     function: Any = getattr(ctypes.CDLL(None), "mallinfo2", None)
     if function:
         function.restype = _MallocCounts

@@ -38,6 +38,8 @@ def high_water_mark(pid: int | str) -> int | None:
 
 
 class Peaks:
+    """This process's peak memory, which it remembers across resets of the kernel's counters."""
+
     def __init__(self) -> None:
         self._earlier = {"own": 0, "ended_child": 0}
 
