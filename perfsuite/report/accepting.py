@@ -50,7 +50,7 @@ def _entries(cases: Sequence[CaseComparison], ids: Sequence[str]) -> Iterator[st
 
 
 def _is_ours(case: CaseComparison) -> bool:
-    """Another tool's results have no matrix to paste into."""
+    """Say whether perfsuite measured the case. Another tool's has no matrix to paste into."""
     return bool(case.fingerprint and is_selectable(case.id))
 
 

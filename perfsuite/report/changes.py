@@ -93,7 +93,7 @@ def _before_and_after(case: CaseComparison, name: str) -> list[str]:
 
 
 def _figures(case: CaseComparison, name: str) -> list[float]:
-    """HEAD's own median has the machine's drift in it, and so could contradict the change."""
+    """Give the base's figure, and HEAD's by the change, as drift could skew HEAD's own median."""
     before, change = case.base.figure(name) if case.base else None, case.metrics[name]
     if before is None:
         return []

@@ -74,7 +74,7 @@ def _bullets(texts: Iterable[str]) -> str:
 
 
 def _bullet(text: str) -> str:
-    """The lines after the first, such as a traceback, stay lines."""
+    """Make a bullet, with any lines after the first, such as a traceback, as a code block."""
     first, _, rest = text.partition("\n")
     bullet = f"- {escape(first[:_LONGEST_TEXT])}"
     if not rest.strip():

@@ -59,7 +59,6 @@ def package_text(change: PackageChange) -> str:
 
 
 def difference_lines(comparison: Comparison) -> list[str]:
-    """What the sides do not have in common."""
     cases: dict[str, list[str]] = defaultdict(list)
     for case in comparison.cases:
         for each in case.differences:

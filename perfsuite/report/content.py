@@ -41,7 +41,7 @@ class Content:
         return cls(next(iter(comparisons), None), runs, next(iter(histories), None))
 
     def results(self) -> list[CaseResult]:
-        """The runs' cases, worst first. Several records of one case are joined."""
+        """List the runs' cases, worst first. Several records of one case are joined."""
         joined: dict[str, CaseResult] = {}
         for result in (case for run in self.runs for case in run.cases):
             earlier = joined.get(result.id)

@@ -115,10 +115,7 @@ def _diffusion_rows(content: Content) -> Iterator[Row]:
 
 
 def continuation(saved: bytes, header: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> bytes:
-    """Give the bytes to append, in the layout in which a spreadsheet may have saved the file.
-
-    It raises ValueError where the layout cannot be told.
-    """
+    """Give bytes to append in the layout a spreadsheet may have saved, or raise ValueError."""
     text, buffer = decode_text(saved), io.StringIO()
     delimiter, order, earlier = _table(text, header) if text.strip() else (",", header, [])
     figures = {k.lower() for row in rows for k, v in row.items() if isinstance(v, float)}

@@ -7,7 +7,7 @@ from perfsuite.base.text import printable
 
 
 def escape(text: str) -> str:
-    """On one line, with no markup, link, mention or table rule left in it."""
+    """Put text on one line, with no markup, link, mention or table rule left in it."""
     flat = " ".join(printable(text).split())
     marked = re.sub(r"[\\`*\[\]<>|~&$#!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", flat)
     # A backslash does not stop these, but an invisible joiner does.
@@ -15,7 +15,7 @@ def escape(text: str) -> str:
 
 
 def code(text: str, most_bytes: int) -> str:
-    """A block that nothing in the text can end. One that is too long loses its middle."""
+    """Make a code block that nothing in the text can end. One that is too long loses its middle."""
     data, half = printable(text).encode(), most_bytes // 2
     if len(data) > most_bytes:
         data = data[:half] + b"\n...\n" + data[-half:]

@@ -107,7 +107,7 @@ def _distributions(sides: dict[str, CaseResult]) -> dict[str, Any]:
 
 
 def _course(result: CaseResult) -> dict[str, list[list[float]]] | None:
-    """Latency by percentile; and its median and its worst in each stretch of the calls."""
+    """Give latency by percentile, and its median and its worst in each stretch of the calls."""
     launches = result.metrics["latency"].samples if "latency" in result.metrics else []
     values = [each for launch in launches for each in launch]
     if len(values) < _STRETCHES:
@@ -162,7 +162,7 @@ def _history(content: Content) -> list[dict[str, Any]]:
 
 
 def _image(source: str | bytes) -> str | None:
-    """Only a PNG, as a results file could name any file on this machine."""
+    """Encode an image, but only a PNG, as a results file could name any file on this machine."""
     try:
         if not isinstance(source, bytes):
             path = Path(source)

@@ -29,7 +29,7 @@ def _unranked(cases: Sequence[CaseComparison]) -> list[CaseComparison]:
 
 
 def _tables(cases: Sequence[CaseComparison]) -> Iterator[Table]:
-    """One for each pair of engines, which keeps a table narrow. Streams have a row an engine."""
+    """Yield a table for each pair of engines, to keep it narrow. Streams get a row per engine."""
     streams: dict[tuple[str, str], list[list[str]]] = {}
     pairs: dict[tuple[str, str], list[list[str]]] = defaultdict(list)
     for case in cases:
@@ -57,7 +57,7 @@ def _streamed(result: CaseResult) -> list[str]:
 
 
 def _own_memory(base: CaseResult, head: CaseResult) -> Iterator[str]:
-    """What both engines gate of their memory says more than the size of their processes."""
+    """Yield memory metrics that the engines gate, which say more than their processes' sizes."""
     for name in own_metrics(base):
         metric = head.metrics.get(name)
         if metric and metric.unit == BYTES and stored_gate(name, BYTES, metric.gate) == "default":
@@ -77,7 +77,7 @@ def _job(case: CaseComparison) -> str:
 
 
 def _ratio(case: CaseComparison) -> str:
-    """It stands beside latencies, so below 1 is always better, and any other metric is named."""
+    """Write the ratio so that below 1 is better, as for latency, and name any other metric."""
     ((name, change),) = case.metrics.items()
     power = -1 if more_is_better(change.unit, change.better) else 1
     text = f"{change.ratio**power:.3g}"

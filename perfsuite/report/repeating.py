@@ -19,13 +19,13 @@ def is_selectable(case_id: str) -> bool:
 
 
 def expression_for(case_id: str, ids: Sequence[str]) -> str:
-    """A word matches any id that holds it, so the longer ones are named too."""
+    """Select one case for -k. A word matches any id that holds it, so exclude the longer ones."""
     longer = [each for each in ids if each != case_id and case_id.lower() in each.lower()]
     return " and not ".join([case_id, *list(filter(is_selectable, longer))[:_MOST_EXCLUSIONS]])
 
 
 def repeating(command: Sequence[str], failed: Sequence[str], ids: Sequence[str]) -> str:
-    """For the first few of the cases that failed, or else for all that `command` selects."""
+    """Write the command for the first few failed cases, or else for all that `command` selects."""
     words = list(command)
     if chosen := [
         expression_for(each, ids) for each in failed[:_MOST_NAMED] if is_selectable(each)
@@ -37,7 +37,7 @@ def repeating(command: Sequence[str], failed: Sequence[str], ids: Sequence[str])
 
 
 def repeating_comparison(comparison: Comparison, worst_first: Sequence[str]) -> str:
-    """Empty if it has passed."""
+    """Write the command that repeats a failed comparison, or nothing if it passed."""
     failing = {case.id for case in comparison.cases if case_exit_code(case, strict=False)}
     if not (comparison.command and (failing or comparison.errors)):
         return ""

@@ -48,7 +48,7 @@ def render_table(
     text_columns: int = 2,
     lead: int = 1,
 ) -> str:
-    """No cell is ever split. Where a row does not fit, its `lead` cells get a line of their own."""
+    """Lay out a table, splitting no cell. If it is too wide, `lead` cells get their own line."""
     table = [[" ".join(printable(cell).splitlines()) for cell in row] for row in (header, *rows)]
     sizes = [max(map(_width, column)) for column in zip(*table, strict=True)]
 
@@ -75,7 +75,6 @@ def _width(text: str) -> int:
 
 
 def remarks(records: Iterable[CaseRecord]) -> list[str]:
-    """List each case's reason and notes."""
     return [
         printable(f"{record.id}: {text}")
         for record in records
