@@ -89,7 +89,7 @@ class Job:
         return self._workload.call
 
     def next_call(self) -> Call:
-        """Both sides of a comparison make as many, so a pair of calls has the same inputs."""
+        """Return the next call. Both sides make as many, so paired calls have equal inputs."""
         self._calls_made += 1
         return self._workload.nth_call(self._calls_made)
 
