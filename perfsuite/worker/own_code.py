@@ -31,7 +31,10 @@ class OwnCode:
         self._redirect.hand_down(str(self._log))
 
     def proof(self) -> tuple[dict[str, Any], list[str]]:
-        """Return the own modules and foreign files, and the checkout's files that are in use."""
+        """Say which modules came from the checkout, and which files should have and did not.
+
+        Also list the checkout's files that are in use.
+        """
         is_own, own, foreign = self._redirect.is_own, set(), []
         used = set(filter(is_own, mapped_files()))
         copies = set(self._installed_copies())

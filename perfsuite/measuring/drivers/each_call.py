@@ -19,6 +19,8 @@ _TIMES_THE_FEWEST = 2  # calls that a metric gets, where there is time
 
 
 class EachCall(Batched):
+    """Keeps every call's time, and goes through all of a case's inputs in every launch."""
+
     precedence = 10
 
     @classmethod

@@ -32,6 +32,8 @@ _IDLE_CALLS, _IDLE_RATE, _IDLE_TRIES = 100, 1000.0, 5
 
 
 class UnderLoad(EachCall):
+    """Gives both sides the same arrivals, and fails a side that does not hold the load."""
+
     precedence = 30
 
     @classmethod

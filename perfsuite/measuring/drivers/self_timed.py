@@ -13,6 +13,8 @@ from perfsuite.worker.drivers.self_timed import SelfTimedCalls
 
 
 class SelfTimed(EachCall):
+    """Takes one call for each timing. The first two calls, timed from outside, do not count."""
+
     precedence = 20
 
     @classmethod
