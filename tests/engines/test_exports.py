@@ -69,7 +69,7 @@ def exports_of_the_matrices():
 def exported_files(workload, cast):
     job = Job(spec_of(workload, {"kind": "onnxruntime"}), lambda *_: None)
     for component in job._workload.components(job._workload.prepare()).values():
-        prepared = export_onnx(component, job._context, opset=None, dtype=cast)
+        prepared = export_onnx(component, job._workload.context, opset=None, dtype=cast)
         yield as_onnx(component, prepared).path
 
 
