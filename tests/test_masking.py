@@ -98,10 +98,17 @@ def test_whichever_step_fails_no_output_holds_a_secret(project, packages, privat
     build = f"API_TOKEN={SECRETS['build']} sh -c '{STEPS[step].get('build', 'true')}'"
     flags = ["--base-with", more, "--head-with", more, "--head-env", f"A={SECRETS['side']}"]
     flags += ["--build", build, "--html", out / "out.html", "--markdown", out / "out.md"]
-    compared = project.perfsuite("compare", "main", *flags, env=env)
+
+    def whole_process(*arguments):  # so that all that reaches its streams is seen
+        return project.finish(
+            project.start("perfsuite", *arguments, "--json", project.json, env=env)
+        )
+
+    compared = whole_process("compare", "main", *flags)
     assert bool(compared.code) == (step != "nothing"), compared.output
     said = [compared.output, *(path.read_text() for path in out.glob("out.*"))]
-    said.append(project.perfsuite("run", env=env).output)
+    project.json.unlink(missing_ok=True)
+    said.append(whole_process("run").output)
     said.append(project.pytest("--perf-compare=main", f"--junitxml={out}/out.xml", env=env).output)
     said += [path.read_text() for path in (*out.glob("out.*"), *project.stored_runs())]
     assert [name for name, secret in SECRETS.items() if secret in "".join(said)] == []
