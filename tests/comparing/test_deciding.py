@@ -53,7 +53,8 @@ def test_a_change_is_called_only_after_enough_trials_to_rule_out_a_streak(bench)
 
 
 def test_a_stall_that_only_a_long_launch_shows_fails_on_throughput(bench):
-    outcome = bench.decide(steady(0.001), lambda _: Process(lambda n: 0.001 if n % 200 else 0.2))
+    stalling = Process(lambda n: 0.001 if n % 250 else 0.2)
+    outcome = bench.decide(steady(0.001), lambda _: stalling, load_seconds=0.01)
     verdicts = [outcome.metrics[name].verdict for name in ("latency", "throughput")]
     assert verdicts == ["unchanged", "regressed"]
 
