@@ -133,7 +133,9 @@ class CaseTrials:
     ) -> dict[Observations, Launched]:
         # HEAD's worker may have to follow the base's tokens, or to score its outputs.
         follows = self.case.workload.streams or self.case.settings.tolerance.score
-        order = self.sides if keeps_outputs and follows else random.sample(self.sides, 2)
+        order = (
+            self.sides if keeps_outputs and follows else random.SystemRandom().sample(self.sides, 2)
+        )
         launched: dict[Observations, Launched] = {}
         for side in order:
             expected = launched[base].outputs.get(base, ()) if base in launched else ()
