@@ -96,7 +96,7 @@ class LaunchGroup:
         for loader in self._loaders if plan.starts_trial else ():
             loader.start_trial()
         try:
-            launched = self._run(plan)
+            launched = self._run(plan, start)
         except DoesNotFitError:
             launched = Launched(0)
         except CaseError as error:
@@ -105,8 +105,8 @@ class LaunchGroup:
             launched = Launched(0)
         return replace(launched, seconds=self._clock() - start)
 
-    def _run(self, plan: LaunchPlan) -> Launched:
-        start, kept = self._clock(), _KeptOutputs(plan.expected)
+    def _run(self, plan: LaunchPlan, start: float) -> Launched:
+        kept = _KeptOutputs(plan.expected)
         with ExitStack() as stack:
             launches = GroupLoading(self._loaders, self._lock, stack).load()
             with self._lock.exclusive(), stack.pop_all():

@@ -43,7 +43,6 @@ class Observations:
         self.disturbances: list[str] = []  # the notes that bear on the other side's verdict too
         # The first call in which each output held each of "NaN" and "Inf". None if nobody looked.
         self.non_finite: dict[tuple[str, str], int] | None = None
-        self._noted_non_finite: set[str] = set()
         self.description = Description({}, {})
         self.is_described = False
         self.imported: frozenset[str] = frozenset()  # in a comparison, by any of its processes
@@ -114,10 +113,10 @@ class Observations:
             self.note(text)
         if findings.non_finite is not None:
             seen = {(name, kind): call for name, kind, call in findings.non_finite}
+            noted = {kind for _, kind in self.non_finite or ()}
             self.non_finite = seen | (self.non_finite or {})
             for kind, name in {kind: name for name, kind in self.non_finite}.items():
-                if kind not in self._noted_non_finite:
-                    self._noted_non_finite.add(kind)
+                if kind not in noted:
                     self.note(f"output {name!r} holds {kind}")
 
     def note_disturbance(self, text: str) -> None:

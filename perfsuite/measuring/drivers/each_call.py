@@ -48,16 +48,18 @@ class EachCall(Batched):
         # Time is spent only on the metrics for whose fewest calls it is enough.
         seconds = _FOR_FEWEST_CALLS * self.case.settings.compare_time
         affordable = seconds * len(sampler.rounds) / sampler.seconds(sampler.rounds)
-        judged = self.case.judged.keys() & self.case.per_call_metrics
-        needs = (self.case.judged[name].fewest_calls / sampler.calls for name in judged)
+        judged = self.case.judged
+        names = judged.keys() & self.case.per_call_metrics
+        needs = (judged[name].fewest_calls / sampler.calls for name in names)
         if needed := max((each for each in needs if each <= affordable), default=0):
             sampler.sample(AtLeast(math.ceil(min(_TIMES_THE_FEWEST * needed, affordable))))
 
     def figures(self, launch: Launch, timings: Sequence[Timing]) -> dict[str, list[float]]:
         found = super().figures(launch, timings)
         ordered, found["latency"] = sorted(found["latency"]), _thinned(found["latency"])
+        wanted = launch.side.case.per_call_metrics
         for rank, tail in TAILS.items():
-            if tail.name in launch.side.case.per_call_metrics:
+            if tail.name in wanted:
                 found[tail.name] = [nearest_rank(ordered, rank)]
         found |= {name: _thinned(seconds_of_calls(part)) for name, part in by_part(timings).items()}
         if rates := [1 / seconds for seconds in found.get(PER_TOKEN.name, ()) if seconds]:

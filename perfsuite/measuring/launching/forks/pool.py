@@ -57,7 +57,7 @@ class ForkServers:
     ) -> Family:
         """Return `kept` if it can serve, and else a family that is new to the case."""
         for broken in [
-            f for f in self._families if not all(s.is_alive for s in f.servers.values())
+            f for f in self._families if not all(s.worker.is_running for s in f.servers.values())
         ]:
             self._close(broken)
         wanted = _key(environment), route[0]

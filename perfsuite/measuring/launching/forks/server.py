@@ -43,10 +43,6 @@ class ForkServer:
         self.seconds |= reply
         self.size += _anonymous_bytes(self)
 
-    @property
-    def is_alive(self) -> bool:
-        return self.worker.is_running
-
     def fork(self, *, timeout: float, emit: Emit = log_event) -> Worker:
         start: Start = partial(_Fork, self)
         worker = Worker(start, timeout=timeout, emit=emit)
