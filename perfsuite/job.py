@@ -26,6 +26,7 @@ from perfsuite.sdk.engine import DEVICE_TIME
 from perfsuite.sdk.metric import checked_figures
 from perfsuite.sdk.options import revive
 from perfsuite.sdk.profiler import Profiler
+from perfsuite.sdk.workload import MODEL_SIZE
 
 _DEVICE_SAMPLES = 20
 _DEVICE_SECONDS = 0.5
@@ -66,7 +67,7 @@ class Job:
 
     # Raise this, and the worker's number with it, when a change here or in sdk.Metric or sdk.Probe
     # would break an earlier commit's worker or job.
-    PROTOCOL = 2
+    PROTOCOL = 3
     listener = LISTENER
 
     def __init__(self, spec: Spec, emit: Emit) -> None:
@@ -180,6 +181,8 @@ class Job:
         if "throughput" in figures:  # an engine counts calls
             items = workload.items_per_call()
             figures["throughput"] = [calls * items for calls in figures["throughput"]]
+        if size := sum(file.stat().st_size for file in set(workload.model_files())):
+            figures[MODEL_SIZE.name] = [size]
         if not traits.is_called:
             return figures
         if timer := engine.time_on_device:

@@ -67,7 +67,7 @@ def ratio_to_bare(case: Case, subject: CaseOnSide, program: Path) -> float:
         load_together([launch])
         for _ in range(TURNS):
             with launch.awake():
-                timings = launch.take(Batches.take, Turn(1, CALLS_PER_TURN, reads_cpu=False))
+                timings = launch.take(Batches.take, Turn(1, CALLS_PER_TURN, is_paired=False))
             ours = statistics.median(each.wall for each in timings)
             print(CALLS_PER_TURN, file=bare.stdin)
             ratios.append(ours / statistics.median(map(float, bare.stdout.readline().split())))

@@ -95,7 +95,7 @@ def ratio_to_bare_loop(case: Case, side: SideSetup, host: Host) -> tuple[float, 
         time_bare()
 
         def timer(calls: int, count: int) -> list:
-            return launch.take(Batches.take, Turn(calls, count, reads_cpu=False))
+            return launch.take(Batches.take, Turn(calls, count, is_paired=False))
 
         sampler = Sampler([timer], [(turn,) for turn in launch.first_calls()])
         sampler.warm_up(10)

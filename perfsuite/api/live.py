@@ -184,7 +184,15 @@ class LiveComparison:
             "differences": [*match.differences, *_model_difference(outcome)],
             "notes": [*outcome.notes, *self._proposal.hints(match.head)],
         }
+        if outcome.verdict == "wrong" and (changed := self._changed_model(outcome)):
+            more["reason"] = f"{changed} has changed, and {outcome.reason}"
         return outcome.model_copy(update=more)
+
+    def _changed_model(self, outcome: CaseComparison) -> str | None:
+        used = (e.path for e in self._sides.ledger.entries() if outcome.id in (e.cases or ()))
+        if file := next((path for path in used if path in self._sides.model_files), None):
+            return f"the model {file}"
+        return "the model" if _model_difference(outcome) else None
 
 
 def _model_difference(outcome: CaseComparison) -> list[Difference]:

@@ -22,6 +22,8 @@ COMPARING = "PERFSUITE_ASV_COMPARING"
 # asv's rank test can never tell six samples from six, however far apart they are.
 BLIND_SAMPLE_COUNT = 6
 
+# In `asv continuous`, asv's own rule of 10% would fail changes in these that perfsuite passes.
+_ONLY_IN_THE_VERDICT = ("startup", "cycle_startup", "cpu_time", "call_memory", "model_size")
 _ASV_UNITS = {SECONDS: "seconds", BYTES: "bytes", JOULES: "joules"}
 
 
@@ -70,19 +72,20 @@ def tracks_of(matrix: Matrix, *, comparing: bool) -> dict[str, Track]:
     tracks = (
         Track(case, metric)
         for case in cases
-        for metric in [*case.gated, *([VERDICT] if comparing else _only_tracked(case))]
+        for metric in (_compared(case) if comparing else _tracked(case))
     )
     return {f"{groups[track.case.id]}.track_{track.series}": track for track in tracks}
 
 
-def _only_tracked(case: Case) -> list[str]:
-    """Its tails under load, and the metrics of its engine, its workload and the probes."""
-    own = (
-        metric
-        for name, metric in case.metrics.items()
-        if name not in COMMON or name in case.per_call_metrics
-    )
-    return [metric.name for metric in own if metric.gate != "never"]
+def _compared(case: Case) -> list[str]:
+    return [*(name for name in case.gated if name not in _ONLY_IN_THE_VERDICT), VERDICT]
+
+
+def _tracked(case: Case) -> list[str]:
+    """Add its tails under load, and the metrics of its engine, its workload and the probes."""
+    also = (*case.per_call_metrics, *_ONLY_IN_THE_VERDICT)
+    own = (metric for name, metric in case.metrics.items() if name not in COMMON or name in also)
+    return [*case.gated, *(metric.name for metric in own if metric.gate != "never")]
 
 
 def _group_names(cases: Sequence[Case]) -> dict[str, str]:

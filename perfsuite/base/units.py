@@ -129,3 +129,7 @@ def _round(value: float, digits: int) -> str:
     if value == 0 or abs(value) < 1e-3:
         return f"{value:.{digits}g}"
     return f"{value:.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
+
+
+def rough_duration(seconds: float) -> str:
+    return f"{seconds / 60:.0f} min" if seconds >= 100 else f"{max(1, seconds):.0f} s"

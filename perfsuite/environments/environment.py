@@ -17,6 +17,7 @@ from perfsuite.environments.git import NO_QUESTIONS, outside_hooks
 from perfsuite.environments.side import SideSetup
 from perfsuite.errors import CaseError, EngineUnavailableError, SetupError, UsageError
 from perfsuite.host.host import Host
+from perfsuite.host.watchdog import Watchdog
 from perfsuite.matrix.case import Case
 
 if TYPE_CHECKING:
@@ -127,7 +128,7 @@ def _path_for(python: str, variables: Mapping[str, str], without: Iterable[str] 
 
 def _build(side: SideSetup, case: Case, host: Host, emit: Emit) -> Environment:
     start, cache = starting_point(side, case, host), Cache(host.cache_dir, emit)
-    config = _worker_config(side, cache)
+    config = _worker_config(side, cache) | {"bytecode": str(host.shared(Watchdog).folder)}
     requires = [*case.engine.traits.requires, *case.engine.options.get("requires", ())]
     if not (requires or side.overrides.requires or side.amendment or side.recipe):
         return replace(start, worker_config=config)

@@ -64,9 +64,9 @@ class Bisector:
             parts.append(f"inconclusive, so one is not ruled out: {', '.join(undecided)}")
         if unmeasured:
             parts.append(f"not run at both ends: {', '.join(unmeasured)}")
-        suspect = [o.id for o in outcomes if any(c.is_past_ceiling for c in o.metrics.values())]
+        suspect = [o.id for o in outcomes if any(c.is_undecided for c in o.metrics.values())]
         if suspect:
-            parts.append(f"these look worse than their ceiling: {', '.join(suspect)}")
+            parts.append(f"too far from decided to pass: {', '.join(suspect)}")
         return self._answer(None, "; ".join(parts), unmeasured=unmeasured, undecided=suspect)
 
     def _narrow(self, commits: list[str], case: Case, target: CaseComparison) -> tuple[int, int]:

@@ -11,11 +11,12 @@ from typing import Any
 
 from perfsuite.base.files import digest_value
 from perfsuite.masking import is_credential, without_credentials
-from perfsuite.matrix.metrics import OF_A_CALL, OF_A_GPU, probe_metrics
+from perfsuite.matrix.metrics import OF_A_CALL, OF_A_GPU, metric_of, probe_metrics
 from perfsuite.matrix.tables import Defaults, KnownFault, Load, Settings, Waiver
 from perfsuite.results.names import STATISTICS
 from perfsuite.sdk.metric import Metric
 from perfsuite.sdk.options import Group, Traits
+from perfsuite.sdk.workload import MODEL_SIZE
 from perfsuite.worker.drivers.each_call import OF_A_STREAM
 
 _LONGEST_ID_PART = 40
@@ -59,6 +60,8 @@ class Case:
     budget: Mapping[str, float]
     reference: Part  # the engine whose outputs count as right
     known_faults: tuple[KnownFault, ...] = ()
+    # The base's own matrix gates these figures or has budgets on them, so they are measured too.
+    judged_by_base: frozenset[str] = frozenset()
 
     @property
     def fingerprint(self) -> str:
@@ -101,8 +104,11 @@ class Case:
             *(each for each in of_calls if traits.is_called and each.name not in lacked),
             *self.engine.metrics,
             *(OF_A_GPU if traits.gpu else ()),
+            MODEL_SIZE,
         )
-        return {metric.name: self._with_limits(metric) for metric in found}
+        load = self.settings.load
+        has = {None: True, "cycle": self.cycles_sizes and self.warms_up, "rate": load and load.rate}
+        return {each.name: self._with_limits(each) for each in found if has[each.only_with]}
 
     def _with_limits(self, metric: Metric) -> Metric:
         keys = {"floor": metric.floor_key, "threshold": metric.threshold_key}
@@ -114,7 +120,7 @@ class Case:
     @property
     def per_call_metrics(self) -> list[str]:
         """List the metrics that need each call timed by itself. Under load, each is anyway."""
-        asked = self.metrics if self.settings.load else self.gated
+        asked = self.metrics if self.settings.load else self.judged
         return [name for name, each in self.metrics.items() if each.fewest_calls and name in asked]
 
     @property
@@ -125,10 +131,16 @@ class Case:
         return [name for name in self.settings.gate if name in metrics]
 
     @property
+    def judged_figures(self) -> frozenset[str]:
+        """Name the metrics, or statistics of them, that are gated or have a budget."""
+        return self.judged_by_base.union(self.gated, self.budget)
+
+    @property
     def judged(self) -> dict[str, Metric]:
-        """Return the metrics that are gated or have a budget."""
-        parts = (key.rpartition("_") for key in self.budget)
-        names = {*self.gated, *self.budget, *(name for name, _, end in parts if end in STATISTICS)}
+        """Return the metrics that the judged figures are of."""
+        figures = self.judged_figures
+        parts = (key.rpartition("_") for key in figures)
+        names = figures.union(name for name, _, end in parts if end in STATISTICS)
         return {name: metric for name, metric in self.metrics.items() if name in names}
 
     @property
@@ -143,7 +155,12 @@ class Case:
 
     @property
     def needs_fresh_process(self) -> bool:
-        return any(metric.needs_fresh_process for metric in self.judged.values())
+        """Say whether launches must be plain and load alone. A budget takes no estimate."""
+        budgeted = {metric_of(figure).name for figure in self.budget}
+        return any(
+            metric.needs_fresh_process or (metric.includes_load and name in budgeted)
+            for name, metric in self.judged.items()
+        )
 
     @property
     def may_fork(self) -> bool:

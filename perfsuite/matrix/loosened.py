@@ -1,9 +1,20 @@
 """What a change to the matrix lets through that its base did not."""
 
 import math
+from dataclasses import replace
 
 from perfsuite.matrix.case import Case
 from perfsuite.matrix.metrics import metric_of
+
+# Less of any of these could leave a regression unseen or undecided.
+_EFFORTS = ("compare_time", "min_time", "min_samples", "max_warmup")
+
+
+def measured_for_both(base: Case, head: Case) -> Case:
+    """Give HEAD's case, set to measure all that either side judges, as long as either asks."""
+    efforts = {key: max(getattr(each.settings, key) for each in (base, head)) for key in _EFFORTS}
+    more = base.judged_figures - head.judged_figures
+    return replace(head, settings=replace(head.settings, **efforts), judged_by_base=more)
 
 
 def loosened(base: Case, head: Case) -> list[str]:
@@ -15,6 +26,7 @@ def loosened(base: Case, head: Case) -> list[str]:
         found.append(f"ceiling from {old.ceiling * 100:g}% to {new.ceiling * 100:g}%")
     floors = [key for key in vars(new) if key.endswith(("_floor", "_threshold"))]
     found += [name for name in floors if getattr(new, name) > getattr(old, name)]
+    found += [name for name in _EFFORTS if getattr(new, name) < getattr(old, name)]
     for name in ("rtol", "atol"):
         before, after = getattr(old.tolerance, name), getattr(new.tolerance, name)
         # The default depends on the outputs, so a move from or to it may be a loosening.

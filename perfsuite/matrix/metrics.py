@@ -11,6 +11,7 @@ from perfsuite.matrix.plugins import BASES, built_in, implementation, registered
 from perfsuite.results.names import STATISTICS
 from perfsuite.sdk import Metric, Probe
 from perfsuite.sdk.engine import DEVICE_TIME
+from perfsuite.sdk.workload import MODEL_SIZE
 from perfsuite.worker import drivers, probes
 from perfsuite.worker.drivers.batched import Calls
 from perfsuite.worker.probes import memory
@@ -20,7 +21,7 @@ OF_DRIVERS = tuple(metric for kind in built_in(drivers, Calls) for metric in kin
 OF_A_CALL = (*OF_DRIVERS, *memory.METRICS, *(metric for kind in _PROBES for metric in kind.metrics))
 OF_A_GPU = (*watch.METRICS, DEVICE_TIME)
 # Any other metric is a plug-in's own.
-COMMON = {metric.name: metric for metric in (*OF_A_CALL, *OF_A_GPU)}
+COMMON = {metric.name: metric for metric in (*OF_A_CALL, *OF_A_GPU, MODEL_SIZE)}
 
 
 def probe_targets() -> list[str]:

@@ -138,17 +138,25 @@ class Settings(Table):
 
     threshold: Annotated[Percentage, LIMIT, Doc("The smallest change worth reporting.")] = 0.02
     ceiling: Annotated[
-        Percentage, LIMIT, Doc("An inconclusive case that looks worse than this fails.")
+        Percentage,
+        LIMIT,
+        Doc("An inconclusive case fails unless it rules out a change this large."),
     ] = 0.10
     tail_threshold: Annotated[
         Percentage, LIMIT, Doc("A change in latency_p99 and its like must exceed this too.")
     ] = 0.10
+    startup_threshold: Annotated[
+        Percentage, LIMIT, Doc("A change in startup must exceed this too.")
+    ] = 0.20
+    cpu_threshold: Annotated[
+        Percentage, LIMIT, Doc("A change in cpu_time must exceed this too.")
+    ] = 0.20
     load: Annotated[Load | None, JOB, Doc("Makes calls overlap.")] = None
     timeout: Annotated[Duration, JOB, Doc("The longest that a load or a call may take.")] = 600.0
     launches: Annotated[Count, JOB, Doc("Worker processes for each case of a run.")] = 3
-    min_time: Annotated[Duration, JOB, Doc("How long each launch is sampled, at least.")] = 1.0
-    min_samples: Annotated[Count, JOB, Doc("Samples from each launch, at least.")] = 10
-    max_warmup: Annotated[Duration, JOB, Doc("When to stop waiting for stable latency.")] = 10.0
+    min_time: Annotated[Duration, LIMIT, Doc("How long each launch is sampled, at least.")] = 1.0
+    min_samples: Annotated[Count, LIMIT, Doc("Samples from each launch, at least.")] = 10
+    max_warmup: Annotated[Duration, LIMIT, Doc("When to stop waiting for stable latency.")] = 10.0
     gate: Annotated[
         Annotated[list[Annotated[str, _metric_or()]], Field(min_length=1), ONE_OR_MORE] | None,
         LIMIT,
@@ -164,7 +172,7 @@ class Settings(Table):
         Doc("Smaller changes in the bytes kept for each call do not count."),
     ] = 1024.0
     tolerance: Annotated[Tolerance, LIMIT, Doc("How far outputs may differ.")] = Tolerance()
-    compare_time: Annotated[Duration, JOB, Doc("The time budget for comparing one case.")] = 300.0
+    compare_time: Annotated[Duration, LIMIT, Doc("The time budget for comparing one case.")] = 300.0
     alternate: Annotated[
         str,
         JOB,

@@ -33,6 +33,7 @@ Start = Callable[[Path, int, int], Child]
 
 def spawn(environment: Environment, scratch: Path, requests: int, replies: int) -> Child:
     own = {"requests": requests, "replies": replies, "scratch": str(scratch)}
+    own["spawned"] = time.monotonic()
     # The lengths of paths and variables shift memory layout, and so speed. Left fixed, that
     # would favour one side of a comparison in every launch.
     padding = "x" * random.SystemRandom().randrange(4096)

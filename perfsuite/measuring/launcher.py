@@ -11,11 +11,12 @@ from perfsuite.errors import CaseError, NotMeasuredError
 from perfsuite.measuring.case_on_side import CaseOnSide, locks_of
 from perfsuite.measuring.collected import Collected
 from perfsuite.measuring.drivers.choice import driver_for
-from perfsuite.measuring.drivers.driver import Driver, Sampled, SamplingTarget
+from perfsuite.measuring.drivers.driver import Driver, Driving, Sampled, SamplingTarget
 from perfsuite.measuring.launching.group_loading import DoesNotFitError, GroupLoading
 from perfsuite.measuring.launching.launch import Launch, on_each
-from perfsuite.measuring.launching.loader import Loader
+from perfsuite.measuring.launching.loader import Loader, Loading
 from perfsuite.measuring.observations import Observations
+from perfsuite.measuring.shortcuts import FORKS, PLAIN, SLICES, Choice, Shortcuts
 from perfsuite.results.records import CaseResult
 
 
@@ -23,6 +24,9 @@ from perfsuite.results.records import CaseResult
 class LaunchPlan:
     target: SamplingTarget | None = None  # Without one, a side is timed as its settings say.
     starts_trial: bool = True  # Otherwise it has the memory layout of the launch before it.
+    shortcuts: Choice = PLAIN  # that it may take
+    loads_alone: bool = False
+    takes_glimpses: bool = False
     keeps_outputs: bool = False
     expected: Sequence[Collected] = ()  # the base's outputs, for a HEAD that is launched alone
     times_stages: bool = False
@@ -56,8 +60,19 @@ class Launcher(Protocol):
 def measure(subject: CaseOnSide) -> CaseResult:
     """Measure one case by itself. Whatever goes wrong with it is in the result."""
     start, side, launcher = time.monotonic(), Observations(subject), WorkerLauncher()
-    while side.launches < subject.case.settings.launches and not side.error:
-        launcher.launch([side], LaunchPlan(times_stages=True))
+    shortcuts, wanted = Shortcuts([side]), subject.case.settings.launches
+    while not side.error and (side.launches < wanted or shortcuts.is_in_doubt):
+        plan = LaunchPlan(
+            shortcuts=shortcuts.next_choice(has_enough=side.launches >= wanted),
+            takes_glimpses=shortcuts.wants_glimpses and wanted > 1,
+            times_stages=True,
+        )
+        launcher.launch([side], plan)
+        if not (shortcuts.take_blame() or side.error):
+            shortcuts.add()
+    side.drop(sorted(side.records, key=lambda each: len(each.shortcuts))[wanted:])
+    for text in () if side.error else shortcuts.notes:
+        side.note(text)
     return side.result(time.monotonic() - start)
 
 
@@ -93,6 +108,8 @@ class LaunchGroup:
 
     def run(self, plan: LaunchPlan) -> Launched:
         start = self._clock()
+        for side in self._sides:
+            side.start_launch()
         for loader in self._loaders if plan.starts_trial else ():
             loader.start_trial()
         try:
@@ -106,13 +123,15 @@ class LaunchGroup:
         return replace(launched, seconds=self._clock() - start)
 
     def _run(self, plan: LaunchPlan, start: float) -> Launched:
-        kept = _KeptOutputs(plan.expected)
+        kept = _KeptOutputs(plan)
+        how = Loading(FORKS in plan.shortcuts, is_timed=True, is_alone=plan.loads_alone)
         with ExitStack() as stack:
-            launches = GroupLoading(self._loaders, self._lock, stack).load()
+            launches = GroupLoading(self._loaders, self._lock, stack, how).load()
             with self._lock.exclusive(), stack.pop_all():
                 driver = self._driver = self._driver or driver_for(launches)
-                keep = partial(kept.add, launches if plan.keeps_outputs else ())
-                sampled = driver.drive(launches, plan.target, keep, plan.times_stages)
+                keep, may_slice = partial(kept.add, launches), SLICES in plan.shortcuts
+                driving = Driving(plan.target, keep, may_slice, plan.times_stages)
+                sampled = driver.drive(launches, driving)
                 figures = on_each(launches, Launch.finish)
                 on_each(launches, Launch.start_closing)
         for index, launch in enumerate(launches):
@@ -128,15 +147,18 @@ class LaunchGroup:
 
 
 class _KeptOutputs:
-    def __init__(self, expected: Sequence[Collected]) -> None:
-        self._expected = expected
+    def __init__(self, plan: LaunchPlan) -> None:
+        self._plan, self._lacks_glimpses = plan, plan.takes_glimpses
         self.outputs: dict[Observations, list[Collected]] = {}
         self.why_none: dict[Observations, str] = {}
 
     def add(self, launches: Sequence[Launch]) -> None:
         """Keep the outputs, the base's first, as HEAD's worker may follow or score them."""
-        expected = self._expected
-        for launch in launches:
+        if self._lacks_glimpses and launches[-1].side.case.engine.traits.is_called:
+            self._lacks_glimpses = False
+            on_each(launches, Launch.take_glimpse)
+        expected = self._plan.expected
+        for launch in launches if self._plan.keeps_outputs else ():
             kept = self.outputs.setdefault(launch.side, [])
             with launch.awake():
                 try:

@@ -4,11 +4,12 @@ import heapq
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import zip_longest
 from statistics import median
-from typing import Any
+from typing import Any, TypeVar
 
 from perfsuite.base.units import SECONDS
 from perfsuite.environments.environment import log_event
@@ -21,28 +22,47 @@ from perfsuite.sdk.metric import Metric
 from perfsuite.verdict.budgets import broken_budgets
 from perfsuite.verdict.drift import drift
 from perfsuite.verdict.metric import Thresholds
+from perfsuite.verdict.outputs import Outputs
+from perfsuite.worker.drivers.batched import CPU_TIME
 from perfsuite.worker.messages import Timing
 from perfsuite.worker.server import Description, Findings
 
 _STAGE = Metric("stage", SECONDS, better="lower", gate="request")
 _MOST_SAMPLES_SHOWN = 5
+_SPARE_CORES = 0.3  # Housekeeping threads, or a server's client, may keep this much busy.
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+@dataclass(eq=False)
+class LaunchRecord:
+    """What one launch has shown of one side. It is kept or dropped as a whole."""
+
+    figures: dict[str, list[float]] = field(default_factory=dict)
+    details: dict[str, object] = field(default_factory=dict)
+    shortcuts: set[str] = field(default_factory=set)  # that it has taken
+    glimpse: Outputs | None = None  # a little of its outputs
+    typical_seconds: float | None = None  # of a call, without what other processes took if known
+    cold_seconds: Sequence[float] = ()  # of the calls that were the first to get their inputs
+    looks_cached: bool = False
+    # The first call in which each output held each of "NaN" and "Inf". None if nobody looked.
+    non_finite: dict[tuple[str, str], int] | None = None
+    by_input: Sequence[float] = ()  # seconds, in the order of the side's inputs; 0 for none
 
 
 class Observations:
-    """All that the launches of one case on one side have shown. Only its methods change it."""
+    """All that the launches of one case on one side have shown."""
 
     def __init__(self, subject: CaseOnSide) -> None:
         self.subject = subject
         self.case = subject.case
-        self.launches = 0
-        self.samples: dict[str, list[list[float]]] = defaultdict(list)  # of each launch
-        self._by_input: dict[str, array[float]] = defaultdict(lambda: array("f"))  # of each launch
+        self.records: list[LaunchRecord] = []  # of the launches that count
+        self.latest = LaunchRecord()  # of the launch that is under way, or was last
+        self._inputs: dict[str, None] = {}  # the names of its samples or sizes
         self.error: CaseError | None = None
-        self._failed_as_a_fork = False
         self.notes: list[str] = []
         self.disturbances: list[str] = []  # the notes that bear on the other side's verdict too
-        # The first call in which each output held each of "NaN" and "Inf". None if nobody looked.
-        self.non_finite: dict[tuple[str, str], int] | None = None
         self.description = Description({}, {})
         self.is_described = False
         self.imported: frozenset[str] = frozenset()  # in a comparison, by any of its processes
@@ -50,28 +70,51 @@ class Observations:
         self._artifacts: dict[str, str | bytes] = {}
 
     @property
+    def launches(self) -> int:
+        return len(self.records)
+
+    @property
+    def samples(self) -> dict[str, list[list[float]]]:
+        """Return each metric's samples, launch by launch."""
+        return _by_key(each.figures for each in self.records)
+
+    @property
+    def non_finite(self) -> dict[tuple[str, str], int] | None:
+        looked = [each.non_finite for each in self.records if each.non_finite is not None]
+        return {key: calls[0] for key, calls in _by_key(looked).items()} if looked else None
+
+    @property
     def own_files(self) -> Sequence[str]:
         """Return the project's files that the side has used, from the top of its checkout."""
         return self.description.own_files
 
+    def start_launch(self) -> None:
+        self.latest = LaunchRecord()
+
     def add_launch(self, figures: Mapping[str, list[float]], timings: Sequence[Timing]) -> None:
-        declared, by_input = self.case.metrics, defaultdict(list)
+        """Make the latest launch count, with these figures."""
+        declared, calls, record = self.case.metrics, defaultdict(list), self.latest
         for name, values in figures.items():
             if name in declared or name.startswith(STAGE_PREFIX):
-                self.samples[name].append(values)
+                record.figures[name] = values
             else:
                 self.note(f"{name} was left out, as the installed plug-ins do not declare it")
         for timing in timings:
             for name, seconds in zip(timing.inputs, timing.call_seconds, strict=False):
-                by_input[name].append(seconds)
-        for name, calls in by_input.items():
-            self._by_input[name].append(median(calls))
+                calls[name].append(seconds)
+        self._inputs |= dict.fromkeys(calls)
+        record.by_input = array("f", (median(calls.get(name, [0])) for name in self._inputs))
+        typical = [each.cpu or each.wall for each in timings] or figures.get("latency")
+        record.typical_seconds = median(typical) if typical else None
         if timings and timings[0].call_seconds:
             self.set_details(samples_are_calls=True)
-        self.launches += 1
+        self.records.append(record)
 
-    def fail(self, error: CaseError, *, as_a_fork: bool = False) -> None:
-        self.error, self._failed_as_a_fork = error, as_a_fork
+    def drop(self, records: Container[LaunchRecord]) -> None:
+        self.records = [each for each in self.records if each not in records]
+
+    def fail(self, error: CaseError) -> None:
+        self.error = error
 
     def forget_failure(self) -> None:
         """Give the side another try, as the failure may not have been its own fault."""
@@ -81,7 +124,7 @@ class Observations:
         self.details |= details
 
     def add_launch_detail(self, key: str, value: object) -> None:
-        self.details.setdefault(key, []).append(value)
+        self.latest.details[key] = value
 
     def add_artifacts(self, artifacts: Mapping[str, str | bytes]) -> None:
         self._artifacts |= artifacts
@@ -95,7 +138,9 @@ class Observations:
 
     def by_input(self) -> dict[str, float]:
         """Return the seconds of each sample or size."""
-        return {name: median(launches) for name, launches in self._by_input.items()}
+        launches = zip_longest(*(each.by_input for each in self.records), fillvalue=0)
+        timed = zip(self._inputs, (list(filter(None, each)) for each in launches), strict=False)
+        return {name: median(seconds) for name, seconds in timed if seconds}
 
     def shown_inputs(self, sizes: Mapping[str, float]) -> list[str]:
         """Choose all of a cycle, in natural order, or the samples with the largest `sizes`."""
@@ -106,18 +151,14 @@ class Observations:
     @property
     def fewest_calls(self) -> int:
         """Count the calls of the shortest launch, where each call was timed by itself."""
-        return min(map(len, self.samples.get("latency", ())), default=0)
+        return min((len(each.figures.get("latency", ())) for each in self.records), default=0)
 
     def add_findings(self, findings: Findings) -> None:
         for text in findings.notes:
             self.note(text)
+        self.latest.looks_cached = findings.looks_cached
         if findings.non_finite is not None:
-            seen = {(name, kind): call for name, kind, call in findings.non_finite}
-            noted = {kind for _, kind in self.non_finite or ()}
-            self.non_finite = seen | (self.non_finite or {})
-            for kind, name in {kind: name for name, kind in self.non_finite}.items():
-                if kind not in noted:
-                    self.note(f"output {name!r} holds {kind}")
+            self.latest.non_finite = {(name, kind): n for name, kind, n in findings.non_finite}
 
     def note_disturbance(self, text: str) -> None:
         self.disturbances.append(text)
@@ -136,21 +177,28 @@ class Observations:
     def result(self, duration: float | None = None) -> CaseResult:
         """Make the side's result, and hold its figures to the case's budget."""
         if self.error:
-            if self._failed_as_a_fork:
-                self.note("it was forked after its imports; `fork = false` starts it plainly")
             return self.record(failure_status(self.case, self.error), str(self.error), {}, duration)
         declared = self.case.metrics
         metrics = {k: MetricSamples.of(declared.get(k, _STAGE), v) for k, v in self.samples.items()}
+        for kind, name in {kind: name for name, kind in self.non_finite or ()}.items():
+            self.note(f"output {name!r} holds {kind}")
         if seconds := self.by_input():
             self.details["by_input"] = {name: seconds[name] for name in self.shown_inputs(seconds)}
         elif change := drift(self.samples.get("latency", [])):
             self.note(f"latency keeps drifting: {change:+.0%} from start to end of a launch")
-        pooled = sum(map(len, self.samples.get("latency", ())))
-        for name in self.case.budget:
-            if name in declared and pooled < (needed := declared[name].fewest_calls):
-                self.note(f"the budget on {name} is inconclusive: it needs {needed} samples")
-        reason = "; ".join(broken_budgets(metrics, self.case.budget))
+        self._note_busy_cores(metrics)
+        needs = {name: metric.fewest_calls for name, metric in declared.items()}
+        reason = "; ".join(broken_budgets(metrics, self.case.budget, needs))
         return self.record("failed" if reason else "ok", reason, metrics, duration)
+
+    def _note_busy_cores(self, metrics: Mapping[str, MetricSamples]) -> None:
+        threads = self.case.engine.options.get("threads")
+        # Under load, each caller has a thread too.
+        if threads and CPU_TIME.name in metrics and not self.case.settings.load:
+            used = metrics[CPU_TIME.name].summary["median"]
+            cores = used / metrics["latency"].summary["mean"]
+            if used > CPU_TIME.least_change and cores > threads + _SPARE_CORES:
+                self.note(f"its calls keep {cores:.1f} cores busy, although `threads` is {threads}")
 
     def record(
         self, status: Status, reason: str, metrics: dict[str, MetricSamples], duration: float | None
@@ -162,11 +210,23 @@ class Observations:
             metrics=metrics,
             notes=self.notes,
             versions=dict(self.description.versions),
-            details={**self.description.details, **self.details},
+            details={
+                **self.description.details,
+                **self.details,
+                **_by_key(each.details for each in self.records),
+            },
             artifacts=self._artifacts,
             duration=duration,
             **vars(Thresholds.of(self.case.settings)),
         )
+
+
+def _by_key(tables: Iterable[Mapping[K, V]]) -> dict[K, list[V]]:
+    found: dict[K, list[V]] = {}
+    for table in tables:
+        for key, value in table.items():
+            found.setdefault(key, []).append(value)
+    return found
 
 
 @cache

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from perfsuite.base.units import RATE, SECONDS, format_quantity, more_is_better
 from perfsuite.results.comparison import CaseComparison, Change
 from perfsuite.results.migrate import inputs_are_sizes
-from perfsuite.verdict.waivers import difference_text, finding
+from perfsuite.verdict.waivers import difference_text, finding, has_another_cause
 from perfsuite.worker.drivers.each_call import FIRST_TOKEN, PER_TOKEN, TAILS
 
 HEADER = ["case", "verdict", "metric", "before", "after", "change", "interval", "calls"]
@@ -33,7 +33,11 @@ def shown_metrics(case: CaseComparison) -> list[str]:
         name
         for name, change in _latency_first(case)
         if name in (*_ALWAYS_SHOWN, leading and leading[0], *accepted)
-        or change.fails
+        or (
+            change.fails
+            and change.bound is not None
+            and not has_another_cause(change, case.metrics)
+        )
         or change.verdict == "improved"
     ]
 

@@ -18,5 +18,5 @@ class Bisection(Record):
     reason: str
     candidates: list[str] = []  # where commits that do not run hide the culprit
     unmeasured: list[str] = []  # where nobody is named, the cases that did not run at both ends
-    undecided: list[str] = []  # and those that are inconclusive and past their ceiling
+    undecided: list[str] = []  # and those that are too far from decided to pass
     steps: list[Step]

@@ -1,6 +1,7 @@
 """Records the outcome of comparing two sides. docs/compare.md describes its JSON."""
 
 import json
+import math
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
@@ -39,21 +40,45 @@ class Change(SparseRecord):
     better: Literal["lower", "higher"] | None = None
     log_ratios: list[float] | None = None  # of each trial: all that it was judged on
     difference: float | None = None  # head less base, for a metric that is judged as one
+    explained_by: str | None = None  # the metric whose change accounts for this one's
 
     @property
     def worsening(self) -> float:
         """This is 0.25 for a time that is 25% longer, and for the rate that goes with it."""
-        return (1 / self.ratio if more_is_better(self.unit, self.better) else self.ratio) - 1
+        return self._worsening_at(self.ratio)
 
     @property
-    def is_past_ceiling(self) -> bool:
+    def worst(self) -> float:
+        """Return the largest worsening that is not ruled out."""
+        return math.inf if self.bound is None else self._worsening_at(self.bound)
+
+    @property
+    def is_past_threshold(self) -> bool:
+        return self.worsening > (self.threshold or 0)
+
+    @property
+    def awaits_confirmation(self) -> bool:
+        """Say whether it shows a regression, and lacks only the trials to have it called."""
+        if self.verdict != "inconclusive" or self.bound is None or not self.is_past_threshold:
+            return False
+        # The margin of the bound, taken the other way, rules out that nothing has changed.
+        is_clear = (1 + self.worsening) ** 2 > 1 + self.worst
+        trials = [self._worsening_at(math.exp(each)) for each in self.log_ratios or ()]
+        return is_clear or min(trials, default=0) > (self.threshold or 0)
+
+    @property
+    def is_undecided(self) -> bool:
+        """Say whether it is inconclusive in a way that must not pass."""
         if self.verdict != "inconclusive" or self.ceiling is None:
             return False
-        return self.worsening > max(self.ceiling, self.threshold or 0)
+        return self.awaits_confirmation or self.worst > max(self.ceiling, self.threshold or 0)
 
     @property
     def fails(self) -> bool:
-        return self.verdict == "regressed" or self.is_past_ceiling
+        return self.verdict == "regressed" or self.is_undecided
+
+    def _worsening_at(self, ratio: float) -> float:
+        return (1 / ratio if more_is_better(self.unit, self.better) else ratio) - 1
 
 
 class Cause(Record):

@@ -2,6 +2,7 @@
 
 STATISTICS = ("min", "max", "mean", "p90", "p95", "p99")  # that a budget can name
 STAGE_PREFIX = "stage_"
+MODEL_SIZE = "model_size"
 # What a waiver may name besides a metric.
 OUTPUTS = "outputs"
 COMPARISON = "comparison"

@@ -78,6 +78,9 @@ class MetricSamples(SparseRecord):
     compared_by: Literal["ratio", "difference"] | None = None
     fewest_calls: Annotated[int, Field(ge=0)] | None = None
     may_be_unknown: bool | None = None
+    least_change: Annotated[FiniteFloat, Field(ge=0)] | None = None
+    follows: str | None = None
+    includes_load: bool | None = None
 
     @classmethod
     def of(cls, metric: "Metric", samples: Sequence[Sequence[float]]) -> "MetricSamples":
@@ -93,6 +96,9 @@ class MetricSamples(SparseRecord):
             compared_by=None if metric.compared_by == "ratio" else metric.compared_by,
             fewest_calls=metric.fewest_calls or None,
             may_be_unknown=metric.may_be_unknown or None,
+            least_change=metric.least_change or None,
+            follows=metric.follows,
+            includes_load=metric.includes_load or None,
         )
 
     def statistic(self, name: str) -> float | None:

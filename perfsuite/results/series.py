@@ -19,6 +19,7 @@ from perfsuite.base.log import log
 from perfsuite.base.units import conversion
 from perfsuite.errors import ResultsError
 from perfsuite.results.migrate import as_first_meant, journal_of, stored_gate
+from perfsuite.results.names import MODEL_SIZE
 from perfsuite.results.read import MAX_BYTES, read_run
 from perfsuite.results.records import FORMAT, Gate
 
@@ -40,6 +41,7 @@ class _Metric(msgspec.Struct, gc=False):
     gate: Gate | None = None
     floor: float | None = None
     threshold: float | None = None
+    least_change: float | None = None
     compared_by: str | None = None
 
 
@@ -141,7 +143,7 @@ def _figures(case: _Case, unknown: set[str]) -> Iterator[tuple[str, str, str | N
         unit, scale = _conversion(metric.unit) or (metric.unit, 1)
         if (gate := stored_gate(name, unit, metric.gate)) is None:
             unknown.add(f"{name} ({metric.unit or 'no unit'})")
-        if gate != "default":
+        if gate != "default" and name != MODEL_SIZE:
             continue
         value = metric.summary.median if metric.summary else None
         if value is None:

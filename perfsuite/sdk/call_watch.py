@@ -52,4 +52,4 @@ class CallWatch:
                 "its outputs take longer to search for NaN than to compute, so not all were"
             )
         seen = [[name, kind, call] for (name, kind), call in self._first_seen.items()]
-        return {"non_finite": seen, "notes": notes}
+        return {"non_finite": seen, "notes": notes, "looks_cached": self._habits.looks_cached()}

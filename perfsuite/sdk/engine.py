@@ -53,6 +53,10 @@ class Watcher:
     def notes(self) -> Iterable[str]:
         return ()
 
+    def looks_cached(self) -> bool:
+        """Say whether calls that repeat an input take too little time to be doing its work."""
+        return False
+
 
 class Engine(ABC, Generic[EngineOptionsT]):
     options_type: ClassVar[type[EngineOptions]] = EngineOptions

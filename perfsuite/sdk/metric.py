@@ -27,7 +27,8 @@ class Metric:
     # Lower figures are judged as this one. A gated metric that can be 0 needs it, to have a ratio.
     floor: float = 0
     threshold: float = 0  # A change must exceed this share as well as the case's threshold.
-    # These name keys of a matrix's settings, whose values then replace the two above.
+    least_change: float = 0  # A change must also exceed this amount, in the metric's unit.
+    # These name keys of a matrix's settings, whose values then replace `floor` and `threshold`.
     floor_key: str | None = None
     threshold_key: str | None = None
     # A figure that is usually 0 is compared by its difference, which must exceed the floor.
@@ -36,6 +37,9 @@ class Metric:
     needs_fresh_process: bool = False  # If it is judged, launches are not forked, and load alone.
     needs_long_launch: bool = False  # It passes only after a launch in which a rare call can show.
     may_be_unknown: bool = False  # HEAD may then lack a figure that the base has.
+    follows: str | None = None  # A waiver on that metric covers what it explains of this one.
+    includes_load: bool = False  # A suspect figure is confirmed in plain launches that load alone.
+    only_with: Literal["cycle", "rate"] | None = None  # A case without that key lacks the metric.
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[a-z][a-z0-9_]*", self.name) or _RESERVED.fullmatch(self.name):
@@ -46,7 +50,7 @@ class Metric:
             raise ValueError(
                 f'{self.name}: gate is "default", "request" or "never", not {self.gate!r}'
             )
-        for key in ("floor", "threshold", "fewest_calls"):
+        for key in ("floor", "threshold", "least_change", "fewest_calls"):
             if not 0 <= getattr(self, key) < math.inf:
                 raise ValueError(f"{self.name}: {key} is 0 or more, not {getattr(self, key)!r}")
         if self.compared_by not in ("ratio", "difference" if self.floor else "ratio"):

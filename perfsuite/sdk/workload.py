@@ -15,6 +15,8 @@ from perfsuite.sdk.engine import LoadedComponent
 from perfsuite.sdk.metric import Figures, Metric, check_declarations
 from perfsuite.sdk.options import WorkloadOptions, check_options_type
 
+MODEL_SIZE = Metric("model_size", "B", better="lower", gate="request")
+
 WorkloadOptionsT = TypeVar("WorkloadOptionsT", bound=WorkloadOptions)
 
 
@@ -140,7 +142,7 @@ class Workload(ABC, Generic[WorkloadOptionsT]):
         return 1
 
     def model_files(self) -> list[Path]:
-        """List the files whose digest is recorded beside the results."""
+        """List the model's files. Their digest is recorded, and their size is `model_size`."""
         return []
 
     def details(self) -> dict[str, Any]:

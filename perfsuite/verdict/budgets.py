@@ -16,9 +16,17 @@ def figure_of(metrics: Mapping[str, MetricSamples], figure: str) -> float | None
     return metrics[name].statistic(statistic) if name in metrics else None
 
 
-def broken_budgets(metrics: Mapping[str, MetricSamples], budget: Mapping[str, float]) -> list[str]:
-    """Give a sentence for each budget that is broken, or whose figure was not measured."""
+def broken_budgets(
+    metrics: Mapping[str, MetricSamples],
+    budget: Mapping[str, float],
+    fewest_calls: Mapping[str, int] | None = None,
+) -> list[str]:
+    """Give a sentence for each budget that is broken, or whose figure was not measured.
+
+    A figure in `fewest_calls` counts as measured only if all the launches had so many calls.
+    """
     broken = []
+    calls = sum(map(len, metrics["latency"].samples)) if "latency" in metrics else 0
     for figure, limit in budget.items():
         if (value := figure_of(metrics, figure)) is None:
             broken.append(f"{figure} has a budget but was not measured")
@@ -28,4 +36,9 @@ def broken_budgets(metrics: Mapping[str, MetricSamples], budget: Mapping[str, fl
             side = "under" if value < limit else "over"
             seen, allowed = (format_quantity(n, metric.unit, digits=4) for n in (value, limit))
             broken.append(f"{figure} is {seen}, {side} its budget of {allowed}")
+        elif calls < (needed := (fewest_calls or {}).get(figure, 0)):
+            broken.append(
+                f"{figure} has a budget and needs {needed} calls, but had {calls}. "
+                "Raise `compare_time` or `min_samples`"
+            )
     return broken

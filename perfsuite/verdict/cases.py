@@ -57,22 +57,16 @@ def by_changes(
         why = f"{ended}, and a verdict needs {FEWEST_LAUNCHES} {unit} a side, not {count}"
     else:
         why = f"{ended} with {' and '.join(named)} undecided after {count} {unit}"
-        if any(map(_awaits_confirmation, named.values())):
-            why += ", too few to rule out a streak of slow processes"
-    return (
-        verdict,
-        f"{why}. It looks worse than its ceiling: {', '.join(failing)}" if failing else why,
-    )
-
-
-def _awaits_confirmation(change: Change) -> bool:
-    excludes_no_change = not (change.low or 0) <= 1 <= (change.high or 1)
-    return excludes_no_change and change.worsening > (change.threshold or 0)
+        if any(change.awaits_confirmation for change in named.values()):
+            why += ", too few to confirm what they show"
+    return verdict, f"{why}: {', '.join(failing)}" if failing and count >= FEWEST_LAUNCHES else why
 
 
 def _failure(name: str, change: Change, waivers: Waivers) -> str:
     allowed = waiving.allowance(name, waivers)
     beyond = f" (beyond the {allowed * 100:.4g}% that is accepted)" if allowed else ""
+    if change.is_undecided and not change.awaits_confirmation and change.bound:
+        beyond += f" (it may be {change.worst:.0%} worse, which is past its ceiling)"
     return waiving.finding(name, change) + beyond
 
 

@@ -34,7 +34,7 @@ def case_exit_code(case: "CaseComparison", *, strict: bool) -> ExitCode:
     if case.verdict == "error":
         return ExitCode.NOT_MEASURED
     undecided = "inconclusive" in {case.verdict, *(each.verdict for each in case.metrics.values())}
-    if (strict and undecided) or any(change.is_past_ceiling for change in changes):
+    if (strict and undecided) or any(change.is_undecided for change in changes):
         return ExitCode.INCONCLUSIVE
     return ExitCode.PASSED
 

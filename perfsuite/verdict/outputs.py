@@ -58,6 +58,24 @@ def first_difference(expected: Outputs, actual: Outputs, limits: Limits) -> str 
     return None
 
 
+def new_keys(expected: Outputs, actual: Outputs) -> list[str]:
+    """Name the outputs under a key that `expected` lacks. A further item of a list is not one."""
+    if not (extra := [name for name in actual if name not in expected]):
+        return []
+    known = {path for name in expected for path in _paths_to(name)}
+
+    def is_under_a_new_key(name: str) -> bool:
+        first_new = next((path for path in _paths_to(name) if path not in known), ("0",))
+        return not first_new[-1].isdigit()
+
+    return list(filter(is_under_a_new_key, extra))
+
+
+def _paths_to(name: str) -> Iterator[tuple[str, ...]]:
+    parts = tuple(name.split("."))
+    return (parts[:length] for length in range(1, len(parts) + 1))
+
+
 def unchecked(outputs: Outputs) -> list[str]:
     """The outputs whose content cannot be compared."""
     return [

@@ -40,6 +40,11 @@ def launch_ratio(pairs: Sequence[Round]) -> LaunchRatio:
     return min(by_wall, by_cpu, key=lambda ratio: ratio.standard_error)
 
 
+def from_seconds(base: Sequence[float], head: Sequence[float]) -> LaunchRatio:
+    """Give the ratio of calls that had the same inputs, and were not made in turn."""
+    return _ratio(list(zip(base, head, strict=False)))
+
+
 def with_parts(pairs: Sequence[Round], floors: Mapping[str, float]) -> LaunchRatio:
     """Give the ratio of the whole call, and of each part that has one of `floors`."""
     found = {name: of_part(pairs, name, floor) for name, floor in floors.items()}

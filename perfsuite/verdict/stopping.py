@@ -72,24 +72,19 @@ class UntilDecided:
     budget: ErrorBudget
     seconds: float = math.inf
 
-    def is_finished(
-        self,
-        sets: Iterable[Collection[Change]],
-        trials: int,
-        seconds: float,
-        *,
-        may_pass: bool = True,
-    ) -> bool:
+    def is_spent(self, trials: int, seconds: float) -> bool:
+        return trials >= FEWEST_LAUNCHES and (seconds >= self.seconds or trials >= MAX_TRIALS)
+
+    def is_decided(self, sets: Iterable[Collection[Change]], trials: int, may_pass: bool) -> bool:
         """Say whether to stop. Each of `sets` holds metrics that need one verdict together."""
-        if trials < FEWEST_LAUNCHES:
-            return False
-        is_spent = seconds >= self.seconds or trials >= MAX_TRIALS
-        return is_spent or all(self._is_decided(each, trials, may_pass) for each in sets)
+        return trials >= FEWEST_LAUNCHES and all(
+            self._has_verdict(e, trials, may_pass) for e in sets
+        )
 
     def why_undecided(self, trials: int) -> str:
         return "the limit on trials came" if trials >= MAX_TRIALS else "time ran out"
 
-    def _is_decided(self, changes: Collection[Change], trials: int, may_pass: bool) -> bool:
+    def _has_verdict(self, changes: Collection[Change], trials: int, may_pass: bool) -> bool:
         verdict, enough = case_verdict(changes), self.budget.trials_to_confirm
         if verdict != "regressed" and not may_pass:
             return False

@@ -4,12 +4,19 @@ from collections.abc import Collection, Iterator
 from statistics import median
 
 from perfsuite.base.units import conversion
-from perfsuite.results.comparison import CaseComparison
+from perfsuite.results.comparison import CaseComparison, Change
 from perfsuite.results.migrate import comparable_names, stored_gate
 from perfsuite.results.records import CaseResult, MetricSamples, summarise
 from perfsuite.verdict.cases import by_changes, conclude, without_both
 from perfsuite.verdict.judge import ErrorBudget
-from perfsuite.verdict.metric import Rules, Thresholds, judge_metric, lacking_calls
+from perfsuite.verdict.metric import (
+    Rules,
+    Thresholds,
+    is_too_rare_to_judge,
+    judge_metric,
+    lacking_calls,
+    with_explanations,
+)
 from perfsuite.verdict.waivers import Waivers, excuse_changes
 
 # Of scores and counts, which are no cost and have no known direction.
@@ -77,20 +84,26 @@ def compare_stored(
     new_rules = {name: rules[name].as_stored_in(head.metrics.get(name)) for name in figures}
     old_rules = {name: new_rules[name].as_stored_in(base.metrics[name]) for name in figures}
     calls = min(map(_fewest_calls, (base, head)))
-    by_old_limits, changes = (
-        {
-            name: judge_metric(own[name], *both, each, budget, calls)
-            for name, both in figures.items()
+    launches = max((min(map(len, both)) for both in figures.values()), default=0)
+    bases = {k: median(found) for k, m in base.metrics.items() if (found := _launch_figures(m, 1))}
+
+    def judged(rules: dict[str, Rules], limits: Thresholds) -> dict[str, Change]:
+        found = {k: judge_metric(rules[k], *v, limits, budget, calls) for k, v in figures.items()}
+        kept = {
+            name: change
+            for name, change in found.items()
+            if not is_too_rare_to_judge(rules[name], change, min(map(len, figures[name])), launches)
         }
-        for own, each in zip((old_rules, new_rules), limits, strict=True)
-    )
+        return with_explanations(kept, rules, {k: v for k, v in bases.items() if v or k in kept})
+
+    by_old_limits, changes = map(judged, (old_rules, new_rules), limits)
     if problem := _unknown_units(base, head) or (
         lost and f"HEAD did not measure {', '.join(lost)}"
     ):
         return conclude(base, head, "error", problem, waivers=waivers, metrics=changes)
     if not changes:
         return conclude(base, head, "error", "no metric can be compared", waivers=waivers)
-    launches = min(len(side) for both in figures.values() for side in both)
+    launches = min(len(side) for name in changes for side in figures[name])
     old, new = map(vars, limits)
     loosened = [key for key in old if new[key] > old[key]] + [
         f"the {key} of {name}"

@@ -38,9 +38,29 @@ def waive_changes(changes: Mapping[str, Change], waivers: Waivers) -> list[Accep
     return [
         Acceptance(metric=name, finding=finding(name, change), reason=each.reason, waiver=each)
         for name, change in changes.items()
-        if change.fails and change.worsening <= allowance(name, waivers)
-        for each in _counting(name, waivers)
+        if change.fails
+        for each in _covering(name, changes, waivers)
     ]
+
+
+def has_another_cause(change: Change, changes: Mapping[str, Change]) -> bool:
+    """Say whether the change only shows again what another failing one does."""
+    return any(each.fails and cost_of(k) == change.explained_by for k, each in changes.items())
+
+
+def _covering(name: str, changes: Mapping[str, Change], waivers: Waivers) -> list[StoredWaiver]:
+    def is_allowed(metric: str) -> bool:
+        change, allowed = changes[metric], allowance(metric, waivers)
+        # An inconclusive change must still rule out its ceiling, on top of what is allowed.
+        most = (1 + allowed) * (1 + max(change.ceiling or 0, change.threshold or 0)) - 1
+        return change.worsening <= allowed and not (change.is_undecided and change.worst > most)
+
+    if is_allowed(name) and (own := _counting(name, waivers)):
+        return own
+    leader = changes[name].explained_by
+    if leader and all(is_allowed(each) for each in changes if cost_of(each) == leader):
+        return _counting(leader, waivers)
+    return []
 
 
 def allowance(metric: str, waivers: Waivers) -> float:

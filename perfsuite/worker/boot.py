@@ -39,6 +39,10 @@ def main() -> None:
     _mount("perfsuite", Path(config["package"]))
     _mount("perfsuite.worker", here)
 
+    from perfsuite.worker.bytecode import Bytecode
+
+    bytecode = Bytecode(config["bytecode"])
+
     from perfsuite.job import Job
     from perfsuite.worker.protocol import VERSION
 
@@ -49,8 +53,9 @@ def main() -> None:
         )
 
     from perfsuite.worker.server import Server
+    from perfsuite.worker.starting import Start
 
-    Server(config, Job).serve()
+    Server(config, Job, Start(config["spawned"], bytecode)).serve()
 
 
 if __name__ == "__main__":

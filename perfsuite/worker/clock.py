@@ -11,7 +11,7 @@ from time import perf_counter, process_time, thread_time
 
 from perfsuite.worker import run_queue
 from perfsuite.worker.messages import Timing
-from perfsuite.worker.shared_core import seconds_queued
+from perfsuite.worker.run_queue import seconds_queued
 
 # Takes a list that holds the last call's result, the number of calls, and the seconds of each.
 Look = Callable[[list[object], int, float], None]
@@ -20,17 +20,10 @@ Look = Callable[[list[object], int, float], None]
 _OTHER_THREADS = 0.01
 
 
-def time_calls(
-    call: Callable[[], object],
-    synchronize: Callable[[], None] | None,
-    *,
-    calls: int,
-    look: Look | None = None,
-    clock: Callable[[], float] = perf_counter,
-) -> float:
-    """Return the seconds per call, over `calls` calls in a row."""
-    seconds, held = _time_keeping_last(call, synchronize, calls, clock)
-    return (seconds + _look_and_release(held, look, calls, seconds, clock)) / calls
+def cpu_seconds() -> float:
+    """Read the CPU time of all this process's threads, and of its children that have ended."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return process_time() + children.ru_utime + children.ru_stime
 
 
 def time_turn(
@@ -41,6 +34,7 @@ def time_turn(
     look: Look | None = None,
     shares_core: bool = False,
     has_pool: bool = False,
+    clock: Callable[[], float] = perf_counter,
 ) -> Timing:
     """Take one timing, with the CPU time per call where that is the whole of the work.
 
@@ -48,19 +42,19 @@ def time_turn(
     """
     threads = run_queue.read_threads() if has_pool and synchronize is None else {}
     queued = seconds_queued() if shares_core else 0
-    blocks, process, thread = _times_blocked(), process_time(), thread_time()
-    wall, held = _time_keeping_last(call, synchronize, calls, perf_counter)
+    blocks, used, process, thread = _times_blocked(), cpu_seconds(), process_time(), thread_time()
+    wall, held = _time_keeping_last(call, synchronize, calls, clock)
     thread, process = thread_time() - thread, process_time() - process
+    used = cpu_seconds() - used
     waited = _kept_waiting(threads, wall, process) if threads else 0
     alone = process - thread < _OTHER_THREADS * wall
     whole = alone and synchronize is None and blocks is not None and blocks == _times_blocked()
     if shares_core:
         wall = thread if whole else max(thread, wall - (seconds_queued() - queued))
-    release = _look_and_release(
-        held, look, calls, wall, thread_time if shares_core else perf_counter
-    )
+    release = _look_and_release(held, look, calls, wall, thread_time if shares_core else clock)
     cpu = (thread + release) / calls if whole else None
-    return Timing((wall + release) / calls, cpu, waited / calls, is_single_threaded=alone)
+    wall, used = (wall + release) / calls, (used + release) / calls
+    return Timing(wall, cpu, used, waited / calls, is_single_threaded=alone)
 
 
 def _kept_waiting(before: run_queue.Reading, wall: float, used: float) -> float:

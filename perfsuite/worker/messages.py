@@ -49,7 +49,7 @@ class Turn(Message):
 
     calls: int  # in each timing
     timings: int = 1
-    reads_cpu: bool = True
+    is_paired: bool = True  # Another side takes turns with this one.
     looks_at_all: bool = True  # Otherwise only the last timing's result is searched for NaN.
     shares_core: bool = False  # The other side runs meanwhile, on the same core.
 
@@ -62,6 +62,7 @@ class Timing(Message):
     # This is known only if one thread did all the work and never blocked. It is then the wall time
     # less what other processes took from it.
     cpu: float | None = None
+    used: float | None = None  # of CPU time, by all threads and by the children that ended
     queued: float = 0  # how long a pool's threads waited for cores that other processes held
     parts: Mapping[str, Timing] = field(default_factory=dict)  # of a call, by their metrics' names
     call_seconds: Sequence[float] = ()  # each call's duration; empty when calls were batched

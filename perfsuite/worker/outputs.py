@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from perfsuite.worker.server import Server
 
 _SPOOL_SECONDS = 0.5  # One request stays short, so that `timeout` in effect limits one call.
+_GLIMPSED_INPUTS, _GLIMPSED_LEAVES, _GLIMPSED_ELEMENTS = 3, 16, 512
 
 
 class Outputs:
@@ -28,6 +30,18 @@ class Outputs:
         arrays = {name: leaf["array"] for name, leaf in unpack(inputs).items()}
         with self._unmeasured():
             return pack(self._job.outputs(arrays), self._scratch)
+
+    @doing(A_TIMED_CALL)
+    def glimpse(self, inputs: int) -> NamedLeaves:
+        """Give a little of the outputs, of one call or for the first few of so many `inputs`."""
+        with self._unmeasured():
+            calls = [self._job.outputs_at(n) for n in range(min(inputs, _GLIMPSED_INPUTS))]
+            leaves = {
+                f"{number}.{name}": _thinned(leaf)
+                for number, outputs in enumerate(calls or [self._job.outputs({})])
+                for name, leaf in islice(outputs.items(), _GLIMPSED_LEAVES)
+            }
+            return pack(leaves, self._scratch)
 
     @doing(A_TIMED_CALL)
     def trace(self) -> NamedLeaves:
@@ -61,6 +75,14 @@ class Outputs:
         outputs = (each["output"] if [*each] == ["output"] else each for each in named)
         with self._unmeasured():
             return self._job.score(target, outputs)
+
+
+def _thinned(leaf: dict[str, Any]) -> dict[str, Any]:
+    if "array" in leaf:
+        return leaf | {"array": leaf["array"].flat[:: leaf["array"].size // _GLIMPSED_ELEMENTS + 1]}
+    if isinstance(value := leaf.get("value"), list | str):
+        return leaf | {"value": value[:: len(value) // _GLIMPSED_ELEMENTS + 1]}
+    return leaf
 
 
 def _write(stream: BinaryIO, name: str, outputs: NamedLeaves) -> None:

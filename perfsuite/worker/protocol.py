@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from perfsuite.worker.messages import Event, Message, Request
 
-VERSION = 2  # of `Job.PROTOCOL`, which this worker can drive
+VERSION = 3  # of `Job.PROTOCOL`, which this worker can drive
 _KIND = "perfsuite.message"
 
 Method = TypeVar("Method", bound=Callable[..., Any])

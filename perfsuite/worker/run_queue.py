@@ -12,6 +12,14 @@ _BUSY = 0.05  # of a timing; a thread that only wakes to sleep again holds nothi
 _TICK = 0.004  # of the kernel's scheduler, in seconds
 
 
+def seconds_queued() -> float:
+    """Return how long this thread has waited for a core, or 0 where the kernel does not tell."""
+    try:
+        return int(Path("/proc/thread-self/schedstat").read_bytes().split()[1]) / 1e9
+    except OSError:
+        return 0
+
+
 def read_threads() -> Reading:
     """Read each thread's times, or nothing where the kernel does not tell."""
     reading: Reading = {}

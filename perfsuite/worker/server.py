@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import pkgutil
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from perfsuite.worker import forking, imports, shared_core
+from perfsuite.worker import forking, imports
 from perfsuite.worker.failure import describe_failure
 from perfsuite.worker.footprint import Footprint, Footprints
 from perfsuite.worker.import_log import ImportLog, ImportReport, Places, take_step
@@ -17,7 +18,8 @@ from perfsuite.worker.messages import Message, Reply, Request
 from perfsuite.worker.own_code import OwnCode
 from perfsuite.worker.pages import ResidentPages
 from perfsuite.worker.probes.memory import Peaks
-from perfsuite.worker.protocol import A_CALL, Activity, Channel, activity_of, doing
+from perfsuite.worker.protocol import Activity, Channel, activity_of, doing
+from perfsuite.worker.starting import Start
 
 if TYPE_CHECKING:
     from perfsuite.job import Facts, Job, Spec
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Loaded(Message):
     facts: Facts
+    seconds: float  # from a new process, which for a fork is its server
+    was_cold: bool
     imports: ImportReport | None = None
 
 
@@ -59,6 +63,7 @@ class Findings(Message):
     notes: Sequence[str]
     # Each entry is an output, "NaN" or "Inf", and the first call in which it held that.
     non_finite: Sequence[tuple[str, str, int]] | None
+    looks_cached: bool
 
 
 class Server:
@@ -70,8 +75,8 @@ class Server:
 
     job: Job
 
-    def __init__(self, config: Mapping[str, Any], job_type: type[Job]) -> None:
-        self.peaks = Peaks()
+    def __init__(self, config: Mapping[str, Any], job_type: type[Job], start: Start) -> None:
+        self.peaks, self._start = Peaks(), start
         self._job_type = job_type
         self._channel = Channel(config["requests"], config["replies"])
         self._answerers: dict[type, Any] = {Server: self}
@@ -108,7 +113,8 @@ class Server:
     def preload(self, steps: Sequence[str]) -> dict[str, float] | str:
         """Become a fork server. Return the seconds of each import, or why it cannot be one."""
         inherited = forking.open_descriptors()
-        seconds = {step: take_step(step) for step in steps}
+        with self._start.timed():
+            seconds = {step: take_step(step) for step in steps}
         if hazard := forking.hazard(inherited):
             return f"its imports {hazard}"
         self.peaks.keep()
@@ -154,18 +160,18 @@ class Server:
     def _load(
         self, spec: Spec, prepared: Mapping[str, Any] | None, log: ImportLog | None = None
     ) -> Loaded | Exported:
-        self.job = self._job_type(spec, self._channel.emit)
-        if prepared is None and (prepared := self.job.prepare()):
-            return Exported(prepared, self._imported())
+        with self._start.timed():
+            self.job = self._job_type(spec, self._channel.emit)
+            if prepared is None and (prepared := self.job.prepare()):
+                return Exported(prepared, self._imported())
         if log is None:
             self._unshare_memory()
+        with self._start.timed(), log.timed() if log else nullcontext():
             self.job.load(prepared)
-        else:
-            with log.timed():
-                self.job.load(prepared)
-            self._unshare_memory()  # It was put off, as the worker might have stopped early.
-        self.watch = self.job.watch()
-        return Loaded(self.job.facts(), log.report() if log else None)
+        self._unshare_memory()  # With a log it is put off, as the worker may stop early.
+        self.watch, start = self.job.watch(), self._start
+        report = log.report() if log else None
+        return Loaded(self.job.facts(), start.seconds, start.was_cold, report)
 
     def _unshare_memory(self) -> None:
         if self._pages:
@@ -177,10 +183,8 @@ class Server:
     def footprint(self) -> Footprint:
         return self._footprints.report()
 
-    @doing(A_CALL)
-    def can_share_a_core(self) -> bool:
-        with self.peaks.paused():
-            return shared_core.can_share(self.job.next_call())
+    def start_memory_of_calls(self) -> None:
+        self.peaks.start_calls()
 
     def memory(self) -> Mapping[str, int]:
         return self.peaks.read()

@@ -14,7 +14,7 @@ from perfsuite.errors import CaseError
 from perfsuite.sdk.call_watch import CallWatch
 from perfsuite.sdk.engine import Watcher
 from perfsuite.verdict.outputs import Limits, first_difference, unchecked
-from perfsuite.worker.clock import time_calls
+from perfsuite.worker.clock import time_turn
 
 
 class Plain:
@@ -113,5 +113,5 @@ def test_the_last_result_of_a_batch_is_searched_outside_the_timed_section():
         watch.look(*arguments)
 
     for _ in range(2):
-        assert time_calls(call, None, calls=3, look=look, clock=lambda: now[0]) == 1
+        assert time_turn(call, None, calls=3, look=look, clock=lambda: now[0]).wall == 1
     assert watch.findings() == {"non_finite": [["output", "NaN", 6]], "notes": []}

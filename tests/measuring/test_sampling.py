@@ -9,7 +9,7 @@ from perfsuite.results.records import MetricSamples
 from perfsuite.verdict.budgets import broken_budgets
 from perfsuite.verdict.drift import drift
 from perfsuite.verdict.stopping import AtLeast, UntilPrecise
-from perfsuite.worker.clock import time_calls
+from perfsuite.worker.clock import time_turn
 from perfsuite.worker.messages import Timing
 
 
@@ -29,7 +29,8 @@ class Machine:
     def timer(self, calls, samples):
         start = self.now
         seconds = [
-            time_calls(self.call, None, calls=calls, clock=lambda: self.now) for _ in range(samples)
+            time_turn(self.call, None, calls=calls, clock=lambda: self.now).wall
+            for _ in range(samples)
         ]
         self.longest_request = max(self.longest_request, self.now - start)
         return list(map(Timing, seconds))
@@ -117,7 +118,7 @@ def test_device_time_is_waited_for_and_earlier_work_is_not_counted():
         state["now"] += state["queued"]
         state["queued"] = 0
 
-    assert time_calls(call, synchronize, calls=2, clock=lambda: state["now"]) == 3
+    assert time_turn(call, synchronize, calls=2, clock=lambda: state["now"]).wall == 3
 
 
 def test_drift_must_show_in_every_launch():

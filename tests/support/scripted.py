@@ -72,6 +72,8 @@ class ScriptedLauncher:
     def _launch(self, sides, plan):
         processes = []
         for side in sides:
+            side.start_launch()
+        for side in sides:
             try:
                 processes.append(self._start(side))
             except CaseError as error:

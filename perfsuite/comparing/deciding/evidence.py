@@ -1,6 +1,7 @@
 """What one case's launches have shown of each metric."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean, median
@@ -9,20 +10,30 @@ from perfsuite.errors import CaseError
 from perfsuite.matrix.case import Case
 from perfsuite.measuring.drivers.driver import Sampled
 from perfsuite.measuring.launcher import Launched
-from perfsuite.measuring.observations import Observations
+from perfsuite.measuring.observations import LaunchRecord, Observations
 from perfsuite.results.comparison import Change, InputChange
 from perfsuite.verdict.coverage import LongLaunch
 from perfsuite.verdict.judge import ErrorBudget
-from perfsuite.verdict.metric import Rules, Thresholds, judge_metric, lacking_calls
-from perfsuite.verdict.pairs import LaunchRatio, cpu_times, with_parts
+from perfsuite.verdict.metric import (
+    Rules,
+    Thresholds,
+    is_too_rare_to_judge,
+    judge_metric,
+    lacking_calls,
+    with_explanations,
+)
+from perfsuite.verdict.pairs import LaunchRatio, cpu_times, from_seconds, with_parts
+from perfsuite.verdict.waivers import cost_of
 
 _NO_STREAM = ", as its call no longer yields piece by piece. If that is meant, set `gate`."
+_CACHE_GAIN = 5  # A call that is not this many times quicker than the base's has no new cache.
 
 
 @dataclass(frozen=True)
 class LaunchSummary:
     """What is kept of one launch of both sides."""
 
+    of_head: LaunchRecord
     figures: Mapping[str, tuple[float, float]]  # of each metric, the base's and HEAD's
     # Where the sides took turns, the ratio of their times is known better than the figures tell.
     ratio: LaunchRatio | None
@@ -50,6 +61,7 @@ class Evidence:
         self.trials: list[list[LaunchSummary]] = []
         self.summaries: list[LaunchSummary] = []  # of all the trials
         self.changes: dict[str, Change] = {}  # of the gated metrics, by HEAD's limits
+        self.is_newly_cached = False  # Its times are then those of both sides' cold calls.
 
     @property
     def launches(self) -> int:
@@ -74,10 +86,17 @@ class Evidence:
         sampled = launched.sampled or Sampled()
         rounds, ratio = sampled.rounds, self._ratio(sampled) if together else None
         before, after = _latest_figures(self._base), _latest_figures(self._head)
+        figures = {name: (before[name], after[name]) for name in before.keys() & after.keys()}
+        if not self.summaries:
+            self.is_newly_cached = self._looks_newly_cached()
+        if self.is_newly_cached:
+            ratio = from_seconds(self._base.latest.cold_seconds, self._head.latest.cold_seconds)
+            figures = {k: v for k, v in figures.items() if not self._is_of_warm_calls(k)}
         long = LongLaunch(self._case.settings.min_time)
         summary = LaunchSummary(
-            figures={name: (before[name], after[name]) for name in before.keys() & after.keys()},
-            ratio=ratio,
+            of_head=self._head.latest,
+            figures=figures,
+            ratio=ratio if together else None,
             log_ratios=self._log_ratios(ratio) if ratio else {},
             pairs=len(rounds),
             calls=sampled.calls * len(rounds),
@@ -89,7 +108,7 @@ class Evidence:
             is_long=not together or long.is_met_by(rounds, sampled.calls),
             has_cpu_times=any(timing.cpu for each in rounds for timing in each),
         )
-        if starts_trial:
+        if starts_trial or not self.trials:
             self.trials.append([])
         self.trials[-1].append(summary)
         self.summaries.append(summary)
@@ -99,19 +118,53 @@ class Evidence:
         self.budget = self.planned_budget.stretched(max(1, self._case.tests), found)
         self.changes = self.judged_by(self._case)
 
+    def follow_the_sides(self) -> None:
+        """Leave out the launches that the sides have dropped."""
+        kept = set(self._head.records)
+        if any(each.of_head not in kept for each in self.summaries):
+            trials = ([each for each in trial if each.of_head in kept] for trial in self.trials)
+            self.trials = list(filter(None, trials))
+            self.summaries = [each for trial in self.trials for each in trial]
+            self.changes = self.judged_by(self._case)
+
     def judged_by(self, case: Case) -> dict[str, Change]:
         """Judge every gated metric so far, with the gate and the limits of that definition."""
         metrics, limits, changes = case.metrics, Thresholds.of(case.settings), {}
-        for name in case.gated:
-            rules = Rules.of(metrics[name])
+        rules, calls = {name: Rules.of(metrics[name]) for name in case.gated}, self._fewest_calls
+        for name, own in rules.items():
             trials = [[each for each in trial if name in each.figures] for trial in self.trials]
             if figures := [each.figures[name] for trial in trials for each in trial]:
-                logs = [fmean(_log_ratio(name, rules, e) for e in t) for t in trials if t]
+                logs = [fmean(_log_ratio(name, own, e) for e in t) for t in trials if t]
                 before, after = zip(*figures, strict=True)
-                changes[name] = judge_metric(
-                    rules, before, after, limits, self.budget, self._fewest_calls, logs
-                )
-        return changes
+                change = judge_metric(own, before, after, limits, self.budget, calls, logs)
+                if (
+                    self.is_newly_cached
+                    and cost_of(name) == "latency"
+                    and change.verdict == "improved"
+                ):
+                    # Work that is done while loading makes even the first call quick.
+                    change = change.model_copy(update={"verdict": "unchanged"})
+                if not is_too_rare_to_judge(own, change, len(logs), len(trials)):
+                    changes[name] = change
+        return with_explanations(changes, rules, self._bases())
+
+    def _bases(self) -> dict[str, float]:
+        figures = defaultdict(list)
+        for launch in self.summaries:
+            for name, (before, _) in launch.figures.items():
+                figures[name].append(before)
+        return {name: median(each) for name, each in figures.items()}
+
+    def _looks_newly_cached(self) -> bool:
+        base, head = self._base.latest, self._head.latest
+        is_quicker = _CACHE_GAIN * (head.typical_seconds or 0) < (base.typical_seconds or 0)
+        return head.looks_cached and not base.looks_cached and is_quicker
+
+    def _is_of_warm_calls(self, name: str) -> bool:
+        """Say whether a metric follows the time of a call, and has no figure for a cold one."""
+        metric = self._case.metrics.get(name)
+        is_cold = metric and (metric.includes_load or metric.only_with == "cycle")
+        return bool(metric and metric.follows == "latency" and not is_cold)
 
     def inputs(self) -> list[InputChange]:
         """Give each size of a cycle, or the samples that slowed most."""
@@ -150,8 +203,7 @@ def _log_ratio(name: str, rules: Rules, launch: LaunchSummary) -> float:
 
 
 def _latest_figures(side: Observations) -> dict[str, float]:
-    """Give the metrics that every launch has had, and that can have a ratio."""
-    complete = {name: each for name, each in side.samples.items() if len(each) == side.launches}
+    """Give the latest launch's metrics that can have a ratio."""
     floored = {name for name, metric in side.case.metrics.items() if metric.floor}
-    figures = {name: median(each[-1]) for name, each in complete.items()}
+    figures = {name: median(each) for name, each in side.latest.figures.items()}
     return {name: figure for name, figure in figures.items() if figure > 0 or name in floored}

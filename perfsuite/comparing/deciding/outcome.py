@@ -1,5 +1,7 @@
 """Turns a case's trials into its verdict, with the reason and the notes."""
 
+from perfsuite.base.units import rough_duration
+from perfsuite.comparing.deciding.planner import Company
 from perfsuite.comparing.deciding.trials import CaseTrials
 from perfsuite.comparing.withheld import hint_at_withheld
 from perfsuite.errors import SetupError
@@ -9,6 +11,7 @@ from perfsuite.results.names import COMPARISON
 from perfsuite.results.records import CaseResult
 from perfsuite.verdict import cases
 from perfsuite.verdict.budgets import broken_budgets
+from perfsuite.verdict.stopping import MAX_TRIALS
 from perfsuite.verdict.waivers import excuse, excuse_changes
 
 
@@ -18,7 +21,7 @@ def outcome_of(trials: CaseTrials, not_compared: str | None = None) -> CaseCompa
         reason = "the run ended before it was measured"
         return CaseComparison(**trials.case.identity(), verdict="error", reason=reason)
     evidence, terms, head = trials.evidence, trials.pair.terms, trials.head.result()
-    has_base_run = trials.base and (trials.base.samples or trials.base.error)
+    has_base_run = trials.base and (trials.base.launches or trials.base.error)
     base = trials.base.result() if trials.base and has_base_run else None
     changes = {} if cases.without_both(base, head) else evidence.changes
     verdict, why = _verdict(trials, base, head, changes)
@@ -66,6 +69,11 @@ def _verdict(
     )
     if verdict == "inconclusive" and (lacking := trials.evidence.lacking_calls):
         return verdict, f"{'; '.join(lacking.values())}. Raise `compare_time` or `min_samples`."
+    if verdict == "inconclusive" and trials.is_suspect:
+        needed = max(trials.seconds_needed(Company()), trials.seconds_to_an_interval)
+        key = "`compare_time`" if trials.has_spent_its_time else "--time-budget"
+        why = f"{why}. It needs about {rough_duration(needed)} more"
+        return verdict, why if count >= MAX_TRIALS else f"{why}, so raise {key}"
     return verdict, why
 
 
@@ -104,6 +112,9 @@ def _notes_on_both(
     if all(builds) and builds[0] != builds[1]:
         notes.append("the sides run different builds of the model, so build variance is included")
     notes += [f"on the base: {text}" for text in trials.sides[0].disturbances]
+    notes += trials.shortcuts.notes
+    if evidence.is_newly_cached:
+        notes.append("only HEAD's call looks cached, so both sides' first calls were compared")
     if trials.why_apart:
         notes.append(f"launches alternated instead of calls, {trials.why_apart}")
     is_unconfirmed = len(evidence.trials) < evidence.budget.trials_to_confirm

@@ -1,6 +1,7 @@
 """Whether the two sides of a case compute the same."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from perfsuite.comparing.deciding.pair import Terms
@@ -11,8 +12,8 @@ from perfsuite.measuring.launcher import Launched
 from perfsuite.measuring.observations import Observations
 from perfsuite.results.comparison import Acceptance
 from perfsuite.results.names import OUTPUTS
-from perfsuite.verdict.outputs import Limits, first_difference, non_finite_in, unchecked
-from perfsuite.verdict.quality import judge_outputs
+from perfsuite.verdict.outputs import Limits, first_difference, new_keys, non_finite_in, unchecked
+from perfsuite.verdict.quality import Pair, judge_outputs
 from perfsuite.verdict.waivers import excuse, waive
 
 _IF_RANDOM = "If it is random by design, set repeatable = false on the workload"
@@ -28,7 +29,9 @@ class OutputCheck:
         )
         self.notes: list[str] = []
         self._difference: str | None = None
+        self._random_on: str | None = None  # a side whose outputs differ between its own launches
         self._by_old_limits: str | None = None
+        self._has_new_keys = False
         self._spoiled_on_base: set[tuple[str, str]] = set()
 
     def compare(self, base: Launched, head: Launched) -> None:
@@ -54,15 +57,27 @@ class OutputCheck:
             self.notes.append(f"these outputs cannot be compared: {', '.join(names[:5])}")
 
     @property
+    def may_be_chance(self) -> bool:
+        """Say whether the outputs differ in a way that `repeatable = false` could excuse."""
+        case = self._head.case
+        is_exact = case.repeatable and not case.settings.tolerance.score
+        return bool(self._difference and is_exact and not self._waived())
+
+    def compare_again(self, side: Observations, first: Launched, second: Launched) -> None:
+        """Find out whether one side's outputs differ from one of its launches to the next."""
+        tolerance = self._head.case.settings.tolerance
+        limits = Limits(tolerance.rtol, tolerance.atol)
+        for old, new in zip(first.outputs[side][:1], second.outputs.get(side, ()), strict=False):
+            if any(first_difference(e.expected, e.actual, limits) for e in new.against(old)):
+                self._random_on = self._random_on or ("HEAD" if side is self._head else "the base")
+
+    @property
     def wrong(self) -> str | None:
         if self._waived():
             return None
-        if (
-            self._difference
-            and self._head.case.repeatable
-            and not self._head.case.settings.tolerance.score
-        ):
-            return f"{self._difference}. {_IF_RANDOM}"
+        if self._random_on:
+            varies = f"On {self._random_on}, the outputs also differ from one launch to the next"
+            return f"{self._difference}. {varies}. {_IF_RANDOM}"
         return next(iter(self._findings()), None)
 
     def accepted(self) -> list[Acceptance]:
@@ -88,6 +103,18 @@ class OutputCheck:
                 return f"output {name!r} holds {kind} in call {call}, and never did on the base"
         return None
 
+    def _without_new_keys(self, pair: Pair) -> Pair:
+        """Leave out what HEAD returns beside the base's outputs, which breaks no caller."""
+        if not (added := new_keys(pair.expected, pair.actual)):
+            return pair
+        if not self._has_new_keys:
+            self._has_new_keys = True
+            self.notes.append(
+                f"these outputs are new, and were not compared: {', '.join(added[:5])}"
+            )
+        kept = pair.actual.keys() - added
+        return replace(pair, actual={k: v for k, v in pair.actual.items() if k in kept})
+
     def _first_difference(
         self, kept: Sequence[tuple[Collected, Collected]], by: Case
     ) -> str | None:
@@ -96,7 +123,7 @@ class OutputCheck:
         limits = Limits(tolerance.rtol, tolerance.atol, by.repeatable, across_engines=other_kind)
         for expected, actual in kept:
             judged = judge_outputs(
-                actual.against(expected),
+                map(self._without_new_keys, actual.against(expected)),
                 tolerance,
                 partial(first_difference, limits=limits),
                 repeatable=by.repeatable,

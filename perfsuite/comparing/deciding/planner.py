@@ -70,6 +70,15 @@ class Planner:
             rule = UntilPrecise(fewest, math.inf, 0)
         return SamplingTarget(rule, self._long_launch())
 
+    @property
+    def suspects_the_load(self) -> bool:
+        """Say whether a start looks slower, which forks and shared loading only estimate."""
+        metrics = self._case.metrics
+        return any(
+            metrics[name].includes_load and change.is_past_threshold and not change.explained_by
+            for name, change in self._evidence.changes.items()
+        )
+
     def launches_in_next_trial(self, company: Company) -> int:
         chosen = self._plan(company)
         return chosen[1].launches if chosen else 1
@@ -79,7 +88,7 @@ class Planner:
         if not self._paired:
             return None
         changes, costs, chosen = self._evidence.changes, self._costs(company), self._plan(company)
-        if chosen and _is_past_threshold(changes[chosen[0]]):
+        if chosen and changes[chosen[0]].is_past_threshold:
             return chosen[1].seconds
         left = max(1, self._launches_to_pass - self._evidence.launches)
         shortest = costs.launch + costs.fewest_pairs * costs.pair
@@ -117,13 +126,13 @@ class Planner:
 
     def _long_launch(self) -> LongLaunch | None:
         changes, paired, metrics = self._evidence.changes, self._paired, self._case.metrics
-        worse = [name for name, change in changes.items() if _is_past_threshold(change)]
+        worse = [name for name, change in changes.items() if change.is_past_threshold]
         if "latency" in worse and len(paired) < self._evidence.budget.trials_to_confirm:
             return None  # It will probably fail anyway.
         excess = [e.ratio.total - e.ratio.typical for e in paired if e.ratio and e.is_long]
         stalls = "throughput" in changes and excess and fmean(excess) > self._limit / 2
         # A short launch would not have the figure that is to be confirmed.
-        needs_calls = any(metrics[name].may_be_unknown for name in worse)
+        needs_calls = any(metrics[k].may_be_unknown and metrics[k].needs_long_launch for k in worse)
         if not (self._lacks_long or stalls or needs_calls):
             return None
         is_first = not paired and "latency" in self._case.gated
@@ -133,7 +142,7 @@ class Planner:
         """Plan for the quickest metric to fail, or else the slowest to pass, if any is open."""
         changes, timed = self._evidence.changes, self._timed
         undecided = [name for name in timed if changes[name].verdict == "inconclusive"]
-        worse = [name for name in timed if _is_past_threshold(changes[name])]
+        worse = [name for name in timed if changes[name].is_past_threshold]
         # A call's parts say where it is slower, so their verdict is worth more than the whole's.
         worse = [name for name in worse if name not in _OF_THE_WHOLE_CALL] or worse
         plans = [(name, self._plan_for(name, company)) for name in worse or undecided]
@@ -175,7 +184,3 @@ class Planner:
         servers = self._evidence.summaries[-1].seconds_of_servers / company.cases
         free = self._evidence.budget.trials_to_confirm if company.has_suspects else 0
         return Costs(self._overhead, pair, fewest, max(fewest, int(longest / pair)), servers, free)
-
-
-def _is_past_threshold(change: Change) -> bool:
-    return change.worsening > (change.threshold or 0)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 from perfsuite.base.log import log
+from perfsuite.base.units import rough_duration
 from perfsuite.comparing.deciding.pair import CasePair
 from perfsuite.comparing.deciding.planner import Company
 from perfsuite.comparing.deciding.trials import CaseTrials
@@ -13,13 +14,15 @@ from perfsuite.measuring.launcher import Launcher
 from perfsuite.verdict.judge import ErrorBudget
 
 _SUSPECT = 0.5  # A case that is worse by this share of its threshold looks like a regression.
+_EXTRA_TIME = 0.5  # Suspects may take this share of a time budget on top of it.
 
 
 class Scheduler:
     """Gives the open cases a trial each, round after round, until all are decided or time is up.
 
     Taking turns spreads each case's launches over the machine's moods, and lets a round share its
-    fork servers. However little time there is, every case gets a launch.
+    fork servers. However little time there is, every case gets a launch. When it is up,
+    the suspects get some more, so that neither a regression nor bad luck is left half seen.
     """
 
     def __init__(
@@ -38,22 +41,28 @@ class Scheduler:
         """Yield each case when it gets no more trials. `deadline` is by the launcher's clock."""
         waiting = [CaseTrials(pair, self._launcher, self._budget) for pair in pairs]
         self.started += waiting
+        now = self._launcher.now
+        last = deadline + _EXTRA_TIME * max(0, deadline - now())
+
+        def has_time(trials: CaseTrials) -> bool:
+            is_in_time = now() < deadline or (now() < last and trials.is_suspect)
+            return is_in_time or not trials.has_outcome
+
         for number in itertools.count(1):
             if not waiting:
                 return
-            seconds_left = max(0, deadline - self._launcher.now())
+            seconds_left = max(0, (deadline if now() < deadline else last) - now())
             company = Company(len(waiting), any(each.suspicion > 1 for each in waiting))
             chosen, needed = _next_round(waiting, company, seconds_left)
             if len(pairs) > 1:
-                log.info(
-                    f"round {number}: {len(waiting)} of {len(pairs)} cases open{_left(needed)}"
-                )
-            for trials in chosen:
-                is_out_of_time = self._launcher.now() >= deadline and trials.has_outcome
-                if not is_out_of_time:
+                left = "" if needed is None else f", about {rough_duration(needed)} left"
+                log.info(f"round {number}: {len(waiting)} of {len(pairs)} cases open{left}")
+            for trials in dict.fromkeys([*chosen, *itertools.filterfalse(has_time, waiting)]):
+                is_out_of_time = not has_time(trials)
+                if not is_out_of_time or trials.is_in_doubt:
                     with self._around_trial(trials):
-                        trials.add(company)
-                if is_out_of_time or trials.is_finished:
+                        trials.add(company, is_out_of_time=is_out_of_time)
+                if trials.is_finished or (is_out_of_time and not trials.is_in_doubt):
                     waiting.remove(trials)
                     yield trials
 
@@ -63,24 +72,22 @@ def _next_round(
 ) -> tuple[list[CaseTrials], float | None]:
     """Choose the most suspect cases first, then the cheapest. Also estimate the seconds to go.
 
-    Shared out evenly, a short time would decide nothing. So it goes to as many as it can finish.
+    Shared out evenly, a short time would decide nothing. So it goes to the likely regressions,
+    then to the intervals without which a case cannot pass, and then to as many as it can finish.
     """
     if new := [each for each in waiting if not each.has_outcome]:
         return new, None
     needs = {each: each.seconds_to_go(company) for each in waiting}
     ordered = sorted(waiting, key=lambda each: (-max(each.suspicion, _SUSPECT), needs[each]))
-    chosen, needed = [], min(seconds_left, sum(needs.values()))
-    if not seconds_left:
-        return ordered, needed  # They are all to be concluded.
-    for each in ordered:
-        if needs[each] <= seconds_left:
-            chosen.append(each)
-            seconds_left -= needs[each]
-    return chosen or ordered[:1], needed
-
-
-def _left(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    left = f"{seconds / 60:.0f} min" if seconds >= 100 else f"{max(1, seconds):.0f} s"
-    return f", about {left} left"
+    needed = min(seconds_left, sum(needs.values()))
+    claims = [
+        *((each, needs[each]) for each in ordered if each.suspicion > 1),
+        *((each, each.seconds_to_an_interval) for each in ordered if each.is_suspect),
+        *((each, needs[each]) for each in ordered),
+    ]
+    chosen = set()
+    for each, seconds in claims:
+        if each not in chosen and seconds <= seconds_left:
+            chosen.add(each)
+            seconds_left -= seconds
+    return [each for each in ordered if each in chosen] or ordered[:1], needed

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from dataclasses import replace
 
 from perfsuite.comparing.deciding.evidence import Evidence
 from perfsuite.comparing.deciding.output_check import OutputCheck
@@ -9,12 +10,19 @@ from perfsuite.comparing.deciding.pair import CasePair
 from perfsuite.comparing.deciding.planner import Company, Planner
 from perfsuite.comparing.withheld import withheld_error
 from perfsuite.errors import OutOfMemoryError, SetupError
+from perfsuite.measuring.drivers.driver import SamplingTarget
 from perfsuite.measuring.launcher import Launched, Launcher, LaunchPlan
 from perfsuite.measuring.observations import Observations, failure_status
+from perfsuite.measuring.shortcuts import PLAIN, Shortcuts
 from perfsuite.results.comparison import Change
-from perfsuite.verdict.judge import ErrorBudget
-from perfsuite.verdict.stopping import UntilDecided
+from perfsuite.verdict.intervals import FEWEST_LAUNCHES
+from perfsuite.verdict.judge import ErrorBudget, case_verdict
+from perfsuite.verdict.stopping import AtLeast, UntilDecided
 from perfsuite.verdict.waivers import unwaived
+
+BySide = dict[Observations, Launched]
+
+_WITH_EXTRA_TIME = 2  # A suspect may have this many times the trials that its budget had room for.
 
 
 class CaseTrials:
@@ -33,6 +41,8 @@ class CaseTrials:
         self.evidence = Evidence(self.sides[0], self.head, budget)
         self.check = OutputCheck(self.sides[0], self.head, pair.terms)
         self._planner = Planner(self.case, self.evidence)
+        self.shortcuts = Shortcuts(self.sides)
+        self._trials_in_budget: int | None = None  # once its `compare_time` is spent
         self.seconds = self._latest_seconds = 0.0
         self.why_apart = "as asked" if self.case.settings.alternate == "launches" else None
         if not all(side.case.engine.traits.is_called for side in self.sides):
@@ -45,7 +55,7 @@ class CaseTrials:
     @property
     def has_outcome(self) -> bool:
         """Say whether HEAD has failed, or has run, together with the base if that can run."""
-        ran_alone = not self.base_runs and self.head.samples
+        ran_alone = not self.base_runs and self.head.launches
         return bool(self.head.error or self.evidence.launches or ran_alone)
 
     @property
@@ -54,12 +64,37 @@ class CaseTrials:
 
     @property
     def is_finished(self) -> bool:
+        return self._has_enough and not self.is_in_doubt
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Say whether a shortcut may have changed its figures, which plain launches will settle."""
+        return self.shortcuts.is_in_doubt and self.base_runs and not self.head.error
+
+    @property
+    def is_suspect(self) -> bool:
+        """Say whether it would fail for want of trials, or is open and looks like a regression."""
+        changes = self._open()[1].values()
+        return case_verdict(changes) == "inconclusive" and any(
+            each.is_undecided or each.is_past_threshold for each in changes
+        )
+
+    @property
+    def has_spent_its_time(self) -> bool:
+        return self._trials_in_budget is not None
+
+    @property
+    def _has_enough(self) -> bool:
         if self.head.error or self.wrong or (self.evidence.launches and not self.evidence.changes):
             return True
         if not self.base_runs:
-            return bool(self.head.samples)
+            return bool(self.head.launches)
         sets, trials = (each.values() for each in self._open()), len(self.evidence.trials)
-        return self.rule.is_finished(sets, trials, self.seconds, may_pass=not self.shortfall)
+        if self.rule.is_decided(sets, trials, may_pass=not self.shortfall):
+            return True
+        if self._trials_in_budget is None or trials < FEWEST_LAUNCHES:
+            return False
+        return not self.is_suspect or trials >= _WITH_EXTRA_TIME * self._trials_in_budget
 
     @property
     def rule(self) -> UntilDecided:
@@ -75,40 +110,61 @@ class CaseTrials:
         changes = unwaived(self.evidence.changes, self.pair.terms.waivers).values()
         return max((each.worsening / (each.threshold or 1) for each in changes), default=0)
 
-    def seconds_to_go(self, company: Company) -> float:
+    def seconds_needed(self, company: Company) -> float:
+        """Estimate the time to a verdict, whatever time the case has."""
         planned = self._planner.seconds_to_go(company)
         if planned is None:
             lacking = self.evidence.budget.trials_to_confirm - self.evidence.launches
-            planned = self._latest_seconds * max(1, lacking)
-        return max(0, min(planned, self.case.settings.compare_time - self.seconds))
+            return self._latest_seconds * max(1, lacking)
+        return planned
 
-    def add(self, company: Company) -> None:
+    def seconds_to_go(self, company: Company) -> float:
+        left = max(self._latest_seconds, self.case.settings.compare_time - self.seconds)
+        return min(self.seconds_needed(company), left)
+
+    @property
+    def seconds_to_an_interval(self) -> float:
+        """Estimate the time for the trials that a bound needs, or for one more to narrow it."""
+        return self._latest_seconds * max(1, FEWEST_LAUNCHES - len(self.evidence.trials))
+
+    def add(self, company: Company, *, is_out_of_time: bool = False) -> None:
         """Run one more trial of the sides that still run."""
         self._latest_seconds = 0
         if self.base is None or self.base.error:
             self._launch([self.head], LaunchPlan())
-        else:
-            count = 1 if self.why_apart else self._planner.launches_in_next_trial(company)
-            for number in range(count):
-                if not self._launch_both(self.base, company, starts_trial=number == 0):
-                    break
-            self._after_failure(self.base)
+            return
+        plan = self._plan(has_enough=is_out_of_time or self._has_enough)
+        is_shared = plan.shortcuts and not self.why_apart
+        for number in range(self._planner.launches_in_next_trial(company) if is_shared else 1):
+            plan = replace(plan, target=self._planner.target(company), starts_trial=number == 0)
+            if not self._launch_both(self.base, plan) or self.is_in_doubt:
+                break
+        self._after_failure(self.base)
         if self.evidence.launches > 1:  # The first may have exported or installed.
             self.seconds += self._latest_seconds
+        if self.rule.is_spent(trials := len(self.evidence.trials), self.seconds):
+            self._trials_in_budget = self._trials_in_budget or trials
+
+    def _plan(self, *, has_enough: bool) -> LaunchPlan:
+        alone = self._planner.suspects_the_load
+        return LaunchPlan(
+            shortcuts=PLAIN if alone else self.shortcuts.next_choice(has_enough=has_enough),
+            loads_alone=alone,
+            takes_glimpses=self.shortcuts.wants_glimpses,
+            keeps_outputs=self.check.applies and not self.evidence.launches,
+        )
 
     def _launch(self, sides: Sequence[Observations], plan: LaunchPlan) -> Launched:
         launched = self._launcher.launch(sides, plan)
         self._latest_seconds += launched.seconds
         return launched
 
-    def _launch_both(self, base: Observations, company: Company, *, starts_trial: bool) -> bool:
-        """Return whether the launch counts."""
-        keeps = self.check.applies and not self.evidence.launches
-        if self.why_apart:
-            launched = self._launch_apart(base, keeps_outputs=keeps)
-        else:
-            plan = LaunchPlan(self._planner.target(company), starts_trial, keeps_outputs=keeps)
-            launched = dict.fromkeys(self.sides, self._launch(self.sides, plan))
+    def _launch_both(self, base: Observations, plan: LaunchPlan) -> bool:
+        """Return whether the launch counts, and the trial may go on."""
+        launched = self._launch_sides(base, plan)
+        if self.shortcuts.take_blame():
+            self.evidence.follow_the_sides()
+            return False
         if base.error or self.head.error:
             return False
         if not launched[self.head].sampled:
@@ -121,26 +177,41 @@ class CaseTrials:
         if lost := self.evidence.lost_metrics():
             self.head.fail(lost)
             return False
-        self.evidence.add(
-            launched[self.head], together=not self.why_apart, starts_trial=starts_trial
-        )
-        if keeps:
-            self.check.compare(launched[base], launched[self.head])
-        return not self.head.error
+        together = not self.why_apart
+        self.evidence.add(launched[self.head], together=together, starts_trial=plan.starts_trial)
+        self.shortcuts.add(self.evidence.summaries[-1].log_ratios.get("latency"))
+        self.evidence.follow_the_sides()
+        if plan.keeps_outputs:
+            self._check_outputs(base, launched, plan)
+        return not self.head.error and self.head.latest in self.head.records
 
-    def _launch_apart(
-        self, base: Observations, *, keeps_outputs: bool
-    ) -> dict[Observations, Launched]:
+    def _check_outputs(self, base: Observations, first: BySide, plan: LaunchPlan) -> None:
+        self.check.compare(first[base], first[self.head])
+        if self.check.may_be_chance:
+            # This launch shows only whether the sides repeat themselves, which the advice needs.
+            again = self._launch_sides(base, replace(plan, target=SamplingTarget(AtLeast(1))))
+            for side in self.sides:
+                if side in again and not side.error:
+                    self.check.compare_again(side, first[side], again[side])
+                side.drop([side.latest])
+                side.forget_failure()
+
+    def _launch_sides(self, base: Observations, plan: LaunchPlan) -> BySide:
+        if not self.why_apart:
+            return dict.fromkeys(self.sides, self._launch(self.sides, plan))
         # HEAD's worker may have to follow the base's tokens, or to score its outputs.
         follows = self.case.workload.streams or self.case.settings.tolerance.score
         order = (
-            self.sides if keeps_outputs and follows else random.SystemRandom().sample(self.sides, 2)
+            self.sides
+            if plan.keeps_outputs and follows
+            else random.SystemRandom().sample(self.sides, 2)
         )
-        launched: dict[Observations, Launched] = {}
+        launched: BySide = {}
+        for side in self.sides:
+            side.start_launch()  # so that one which is not reached has taken no shortcut
         for side in order:
             expected = launched[base].outputs.get(base, ()) if base in launched else ()
-            plan = LaunchPlan(keeps_outputs=keeps_outputs, expected=expected)
-            launched[side] = self._launch([side], plan)
+            launched[side] = self._launch([side], replace(plan, target=None, expected=expected))
             if side.error:
                 break
         return launched
@@ -153,7 +224,7 @@ class CaseTrials:
             self.why_apart = "as a side failed while both were loaded"
             for side in self.sides:
                 side.forget_failure()
-        elif error and failure_status(self.case, error) == "skipped" and not base.samples:
+        elif error and failure_status(self.case, error) == "skipped" and not base.launches:
             self._launch([base], LaunchPlan())  # If it runs there, the skip is an error.
 
     def _open(self) -> list[dict[str, Change]]:

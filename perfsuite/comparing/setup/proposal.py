@@ -13,7 +13,7 @@ from perfsuite.comparing.setup.sides import Sides
 from perfsuite.comparing.setup.waivers import waivers_between
 from perfsuite.environments.checkouts import WORKING_TREE, Checkouts, Tree
 from perfsuite.matrix.case import Case, Matrix
-from perfsuite.matrix.loosened import loosened
+from perfsuite.matrix.loosened import loosened, measured_for_both
 from perfsuite.matrix.pairing import Rename, likely_renames
 from perfsuite.matrix.sides import differences
 from perfsuite.matrix.waivers import naming
@@ -77,12 +77,14 @@ class Proposal:
 
     def match(self, case: Case) -> Match:
         job = self._request.adjust(case)
-        own, head = self.paired.get(job.id), replace(self._head.case_for(job), id=job.id)
+        own = self.paired.get(job.id)
         terms = Terms(self._waivers_for(job), may_be_new=own is None and self._may_be_new)
-        if own is None and self._base.source.matrix and job.id in self._heads_own:
-            return Match(None, head, terms, [])
         if own and (changes := loosened(stricter := self._request.adjust(own), job)):
             terms = replace(terms, stricter=stricter, loosened=changes)
+            job = measured_for_both(stricter, job)
+        head = replace(self._head.case_for(job), id=job.id)
+        if own is None and self._base.source.matrix and job.id in self._heads_own:
+            return Match(None, head, terms, [])
         base, defaults = self._base.case_for(job), (self._base.defaults, self._head.defaults)
         return Match(base, head, terms, differences(base, head, defaults))
 

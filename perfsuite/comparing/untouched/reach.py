@@ -15,7 +15,7 @@ from perfsuite.errors import CaseError, UsageError
 from perfsuite.host.open_watch import OpenWatch
 from perfsuite.measuring.case_on_side import CaseOnSide, locks_of
 from perfsuite.measuring.launching.group_loading import DoesNotFitError, GroupLoading
-from perfsuite.measuring.launching.loader import Loader
+from perfsuite.measuring.launching.loader import Loader, Loading
 from perfsuite.measuring.observations import Observations
 from perfsuite.worker.drivers.each_call import SingleCalls
 from perfsuite.worker.footprint import Footprint
@@ -72,10 +72,10 @@ class Reach:
         loaders = [Loader(Observations(self._followed(each))) for each in subjects]
         lock, found = locks_of(subjects), []
         with ExitStack() as stack:
-            for launch in GroupLoading(loaders, lock, stack).load():
+            for launch in GroupLoading(loaders, lock, stack, Loading(may_fork=True)).load():
                 with lock.shared(), launch.awake():
                     if (left := launch.facts["cycle"] - len(launch.first_calls())) > 0:
-                        launch.take(SingleCalls.take, Turn(1, left, reads_cpu=False))
+                        launch.take(SingleCalls.take, Turn(1, left, is_paired=False))
                     footprint = launch.worker.ask(Server.footprint)
                     footprint["starts_processes"] |= bool(launch.worker.process.descendants())
                     launch.describe()

@@ -66,10 +66,12 @@ class Habits(Watcher):
             )
         if self._busy_after and all(self._busy_after):
             yield "the call leaves work running in the background, which is not timed"
-        elif not self._changed and self._looks_cached():
+        elif self.looks_cached():
             yield "the call looks cached: after the first, it takes too little time to do its work"
 
-    def _looks_cached(self) -> bool:
+    def looks_cached(self) -> bool:
+        if self._changed or (self._busy_after and all(self._busy_after)):
+            return False  # Those explain a quick call better.
         first, later = self._first or 0, self._fastest
         gained = first > max(_REAL_WORK, _CACHE_GAIN * later)
         return later < _NO_WORK or (gained and (self._result_is_kept or later < _LITTLE_WORK))

@@ -42,6 +42,11 @@ class GpuWatch:
             self._peaks[method] = max(self._peaks[method], value)
         self.note_throttling()
 
+    def own_bytes(self) -> int:
+        """Read what the worker's processes hold now. It is 0 where only the whole device shows."""
+        running = self.gpu.processes()
+        return sum(running.get(pid) or 0 for pid in self._worker_pids())
+
     def take_peak(self) -> tuple[str, int] | None:
         """The method and the bytes, since the last time. None if nothing could be read."""
         self.sample()

@@ -2,14 +2,15 @@
 
 import math
 import random
+import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from statistics import fmean, median
 
 from perfsuite.host.machine import available_memory
 from perfsuite.matrix.case import Case
-from perfsuite.measuring.drivers.driver import Driver, Sampled, SamplingTarget
+from perfsuite.measuring.drivers.driver import Driver, Driving, Sampled, SamplingTarget
 from perfsuite.measuring.drivers.retakes import Retakes
 from perfsuite.measuring.drivers.sampling import Sampler
 from perfsuite.measuring.drivers.turns import Turns
@@ -19,7 +20,6 @@ from perfsuite.verdict.pairs import Round
 from perfsuite.verdict.stopping import AtLeast, While
 from perfsuite.worker.drivers.batched import Batches
 from perfsuite.worker.messages import Timing, Turn
-from perfsuite.worker.server import Server
 
 _FOR_RETAKES = 0.1  # of a case's `compare_time`
 # While a probe asks for more calls, a launch may grow by the lower of these.
@@ -37,7 +37,10 @@ class Batched(Driver):
         self._turns = Turns(case, self.chance)
         self._warm_batch: int | None = None  # calls in a timing, where two calls warm it up
         self._seconds_for_retakes = _FOR_RETAKES * case.settings.compare_time
-        self._insatiable: set[Observations] = set()  # whose probes wanted calls to the very end
+        self._may_slice = False  # in the latest launch
+        # These sides' probes wanted calls to the very end: the first had a figure, the others none.
+        self._past_floors: set[Observations] = set()
+        self._insatiable: set[Observations] = set()
 
     @classmethod
     def suits(cls, launches: Sequence[Launch]) -> bool:
@@ -48,23 +51,21 @@ class Batched(Driver):
         """Return the method that takes a turn in the worker."""
         return Batches.take
 
-    def drive(
-        self,
-        launches: Sequence[Launch],
-        target: SamplingTarget | None,
-        keep_outputs: Callable[[], None],
-        times_stages: bool,
-    ) -> Sampled:
+    def drive(self, launches: Sequence[Launch], how: Driving) -> Sampled:
         first = list(zip(*on_each(launches, Launch.first_calls), strict=True))
         # Going through a dataset once is enough, and after the timing it warms nothing up.
         has_inputs = bool(launches[-1].facts["inputs"])
         if not has_inputs:
-            keep_outputs()
-        sampled = self._timed(launches, first, target)
-        on_each(launches, Launch.read_memory)
+            how.keep_outputs()
+        if self.case.cycles_sizes and self.case.warms_up:
+            on_each(launches, Launch.call_each_size)
+        self._may_slice = how.may_slice
+        sampled = self._timed(launches, first, how.target)
+        timings = dict(zip(launches, zip(*sampled.rounds, strict=True), strict=True))
+        on_each(launches, lambda launch: launch.read_costs(timings[launch]))
         if has_inputs or len(launches) > 1:  # Two sides have made the same calls.
-            keep_outputs()
-        if times_stages:
+            how.keep_outputs()
+        if how.times_stages:
             on_each(launches, Launch.time_stages)
         on_each(launches, Launch.read_worker)
         return sampled
@@ -72,11 +73,11 @@ class Batched(Driver):
     def sampler(self, launches: Sequence[Launch], first: list[Round], retakes: Retakes) -> Sampler:
         """Return what takes the timings. `first` are the two calls that each side has made."""
         if len(launches) > 1:
-            timers, at_once = self._turns.of(launches, self.request)
+            timers, at_once = self._turns.of(launches, self.request, may_slice=self._may_slice)
             return Sampler(timers, first, self.chance, at_once, retakes.drops)
 
         def alone(calls: int, count: int) -> list[Timing]:
-            return launches[0].take(self.request, Turn(calls, count, reads_cpu=False))
+            return launches[0].take(self.request, Turn(calls, count, is_paired=False))
 
         return Sampler([alone], first)
 
@@ -109,6 +110,8 @@ class Batched(Driver):
         retakes = Retakes(self._seconds_for_retakes if are_alike else 0)
         sampler = self.sampler(launches, first, retakes)
         self.warm_up(launches, sampler)
+        for launch in launches:
+            launch.descendants_cpu.start_again()
         start, kept = time.monotonic(), sampler.seconds(sampler.rounds)
         self.sample(launches, sampler, target)
         self._satisfy_probes(launches, sampler)
@@ -122,23 +125,27 @@ class Batched(Driver):
     def _satisfy_probes(self, launches: Sequence[Launch], sampler: Sampler) -> None:
         """Go on while a probe wants more calls, for up to `max_warmup` a side.
 
-        A side whose probe outlasts that is not followed so far again.
+        A side whose probe outlasts that is not followed so far again: only until it has a figure,
+        or not at all if it had none even then.
         """
         floors = {name: metric.floor for name, metric in self.case.judged.items()}
+        any_figure = dict.fromkeys(floors, sys.float_info.max)
         most_bytes = min(_MOST_BYTES, _SHARE_OF_MEMORY * available_memory())
 
-        def wanting() -> set[Observations]:
-            wants = on_each(launches, lambda one: one.worker.ask(Server.wants_more_calls, floors))
+        def wanting(floors_of: Callable[[Launch], Mapping[str, float]]) -> set[Observations]:
+            wants = on_each(launches, lambda launch: launch.wants_more_calls(floors_of(launch)))
             return {launch.side for launch, want in zip(launches, wants, strict=True) if want}
 
         def has_room(launch: Launch) -> bool:
             return launch.memory.peak() - launch.memory.early_peak < most_bytes
 
         def goes_on(_: object) -> bool:
-            return bool(wanting() - self._insatiable) and all(on_each(launches, has_room))
+            sides = wanting(lambda each: any_figure if each.side in self._past_floors else floors)
+            return bool(sides - self._insatiable) and all(on_each(launches, has_room))
 
         sampler.sample(While(goes_on, self.case.settings.max_warmup * len(launches)))
-        self._insatiable = wanting()
+        self._past_floors = wanting(lambda _: floors)
+        self._insatiable = wanting(lambda _: any_figure) if self._past_floors else set()
 
 
 def seconds_of_calls(timings: Sequence[Timing]) -> list[float]:

@@ -21,6 +21,16 @@ class SamplingTarget:
 
 
 @dataclass(frozen=True)
+class Driving:
+    """Says what a driver is to do in one launch."""
+
+    target: SamplingTarget | None  # Without one, a side is timed as its settings say.
+    keep_outputs: Callable[[], None]
+    may_slice: bool = False
+    times_stages: bool = False
+
+
+@dataclass(frozen=True)
 class Sampled:
     rounds: Sequence[Round] = ()
     calls: int = 1  # in each timing
@@ -43,13 +53,7 @@ class Driver:
     def suits(cls, launches: Sequence[Launch]) -> bool:
         return not launches[-1].side.case.engine.traits.is_called
 
-    def drive(
-        self,
-        launches: Sequence[Launch],
-        target: SamplingTarget | None,
-        keep_outputs: Callable[[], None],
-        times_stages: bool,
-    ) -> Sampled:
+    def drive(self, launches: Sequence[Launch], how: Driving) -> Sampled:
         """Make all the calls of one launch, and have the probes read. The last side is HEAD."""
 
         def run(launch: Launch) -> None:
@@ -57,7 +61,7 @@ class Driver:
                 launch.read_worker()
             launch.side.set_details(calls_per_sample=[])
 
-        keep_outputs()
+        how.keep_outputs()
         on_each(launches, run)
         return Sampled()
 

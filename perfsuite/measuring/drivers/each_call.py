@@ -2,20 +2,23 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from perfsuite.measuring.drivers.batched import Batched, seconds_of_calls
 from perfsuite.measuring.drivers.driver import SamplingTarget
 from perfsuite.measuring.drivers.sampling import Sampler
 from perfsuite.measuring.launching.launch import Launch, Take, on_each
 from perfsuite.results.records import nearest_rank
+from perfsuite.verdict.intervals import FEWEST_LAUNCHES
 from perfsuite.verdict.stopping import AtLeast
 from perfsuite.worker.drivers.each_call import PER_TOKEN, TAILS, TOKEN_RATE, SingleCalls, by_part
 from perfsuite.worker.messages import Timing
 
 _MOST_STORED = 10_000  # calls of a launch; of more, a random part is kept
-_FOR_FEWEST_CALLS = 0.1  # of a case's `compare_time`, in one launch
-_TIMES_THE_FEWEST = 2  # calls that a metric gets, where there is time
+# One launch may spend this share of a case's `compare_time` on the calls that a metric needs.
+_FOR_FEWEST_CALLS = 0.2
+_TIMES_THE_FEWEST = 2  # calls that a metric gets, as far as half of that time allows
+_SLOWEST = "latency_max"
 
 
 class EachCall(Batched):
@@ -27,18 +30,15 @@ class EachCall(Batched):
     def suits(cls, launches: Sequence[Launch]) -> bool:
         streams = any(first.parts for first, _ in on_each(launches, Launch.first_calls))
         return streams or any(
-            each.facts["varies"] or each.side.case.per_call_metrics for each in launches
+            each.facts["varies"]
+            or each.side.case.per_call_metrics
+            or _SLOWEST in each.side.case.judged_figures
+            for each in launches
         )
 
     @property
     def request(self) -> Take:
         return SingleCalls.take
-
-    def warm_up(self, launches: Sequence[Launch], sampler: Sampler) -> None:
-        if self.case.cycles_sizes and self.case.warms_up:
-            # The first call of each size may compile or allocate.
-            sampler.sample(AtLeast(len(sampler.rounds) + _rounds_in_a_cycle(launches, sampler)))
-        super().warm_up(launches, sampler)
 
     def sample(
         self, launches: Sequence[Launch], sampler: Sampler, target: SamplingTarget | None
@@ -48,11 +48,18 @@ class EachCall(Batched):
         # Time is spent only on the metrics for whose fewest calls it is enough.
         seconds = _FOR_FEWEST_CALLS * self.case.settings.compare_time
         affordable = seconds * len(sampler.rounds) / sampler.seconds(sampler.rounds)
-        judged = self.case.judged
-        names = judged.keys() & self.case.per_call_metrics
-        needs = (judged[name].fewest_calls / sampler.calls for name in names)
+        needs = (each / sampler.calls for each in self._fewest_calls())
         if needed := max((each for each in needs if each <= affordable), default=0):
-            sampler.sample(AtLeast(math.ceil(min(_TIMES_THE_FEWEST * needed, affordable))))
+            wanted = max(needed, min(_TIMES_THE_FEWEST * needed, affordable / _TIMES_THE_FEWEST))
+            sampler.sample(AtLeast(math.ceil(wanted)))
+
+    def _fewest_calls(self) -> Iterator[float]:
+        """Yield what each metric needs of one launch. A budget is held to the calls of them all."""
+        case = self.case
+        launches = min(case.settings.launches, FEWEST_LAUNCHES)
+        for name, metric in case.judged.items():
+            is_gated = name in case.gated or name in case.judged_by_base
+            yield metric.fewest_calls / (1 if is_gated else launches)
 
     def figures(self, launch: Launch, timings: Sequence[Timing]) -> dict[str, list[float]]:
         found = super().figures(launch, timings)
@@ -75,4 +82,7 @@ def _rounds_in_a_cycle(launches: Sequence[Launch], sampler: Sampler) -> int:
 def _thinned(seconds: list[float]) -> list[float]:
     if len(seconds) <= _MOST_STORED:
         return seconds
-    return [seconds[n] for n in sorted(random.Random(0).sample(range(len(seconds)), _MOST_STORED))]
+    kept = random.Random(0).sample(range(len(seconds)), _MOST_STORED)
+    slowest = seconds.index(max(seconds))  # A budget may be held to it.
+    kept[0] = kept[0] if slowest in kept else slowest
+    return [seconds[n] for n in sorted(kept)]

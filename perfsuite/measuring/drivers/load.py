@@ -102,9 +102,10 @@ class Windows:
         launch = self._launch
         with launch.awake():
             for _ in range(count):
-                self._seen.append(
-                    launch.worker.ask(OverlappingCalls.window, calls, self._plan.rate)
-                )
+                with launch.around_calls(calls):
+                    self._seen.append(
+                        launch.worker.ask(OverlappingCalls.window, calls, self._plan.rate)
+                    )
                 if self._seen[-1].gave_up:
                     self._refuse_rate(self._seen[-1:])
         launch.worker.process.await_stop()

@@ -6,6 +6,7 @@ import random
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 
 import psutil
 
@@ -13,10 +14,10 @@ from perfsuite.host.machine import available_memory
 from perfsuite.matrix.case import Case
 from perfsuite.matrix.metrics import OF_DRIVERS, metric_of
 from perfsuite.measuring.drivers.sampling import Timer
-from perfsuite.measuring.launching.launch import Launch, Take, on_each
+from perfsuite.measuring.launching.launch import Launch, Take
+from perfsuite.measuring.shortcuts import SLICES
 from perfsuite.verdict.pairs import Round
 from perfsuite.worker.messages import Timing, Turn
-from perfsuite.worker.server import Server
 
 _SHORTEST_SLICED_CALL = 0.008  # two of the kernel's slices; shorter turns are as finely mixed
 
@@ -42,7 +43,7 @@ class Turns:
         self._suits_slices: bool | None = None
 
     def of(
-        self, launches: Sequence[Launch], request: Take
+        self, launches: Sequence[Launch], request: Take, *, may_slice: bool
     ) -> tuple[list[Timer], Callable[[int], Round | None]]:
         """Start on new launches, which have made their first calls. Return a sampler's timers."""
         self._launches, self._request = launches, request
@@ -50,10 +51,12 @@ class Turns:
         self._is_pinned = sys.platform == "linux" and all(e.is_single_threaded for e in launches)
         if self._is_pinned:
             self._move_to({self._chance.choice(sorted(os.sched_getaffinity(0)))})
-            if self._suits_slices is None:
+            if may_slice and self._suits_slices is None:
                 self._suits_slices = self._can_be_sliced()
+        self._slices = bool(may_slice and self._is_pinned and self._suits_slices)
         for launch in launches:
-            launch.side.add_launch_detail("sliced", bool(self._is_pinned and self._suits_slices))
+            launch.side.add_launch_detail("sliced", self._slices)
+            launch.side.latest.shortcuts.update([SLICES] if self._slices else ())
         return [partial(self._whole, launch) for launch in launches], self._sliced
 
     def _whole(self, launch: Launch, calls: int, count: int) -> list[Timing]:
@@ -67,7 +70,7 @@ class Turns:
         A shared machine changes speed within a long call. The kernel's slices last a few
         milliseconds, so both sides meet the same changes.
         """
-        if not (self._is_pinned and self._suits_slices):
+        if not self._slices:
             return None
         order, timings = self._chance.sample(self._launches, len(self._launches)), {}
         turn = Turn(calls, shares_core=True)
@@ -83,7 +86,7 @@ class Turns:
     def _unpin_if_threaded(self, launch: Launch) -> None:
         if self._is_pinned and not launch.is_single_threaded:
             self._move_to(os.sched_getaffinity(0))
-            self._is_pinned = self._suits_slices = False
+            self._is_pinned = self._suits_slices = self._slices = False
 
     def _can_be_sliced(self) -> bool:
         case, launches = self._case, self._launches
@@ -95,7 +98,7 @@ class Turns:
             and not has_budget
             and all((each.first_calls()[-1].cpu or 0) >= _SHORTEST_SLICED_CALL for each in launches)
             and available_memory() >= sum(each.memory.early_peak for each in launches)
-            and all(on_each(launches, lambda each: each.worker.ask(Server.can_share_a_core)))
+            and Path("/proc/thread-self/schedstat").exists()  # which tells a side's waits
         )
 
     def _move_to(self, cores: set[int]) -> None:

@@ -10,7 +10,7 @@ from perfsuite.host.machine import available_memory
 from perfsuite.host.polling import polling
 from perfsuite.measuring.launching.forks.pool import ForkServers
 from perfsuite.measuring.launching.launch import Launch, load_together, shuffled
-from perfsuite.measuring.launching.loader import Loader
+from perfsuite.measuring.launching.loader import Loader, Loading
 from perfsuite.measuring.observations import Observations
 
 _MEMORY_MARGIN = 1.25
@@ -24,12 +24,14 @@ class DoesNotFitError(Exception):
 class GroupLoading:
     """Loads the sides for one launch, and never lets the base's copy crowd HEAD's out."""
 
-    def __init__(self, loaders: Sequence[Loader], lock: Locks, stack: ExitStack) -> None:
+    def __init__(
+        self, loaders: Sequence[Loader], lock: Locks, stack: ExitStack, how: Loading
+    ) -> None:
         """Take the sides' loaders, HEAD's last. The launches are entered into `stack`."""
         self._loaders = {loader.side: loader for loader in loaders}
         self._sides, self._lock, self._stack = list(self._loaders), lock, stack
         self._head = self._sides[-1]
-        self._loads_apart = self._head.case.needs_fresh_process
+        self._how, self._loads_apart = how, how.is_alone or self._head.case.needs_fresh_process
         self._launches: dict[Observations, Launch] = {}
 
     def load(self) -> list[Launch]:
@@ -104,7 +106,7 @@ class GroupLoading:
                 load_together(list(map(self._enter, group)))
 
     def _enter(self, side: Observations) -> Launch:
-        launch = Launch(self._loaders[side], may_fork=True, loaded_workers=len(self._sides))
+        launch = Launch(self._loaders[side], self._how, loaded_workers=len(self._sides))
         self._launches[side] = self._stack.enter_context(launch)
         return launch
 

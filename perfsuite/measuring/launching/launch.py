@@ -6,16 +6,20 @@ import signal
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Self, TypeVar
+
+import psutil
 
 from perfsuite.errors import CaseError, SetupError
 from perfsuite.measuring.connection import Worker
-from perfsuite.measuring.launching.loader import Loader, Started
-from perfsuite.measuring.probes import Gpu, Memory
+from perfsuite.measuring.launching.loader import Loader, Loading, Started
+from perfsuite.measuring.probes import DescendantsCpu, Gpu, Memory, OutsideGrowth
 from perfsuite.results.names import STAGE_PREFIX
 from perfsuite.worker import protocol
-from perfsuite.worker.drivers.batched import FIRST_CALL
+from perfsuite.worker.drivers.batched import CPU_TIME, CYCLE_STARTUP, FIRST_CALL, STARTUP
 from perfsuite.worker.drivers.each_call import SingleCalls
 from perfsuite.worker.messages import Timing, Turn
 from perfsuite.worker.outputs import Outputs
@@ -27,6 +31,8 @@ T = TypeVar("T")
 # The request by which the worker's half of a driver takes a turn.
 Take = Callable[[Any, Turn], list[Timing]]
 
+_MOST_COLD_CALLS = 200
+
 
 class Launch:
     """One side's worker, from its start to its end.
@@ -36,16 +42,19 @@ class Launch:
     as the side's failure.
     """
 
-    def __init__(self, loader: Loader, *, may_fork: bool = False, loaded_workers: int = 1) -> None:
+    def __init__(self, loader: Loader, how: Loading | None = None, loaded_workers: int = 1) -> None:
         self.side, self._loader = loader.side, loader
         self.is_single_threaded = False  # in its latest turn
         self._figures: dict[str, list[float]] = {}
         self._first_calls: list[Timing] = []
+        self._cold_seconds: list[float] = []
         self._is_open = False
         self._worker: Worker | None = None
-        self._loading = loader.load(may_fork=may_fork)
+        self._loading = loader.load(how or Loading())
         with self._own_errors():
             self.gpu = Gpu(self.side, self._pids, loaded_workers=loaded_workers)
+        self.descendants_cpu = DescendantsCpu(self._descendants)
+        self._growth = OutsideGrowth(self._descendants, self.gpu)
 
     @property
     def worker(self) -> Worker:
@@ -85,19 +94,35 @@ class Launch:
         try:
             yield
         except CaseError as error:
-            self.side.fail(error, as_a_fork=self._loader.has_forked)
+            self.side.fail(error)
             raise
 
     def first_calls(self) -> list[Timing]:
         """Make the first two calls, unless they have been made, and return their timings."""
         while len(self._first_calls) < 2:
             self._first_calls += self.take(SingleCalls.take, Turn(calls=1))
-        self._figures[FIRST_CALL.name] = [self._first_calls[0].wall]
+        first = self._first_calls[0].wall
+        self._figures |= {FIRST_CALL.name: [first], STARTUP.name: [self.started.seconds + first]}
         return self._first_calls
 
+    def call_each_size(self) -> None:
+        """Finish the first pass through a cycle, in which each size may compile or allocate."""
+        calls, sizes = list(self.first_calls()), self.facts["cycle"]
+        while len(calls) < sizes:
+            calls += self.take(SingleCalls.take, Turn(calls=1))
+        if sizes > 1:
+            self._figures[CYCLE_STARTUP.name] = [sum(each.wall for each in calls[1:sizes])]
+
+    @contextmanager
+    def around_calls(self, count: int) -> Iterator[None]:
+        """Have the parent's probes watch the next `count` calls, which are made within this."""
+        with contextlib.ExitStack() as stack:
+            for probe in (self._growth, self.descendants_cpu, self.memory, self.gpu):
+                stack.enter_context(probe.around_calls(count))
+            yield
+
     def take(self, request: Take, turn: Turn) -> list[Timing]:
-        count = turn.calls * turn.timings
-        with self.memory.around_calls(count), self.gpu.around_calls(count):
+        with self.around_calls(turn.calls * turn.timings):
             # Copying every output from the device would count in its energy.
             turn = replace(turn, looks_at_all=not self.gpu.counts_energy)
             timings = self.worker.ask(request, turn)
@@ -107,7 +132,16 @@ class Launch:
         """Let the worker run, and return a function that waits for its timings."""
         with self._own_errors():
             reply = self.worker.start(request, turn)
-        return lambda: self._as_far_as_known(reply())
+
+        def timings() -> list[Timing]:
+            with self.around_calls(turn.calls * turn.timings):
+                return self._as_far_as_known(reply())
+
+        return timings
+
+    def wants_more_calls(self, floors: Mapping[str, float]) -> bool:
+        wanted = self._growth.wants_more_calls(floors)
+        return self.worker.ask(Server.wants_more_calls, floors) or wanted
 
     def _as_far_as_known(self, timings: list[Timing]) -> list[Timing]:
         """Drop CPU times and waits where they miss work on a GPU or in other processes."""
@@ -120,6 +154,8 @@ class Launch:
             parts = {name: known(part) for name, part in timing.parts.items()}
             return replace(timing, cpu=cpu, queued=queued, parts=parts)
 
+        lacking = min(self.facts["cycle"], _MOST_COLD_CALLS) - len(self._cold_seconds)
+        self._cold_seconds += islice((s for each in timings for s in each.call_seconds), lacking)
         return list(map(known, timings))
 
     def outputs(self, inputs: Mapping[str, Any]) -> NamedLeaves:
@@ -130,9 +166,18 @@ class Launch:
     def leaves(self, request: Callable[[Outputs], NamedLeaves]) -> NamedLeaves:
         return protocol.unpack(self.worker.ask(request))
 
-    def read_memory(self) -> None:
-        """Read the peak. Call this right after the last timing, so no later work counts."""
+    def take_glimpse(self) -> None:
+        """Keep a little of the outputs, by which forks are held to plain launches."""
+        if self._loader.has_a_route and self.side.case.engine.traits.gives_outputs:
+            packed = self.worker.ask(Outputs.glimpse, self.facts["inputs"])
+            self.side.latest.glimpse = protocol.unpack(packed)
+
+    def read_costs(self, timings: Sequence[Timing]) -> None:
+        """Read memory and CPU time. Call this right after the timings, so no later work counts."""
         self._read(self.memory)
+        if used := [each.used for each in timings if each.used is not None]:
+            self._figures[CPU_TIME.name] = [fmean(used)]
+            self._add(self.descendants_cpu)
 
     def time_stages(self) -> None:
         seconds, files = self.worker.ask(Server.stages)
@@ -142,6 +187,7 @@ class Launch:
     def read_worker(self) -> None:
         """Ask for the figures of the engine, the workload and the worker's probes."""
         self._figures |= self.worker.ask(Server.figures)
+        self._add(self._growth)
         for seconds in self._figures.get(LOAD_TIME.name, ()):
             self._figures[LOAD_TIME.name] = [seconds + self.started.seconds_imported]
 
@@ -151,12 +197,26 @@ class Launch:
         self.side.add_findings(self.worker.ask(Server.findings))
         self.side.set_details(items_per_call=self.facts["items"])
         self.side.add_launch_detail("forked", self._loader.has_forked)
+        self.side.latest.cold_seconds = self._cold_seconds
         self.describe()
         return self._figures
 
     def _read(self, probe: Memory | Gpu) -> None:
-        figures = probe.figures(lambda: self.take(SingleCalls.take, Turn(calls=1)))
+        figures = probe.figures(self._one_more_call)
         self._figures |= {name: [float(value)] for name, value in figures.items()}
+
+    def _add(self, probe: DescendantsCpu | OutsideGrowth) -> None:
+        """Add what happened outside the worker to the worker's own figures."""
+        for name, value in probe.figures(self._one_more_call).items():
+            if name in self._figures:
+                self._figures[name] = [each + value for each in self._figures[name]]
+
+    def _one_more_call(self) -> list[Timing]:
+        return self.take(SingleCalls.take, Turn(calls=1))
+
+    def _descendants(self) -> list[psutil.Process]:
+        """Search for them only if there have been any, as that is slow beside a quick call."""
+        return self.worker.process.descendants() if self.memory.saw_descendants else []
 
     def _pids(self) -> set[int]:
         return {self.worker.process.pid, *(each.pid for each in self.worker.process.descendants())}

@@ -13,6 +13,7 @@ from perfsuite.measuring.launching.forks.pool import Family, ForkServers
 from perfsuite.measuring.launching.forks.routes import Imports, Route
 from perfsuite.measuring.launching.forks.server import ForkServer
 from perfsuite.measuring.observations import Observations
+from perfsuite.measuring.shortcuts import FORKS
 from perfsuite.worker.server import Exported, Server, Stopped
 
 if TYPE_CHECKING:
@@ -20,8 +21,18 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class Loading:
+    """How one launch is to load."""
+
+    may_fork: bool = False
+    is_timed: bool = False  # Its start then counts, and later launches may be forked.
+    is_alone: bool = False  # Nothing else may load meanwhile.
+
+
+@dataclass(frozen=True)
 class Started:
     facts: "Facts"
+    seconds: float  # from a new process to the loaded case, with its fork servers' imports
     seconds_imported: float  # by its fork server, of what would count in its load time
     seconds_waited: float  # for fork servers
     seconds_of_servers: float  # that new ones would take
@@ -40,30 +51,38 @@ class Loader:
         self._servers = self._subject.host.shared(ForkServers)
         self._family: Family | None = None
         self._server: ForkServer | None = None
+        self._is_warm = False
 
     @property
     def has_forked(self) -> bool:
         return self._server is not None
 
+    @property
+    def has_a_route(self) -> bool:
+        """Say whether the case, which must have been loaded, could be forked."""
+        imports = self._routes.learned.get(self._case)
+        return bool(self._subject.case.may_fork and imports and imports.route)
+
     def start_trial(self) -> None:
         """Give the next launch other fork servers, and so another memory layout."""
         self._family = None
 
-    def load(self, *, may_fork: bool) -> Generator[Worker | None, None, Started]:
+    def load(self, how: Loading) -> Generator[Worker | None, None, Started]:
         """Yield at each wait, so that another side can load meanwhile, with any new worker."""
         self._server, self._seconds_waited = None, 0.0
         self._environment = self._subject.environment(self.side.on_event)
         routes = self._routes = self._servers.routes(self._environment)
-        may_fork = may_fork and self._subject.case.may_fork and sys.platform == "linux"
-        known = routes.learned.get(self._case) if may_fork else Imports()
+        can_fork = self._subject.case.may_fork and sys.platform == "linux"
+        may_fork, learns = can_fork and how.may_fork, can_fork and (how.may_fork or how.is_timed)
+        known = routes.learned.get(self._case) if learns else Imports()
         imports = known or Imports()
         while True:
-            served = routes.with_shared_legs(imports)
+            served = routes.with_shared_legs(imports) if may_fork else Imports()
             worker = yield from self._start(served.route)
             yield worker  # so that it is closed, whatever goes wrong from here on
-            if imports.route and not self._server:
+            if served.route and not self._server:
                 known = routes.learned.setdefault(self._case, imports)
-            stops = None if known else routes.stops_after(imports.route)
+            stops = None if known else routes.stops_after(imports.route) if may_fork else []
             if self._subject.leaves_footprint:
                 worker.ask(Server.start_footprint)
             await_reply = worker.start(Server.load, self._subject.spec, self.prepared, stops)
@@ -74,14 +93,20 @@ class Loader:
             elif isinstance(reply, Exported):
                 self.prepared, imports = reply.prepared, known or Imports()
                 self.side.add_imports(reply.imported)
+            elif how.is_timed and reply.was_cold and not self._is_warm:
+                # Only one side may have been cold, and compiling raises the peak memory too.
+                self._is_warm = True
             else:
                 break
             worker.close()
+        self._is_warm = True
         if not known and reply.imports:
             routes.learn(self._case, imports, reply.imports)
         seconds: Mapping[str, float] = self._server.seconds if self._server else {}
         imported = sum(seconds.get(step, 0) for step in served.timed)
-        return Started(reply.facts, imported, self._seconds_waited, sum(seconds.values()))
+        return Started(
+            reply.facts, reply.seconds, imported, self._seconds_waited, sum(seconds.values())
+        )
 
     def _start(self, route: Route) -> Generator[None, None, Worker]:
         side, timeout = self.side, self._subject.case.settings.timeout
@@ -94,6 +119,7 @@ class Loader:
             try:
                 if server:
                     worker, self._server = server.fork(timeout=timeout, emit=side.on_event), server
+                    side.latest.shortcuts.add(FORKS)
                     return worker
             except CaseError as error:
                 self._routes.refuse(route, f"it could not be forked: {str(error).splitlines()[0]}")

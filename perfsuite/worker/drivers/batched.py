@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
 from perfsuite.sdk.metric import Metric
@@ -14,6 +15,28 @@ if TYPE_CHECKING:
     from perfsuite.worker.server import Server
 
 FIRST_CALL = Metric("first_call", "s", better="lower", gate="request")
+STARTUP = Metric(
+    "startup",
+    "s",
+    better="lower",
+    threshold_key="startup_threshold",
+    least_change=0.1,
+    may_be_unknown=True,  # Earlier releases did not store it.
+    follows="latency",
+    includes_load=True,
+)
+# This sums the first call of each size, apart from the very first, which is part of `startup`.
+CYCLE_STARTUP = replace(STARTUP, name="cycle_startup", includes_load=False, only_with="cycle")
+CPU_TIME = Metric(
+    "cpu_time",
+    "s",
+    better="lower",
+    floor=1e-6,
+    threshold_key="cpu_threshold",
+    least_change=1e-3,
+    may_be_unknown=True,  # A call that times itself does not say which of its work counts.
+    follows="latency",
+)
 
 
 class Calls:
@@ -53,6 +76,9 @@ class Batches(Calls):
     metrics = (
         Metric("latency", "s", better="lower"),
         Metric("throughput", "1/s", better="higher", needs_long_launch=True),
+        CPU_TIME,
+        STARTUP,
+        CYCLE_STARTUP,
         FIRST_CALL,
         Metric("gflops", "GFLOP/s", better="higher", gate="never"),
     )
@@ -62,7 +88,4 @@ class Batches(Calls):
         return self.each_timing(turn, self._batch)
 
     def _batch(self, turn: Turn, look: clock.Look | None) -> Timing:
-        call = self.job.call
-        if turn.reads_cpu:
-            return self.time_with_cpu(call, turn, look, reads_waits=True)
-        return Timing(clock.time_calls(call, self.synchronize, calls=turn.calls, look=look))
+        return self.time_with_cpu(self.job.call, turn, look, reads_waits=turn.is_paired)

@@ -12,12 +12,12 @@ from perfsuite.worker import clock
 from perfsuite.worker.drivers.batched import Calls
 from perfsuite.worker.messages import Timing, Turn
 from perfsuite.worker.protocol import A_TIMED_CALL, doing
-from perfsuite.worker.shared_core import seconds_queued
+from perfsuite.worker.run_queue import seconds_queued
 
 # Under the floors a figure is mostly noise, as where a stream opens with an empty chunk, or
 # comes in one burst. A slowdown that matters then shows in the latency.
-FIRST_TOKEN = Metric("time_to_first_token", "s", better="lower", floor=1e-3)
-PER_TOKEN = Metric("time_per_token", "s", better="lower", floor=1e-4)
+FIRST_TOKEN = Metric("time_to_first_token", "s", better="lower", floor=1e-3, follows="latency")
+PER_TOKEN = Metric("time_per_token", "s", better="lower", floor=1e-4, follows="latency")
 TOKEN_RATE = Metric("tokens_per_second", "1/s", better="higher", gate="never")
 OF_A_STREAM = (FIRST_TOKEN, PER_TOKEN, TOKEN_RATE)
 
@@ -30,6 +30,7 @@ TAILS = {
         gate="request",
         threshold_key="tail_threshold",
         fewest_calls=calls,
+        follows="latency",
     )
     for rank, calls in ((90, 64), (95, 130), (99, 459))
 }
@@ -103,17 +104,18 @@ class SingleCalls(Calls):
                 look(held, turn.calls, seconds)
 
         # Reading a pool's waits takes longer than a call that is short enough to be batched.
-        reads_waits, one = turn.reads_cpu and turn.calls == 1, replace(turn, calls=1)
+        reads_waits, one = turn.is_paired and turn.calls == 1, replace(turn, calls=1)
         start, looks = perf_counter(), [*[None] * (turn.calls - 1), look_at_last]
         calls = [self._call(one, each, reads_waits) for each in looks]
         return replace(
             _mean(calls),
+            used=sum(each.used or 0 for each in calls) / turn.calls,
             queued=sum(each.queued for each in calls) / turn.calls,
             parts={name: _mean(found) for name, found in by_part(calls).items()},
             call_seconds=[each.wall for each in calls],
             inputs=[name for each in calls for name in each.inputs if name],
             spent=None if turn.shares_core else (perf_counter() - start) / turn.calls,
-            is_single_threaded=turn.reads_cpu and all(each.is_single_threaded for each in calls),
+            is_single_threaded=all(each.is_single_threaded for each in calls),
         )
 
     def _call(self, turn: Turn, look: clock.Look | None, reads_waits: bool) -> Timing:

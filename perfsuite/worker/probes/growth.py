@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from perfsuite.sdk.metric import Figures, Metric
+from perfsuite.sdk.metric import Metric
 from perfsuite.sdk.probe import Probe
 from perfsuite.worker.probes.memory import maxrss, status_bytes
 
@@ -33,10 +33,11 @@ _SPACING = 1.5  # each reading comes after this many times the calls of the last
 # Each counter has its noise: garbage waits to be collected, and pages are touched long after they
 # are taken.
 _NOISE = (16 * 2**10, 256 * 2**10)
+_RESIDENT = 1  # the position of that counter
 
 
 class Kept(NamedTuple):
-    allocated: int  # by malloc, exactly
+    allocated: int  # exactly, as malloc or a GPU's driver counts it
     other: int  # resident, which sees every other allocator
 
 
@@ -45,8 +46,7 @@ class Growth(Probe):
 
     metrics = (GROWTH,)
 
-    def __init__(self, context: Context, read: Callable[[], Kept] | None = None) -> None:
-        super().__init__(context)
+    def __init__(self, context: Context | None, read: Callable[[], Kept] | None = None) -> None:
         self._read = read or _bytes_kept
         self._calls = 0
         self._readings: list[tuple[int, Kept]] = []  # each after so many calls
@@ -63,7 +63,7 @@ class Growth(Probe):
         self._was_followed = True
         return self.per_call is None or self.per_call > floors[GROWTH.name]
 
-    def figures(self, call: Callable[[], object]) -> Figures:
+    def figures(self, call: Callable[[], object]) -> Mapping[str, float]:
         """Give the growth only if it was followed, as otherwise it may be a cache's."""
         growth = self.per_call if self._was_followed else None
         return {} if growth is None else {GROWTH.name: growth}
@@ -73,20 +73,34 @@ class Growth(Probe):
         """Take the lower of the last two stretches, as a heap that grows in one step is no leak."""
         if (last := len(self._readings) - 1) < 2:
             return None
-        counters = range(len(_NOISE))
-        return max(0.0, *(min(self._slope(last - 1, c), self._slope(last, c)) for c in counters))
+        return max(
+            min(self._slope(each, counter, noise) for each in (last - 1, last))
+            for counter, noise in enumerate(_NOISE)
+        )
 
-    def _slope(self, index: int, counter: int) -> float:
+    @property
+    def rises_within_noise(self) -> bool:
+        """Say whether resident memory rose in both of the last stretches, by too little to tell."""
+        if self.per_call != 0:
+            return False
+        last = len(self._readings) - 1
+        return min(self._slope(each, _RESIDENT, 0) for each in (last - 1, last)) > GROWTH.floor
+
+    def _slope(self, index: int, counter: int, noise: int) -> float:
         calls, sizes = self._readings[index]
         # Memory that is taken again after a collection has not grown.
         before = max(each[counter] for _, each in self._readings[max(0, index - 2) : index])
         rise = sizes[counter] - before
-        return rise / (calls - self._readings[index - 1][0]) if rise > _NOISE[counter] else 0
+        return rise / (calls - self._readings[index - 1][0]) if rise > noise else 0
+
+
+def resident_bytes(pid: int | str) -> int | None:
+    """Read the memory of a process that no file backs, with any that is swapped out."""
+    return status_bytes(pid, b"RssAnon", b"RssShmem", b"VmSwap")
 
 
 def _bytes_kept() -> Kept:
-    resident = status_bytes("self", b"RssAnon", b"RssShmem", b"VmSwap")
-    resident = resident or maxrss(resource.RUSAGE_SELF)
+    resident = resident_bytes("self") or maxrss(resource.RUSAGE_SELF)
     counts = mallinfo() if (mallinfo := _mallinfo()) else _MallocCounts()
     # malloc's heap creeps as it fragments, for hundreds of calls, while what is in use stays.
     return Kept(counts.uordblks + counts.hblkhd, resident - counts.arena - counts.hblkhd)
