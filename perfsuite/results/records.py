@@ -32,7 +32,7 @@ _NO_FREE_TEXT = frozenset(
     {
         *("samples", "summary", "unit", "better", "gate", "metrics", "status", "verdict"),
         *("id", "workload", "engine", "fingerprint", "commit", "of", "cases", "machine"),
-        *("metric", "account", "artifacts", "traces"),
+        *("metric", "account", "artifacts", "traces", "log_ratios"),
     }
 )
 

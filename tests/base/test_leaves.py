@@ -114,4 +114,4 @@ def test_the_last_result_of_a_batch_is_searched_outside_the_timed_section():
 
     for _ in range(2):
         assert time_turn(call, None, calls=3, look=look, clock=lambda: now[0]).wall == 1
-    assert watch.findings() == {"non_finite": [["output", "NaN", 6]], "notes": []}
+    assert watch.findings()["non_finite"] == [["output", "NaN", 6]]

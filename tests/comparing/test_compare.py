@@ -77,13 +77,13 @@ def test_memory_and_rare_slow_calls_are_gated(project):
     assert cases["stalls-plain"]["metrics"]["throughput"]["verdict"] == "regressed"
 
 
-def test_a_short_time_budget_is_inconclusive_and_fails_only_when_strict(scripted):
+def test_a_time_budget_that_is_too_short_fails_and_says_what_it_needs(scripted):
     naps(scripted, a=FAST)
     scripted.commit()
-    lenient = scripted.perfsuite("compare", "main", "--time-budget", "1ms")
-    assert (lenient.code, lenient.only["verdict"]) == (0, "inconclusive")
-    assert "warning: inconclusive" in lenient.output
-    assert scripted.perfsuite("compare", "main", "--time-budget", "1ms", "--strict").code == 4
+    outcome = scripted.perfsuite("compare", "main", "--time-budget", "1ms")
+    assert (outcome.code, outcome.only["verdict"]) == (4, "inconclusive")
+    assert "s more, so raise --time-budget" in outcome.output
+    assert "[[accept]]" not in outcome.output
 
 
 def test_a_loosened_matrix_is_reported_and_random_outputs_can_be_declared(project):
@@ -236,7 +236,8 @@ def results_file(project, name, machine=None, **metrics):
         ({"throughput": [50, 50.1, 49.9]}, "regressed", 1),
         ({"throughput": [200, 200.1, 199.9]}, "improved", 0),
         ({"throughput": [100, 100.1, 99.9]}, "unchanged", 0),
-        ({"throughput": [95, 95]}, "inconclusive", 0),
+        ({"throughput": [97, 100, 101]}, "inconclusive", 0),
+        ({"throughput": [100, 100]}, "inconclusive", 4),
         ({"throughput": [50, 50]}, "inconclusive", 4),
         ({"latency": [1, 1, 1]}, "error", 3),
     ],

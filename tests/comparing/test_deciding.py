@@ -4,6 +4,8 @@ import itertools
 import logging
 import math
 import random
+import re
+from dataclasses import replace
 
 import pytest
 from support.scripted import MIB, Process, ScriptedLauncher, steady
@@ -13,6 +15,7 @@ from perfsuite.comparing.deciding.planner import Company
 from perfsuite.comparing.deciding.scheduler import Scheduler
 from perfsuite.comparing.deciding.trials import CaseTrials
 from perfsuite.errors import CaseError, OutOfMemoryError, SetupError
+from perfsuite.results.records import StoredWaiver
 from perfsuite.verdict.exit_codes import case_exit_code
 from perfsuite.verdict.judge import ErrorBudget
 
@@ -46,7 +49,7 @@ def test_a_change_counts_only_past_the_threshold(bench, ratio, verdict, code):
 
 def test_a_change_is_called_only_after_enough_trials_to_rule_out_a_streak(bench):
     outcome = bench.decide(steady(CALL), steady(CALL * 1.2))
-    assert (outcome.verdict, len(outcome.trials)) == ("regressed", ErrorBudget(4).trials_to_confirm)
+    assert (outcome.verdict, len(outcome.trials)) == ("regressed", ErrorBudget(7).trials_to_confirm)
     streak = iter([1.2] * 3 + [1 / 1.2, 1] * 50)
     lucky = bench.decide(steady(CALL), lambda side: steady(CALL * next(streak))(side))
     assert lucky.verdict != "regressed"
@@ -67,17 +70,37 @@ def test_a_quick_case_passes_only_after_launches_enough_to_show_a_slow_process(b
     assert "20 launches that would show a slow process" in cut.reason
 
 
-@pytest.mark.parametrize(("ratio", "code"), [(1.05, 0), (1.3, 4)])
-def test_a_case_that_time_cuts_short_fails_if_it_looks_worse_than_the_ceiling(bench, ratio, code):
+@pytest.mark.parametrize("ratio", [1, 1.05])
+def test_a_case_without_an_interval_fails(bench, ratio):
     outcome = bench.decide(steady(CALL), steady(CALL * ratio), deadline=0)
-    assert (outcome.verdict, outcome.launches) == ("inconclusive", 1)
-    assert [case_exit_code(outcome, strict=each) for each in (False, True)] == [code, 4]
+    assert (outcome.launches, case_exit_code(outcome, strict=False)) == (1, 4)
 
 
-def test_a_noisy_case_ends_with_its_compare_time(bench):
-    sides = scattered(CALL, 0.2), scattered(CALL, 0.2, seed=1)
-    outcome = bench.decide(*sides, settings='compare_time = "10s"')
-    assert (outcome.verdict, 10 <= outcome.duration < 15) == ("inconclusive", True)
+def test_a_regression_that_lacks_only_its_confirmation_fails_and_says_what_it_needs(bench):
+    outcome = bench.decide(steady(CALL), steady(CALL * 1.05), load_seconds=10, deadline=25)
+    assert (len(outcome.trials), case_exit_code(outcome, strict=False)) == (4, 4)
+    assert outcome.metrics["latency"].bound < 1.1
+    assert re.search(r"It needs about 2\d s more, so raise --time-budget$", outcome.reason)
+
+
+@pytest.mark.parametrize(
+    ("ratios", "verdict", "code", "trials"),
+    [
+        ([1.05] * 9, "regressed", 1, 6),
+        ([1.02, 1, 1, 1, 1, 1], "inconclusive", 0, 4),  # one unlucky trial
+        ([1.005, 1, 0.995], "inconclusive", 0, 3),  # no suspect
+        ([1.3, 0.7] * 9, "inconclusive", 4, 6),
+    ],
+)
+def test_only_a_suspect_gets_extra_trials_and_at_most_as_many_again(
+    bench, ratios, verdict, code, trials
+):
+    drawn = iter(ratios)
+    outcome = bench.decide(
+        steady(CALL), lambda side: steady(CALL * next(drawn))(side), settings='compare_time = "1ms"'
+    )
+    found = outcome.verdict, case_exit_code(outcome, strict=False), len(outcome.trials)
+    assert found == (verdict, code, trials)
 
 
 @pytest.mark.parametrize(
@@ -89,10 +112,15 @@ def test_a_noisy_case_ends_with_its_compare_time(bench):
         ({"memory_growth": 5000}, "regressed"),
         ({"memory_growth": 900}, "unchanged"),
         ({"memory_growth": None}, "unchanged"),
+        ({"call_memory": 60 * MIB}, "regressed"),
+        ({"startup": 0.41}, "regressed"),
+        ({"startup": 0.39}, "unchanged"),  # past its threshold, and under 100 ms
+        ({"cpu_time": 0.0031}, "regressed"),
+        ({"cpu_time": 0.0029}, "unchanged"),  # past its threshold, and under 1 ms
     ],
 )
 def test_each_metric_is_judged_by_its_own_rules(bench, figures, verdict):
-    usual = {"memory_growth": 0}
+    usual = {"memory_growth": 0, "call_memory": 50 * MIB, "startup": 0.3, "cpu_time": 0.002}
     outcome = bench.decide(steady(CALL, figures=usual), steady(CALL, figures=usual | figures))
     assert outcome.verdict == verdict, outcome.reason
 
@@ -106,11 +134,96 @@ def test_a_tail_has_a_threshold_of_its_own_and_needs_its_calls(bench, call, rati
     outcome = bench.decide(*sides, settings='gate = ["latency_p90"]\nmin_samples = 10')
     assert outcome.verdict == verdict, outcome.reason
     assert ("needs 64 calls in a launch" in str(outcome.reason)) == (verdict == "inconclusive")
+    assert (case_exit_code(outcome, strict=False) == 4) == (verdict == "inconclusive")
+
+
+def test_a_noisy_metric_has_three_times_its_threshold_as_its_ceiling(bench):
+    side = steady(CALL, figures={"startup": 5, "cpu_time": CALL})
+    changes = bench.decide(side, side, settings='cpu_threshold = "30%"').metrics
+    ceilings = [changes[name].ceiling for name in ("latency", "startup", "cpu_time")]
+    assert ceilings == pytest.approx([0.1, 0.6, 0.9])
+
+
+def test_a_figure_that_only_one_launch_had_does_not_hold_a_case_up(bench):
+    def side(observed):
+        return steady(CALL, figures={"memory_growth": None if observed.launches else 0})(observed)
+
+    outcome = bench.decide(side, side)
+    assert (outcome.verdict, "memory_growth" in outcome.metrics) == ("unchanged", False)
+
+
+def test_only_a_slower_start_gets_plain_launches_that_load_alone(bench):
+    def plans(seconds):
+        sides = (steady(CALL, figures={"startup": each}) for each in (1, seconds))
+        bench.decide(*sides, server_seconds=1)
+        return {(bool(e.plan.shortcuts), e.plan.loads_alone) for e in bench.launcher.history[1:]}
+
+    assert (plans(1.1), plans(1.5)) == ({(True, False)}, {(False, True)})
+
+
+@pytest.mark.parametrize(
+    ("call", "figures", "metric", "verdict"),
+    [
+        (2, {"startup": 3, "cpu_time": 4}, "latency", "accepted"),
+        (2, {"startup": 4}, "latency", "regressed"),
+        (2, {"cpu_time": 6}, "latency", "regressed"),
+        (1, {"cpu_time": 3}, "latency", "regressed"),
+        (1, {"peak_rss": 150 * MIB, "call_memory": 150 * MIB}, "peak_rss", "accepted"),
+        (1, {"peak_rss": 300 * MIB, "call_memory": 300 * MIB}, "peak_rss", "regressed"),
+        (1, {"call_memory": 90 * MIB}, "latency", "regressed"),
+    ],
+)
+def test_a_waiver_covers_what_its_metric_explains_of_others(bench, call, figures, metric, verdict):
+    usual = {"startup": 2, "cpu_time": 2, "call_memory": 20 * MIB}
+    waivers = [StoredWaiver(cases="a", metric=metric, up_to=1.1, reason="why")]
+    sides = steady(1, figures=usual), steady(call, figures=usual | figures)
+    assert bench.decide(*sides, waivers=waivers).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("cold", "on_base", "verdict"),
+    [
+        (3, False, "regressed"),
+        (1, False, "unchanged"),
+        (0.01, False, "unchanged"),
+        (1, True, "improved"),
+    ],
+)
+def test_a_new_cache_is_judged_by_the_cold_calls(bench, cold, on_base, verdict):
+    cached = Process(lambda n: CALL * (cold if n == 1 else 0.01), figures={"cpu_time": 0})
+    base = steady(CALL, looks_cached=on_base, figures={"cpu_time": CALL})
+    outcome = bench.decide(base, lambda _: replace(cached, looks_cached=True))
+    assert outcome.verdict == verdict
+    assert outcome.metrics["latency"].ratio == pytest.approx(0.01 if on_base else cold)
 
 
 def test_a_wrong_output_ends_the_case_at_once_however_fast_it_is(bench):
     outcome = bench.decide(steady(CALL), steady(CALL / 2, output=2))
     assert (outcome.verdict, outcome.launches) == ("wrong", 1)
+    assert "repeatable" not in outcome.reason
+
+
+def test_only_outputs_that_vary_between_launches_are_said_to_be_random(bench):
+    draws = itertools.count()
+    outcome = bench.decide(steady(CALL), lambda side: steady(CALL, output=-next(draws))(side))
+    assert "On HEAD, the outputs also differ" in outcome.reason
+    assert "repeatable = false" in outcome.reason
+
+
+@pytest.mark.parametrize(
+    ("output", "verdict"),
+    [
+        ({"rows": [{"a": 1}], "version": 2}, "unchanged"),
+        ({"rows": [{"a": 1, "b": {"c": [1, 2]}}]}, "unchanged"),
+        ({"rows": [{"a": 2}], "version": 2}, "wrong"),
+        ({"rows": [{"a": 1}, {"a": 1}]}, "wrong"),
+        ({"rows": [{"b": 1}]}, "wrong"),
+    ],
+)
+def test_a_new_key_is_a_note_but_a_lost_one_or_a_further_item_is_wrong(bench, output, verdict):
+    outcome = bench.decide(steady(CALL, output={"rows": [{"a": 1}]}), steady(CALL, output=output))
+    assert outcome.verdict == verdict
+    assert verdict == "wrong" or "these outputs are new" in outcome.notes[0]
 
 
 def test_a_broken_budget_fails_an_unchanged_case(bench):
@@ -201,7 +314,7 @@ def run_many(bench, heads, deadline=math.inf):
     return outcomes, [each.sides[0].case.workload.name for each in launcher.history]
 
 
-CASES = {"dear": (1, 1), "cheap": (0.05, 0.05), "suspect": (0.1, 0.11), "worst": (0.1, 0.15)}
+CASES = {"dear": (10, 10), "cheap": (0.05, 0.05), "suspect": (0.1, 0.11), "worst": (0.1, 0.15)}
 
 
 def test_every_case_gets_a_launch_and_then_the_suspects_go_first(bench, caplog):
@@ -214,7 +327,7 @@ def test_every_case_gets_a_launch_and_then_the_suspects_go_first(bench, caplog):
 
 
 def test_a_short_time_budget_goes_to_the_cases_that_it_can_finish(bench):
-    outcomes, _ = run_many(bench, CASES, deadline=42)
+    outcomes, _ = run_many(bench, CASES, deadline=140)
     assert {name: each.verdict for name, each in outcomes.items()} == {
         "dear": "inconclusive",
         "cheap": "unchanged",

@@ -10,7 +10,7 @@ from scipy.stats import t, trim_mean
 from support.project import GATE, QUICK, verdicts
 
 SPINS = """
-import itertools, time
+import fcntl, itertools, time
 
 def spin(seconds, clock=time.thread_time):
     count = itertools.count(1)
@@ -18,6 +18,14 @@ def spin(seconds, clock=time.thread_time):
         end = clock() + seconds(next(count))
         while clock() < end:
             pass
+    return call
+
+def holding(path, work):
+    file = open(path, "w")
+    def call():
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        work()
+        fcntl.flock(file, fcntl.LOCK_UN)
     return call
 
 def and_nap(call, seconds):
@@ -37,18 +45,26 @@ def compared(project, before, after, *flags, defaults=GATE):
 
 
 def test_sides_that_share_a_core_are_each_timed_by_their_own_share(project):
-    work, watches = "spin(lambda n: 0.02)", "spin(lambda n: 0.02, time.perf_counter)"
-    before = {"same": work, "slower": work, "blocks": work, "watches": watches}
+    work = "spin(lambda n: 0.02)"
+    before = {"same": work, "slower": work, "blocks": work}
     after = before | {"slower": "spin(lambda n: 0.06)", "blocks": f"and_nap({work}, 0.08)"}
     outcome = compared(project, before, after)
     slower = {"slower": "regressed", "blocks": "regressed"}
-    assert verdicts(outcome) == {"same": "unchanged", "watches": "unchanged"} | slower
+    assert verdicts(outcome) == {"same": "unchanged"} | slower
     heads = {case["workload"]: case["head"] for case in outcome.cases.values()}
-    assert not any(heads["watches"]["details"]["sliced"])
+    assert not heads["same"]["details"]["sliced"][0]
     assert any(heads["same"]["details"]["sliced"]) == Path("/proc/thread-self/schedstat").exists()
     assert heads["same"]["metrics"]["latency"]["summary"]["median"] == pytest.approx(0.02, rel=0.4)
     outcome = project.perfsuite("compare", "main", "-k", "same", "--alternate", "calls")
     assert not any(outcome.only["head"]["details"]["sliced"])
+
+
+def test_calls_that_collide_in_slices_are_compared_without_them(project, tmp_path):
+    body = {"a": f"holding({str(tmp_path / 'lock')!r}, spin(lambda n: 0.03))"}
+    case = compared(project, body, dict(body)).only
+    assert case["verdict"] == "unchanged", case["reason"]
+    assert not any(case["head"]["details"]["sliced"])
+    assert any("slices were dropped" in note and "BlockingIO" in note for note in case["notes"])
 
 
 def test_a_verdict_can_be_worked_out_again_from_its_json(project):

@@ -24,7 +24,7 @@ def slow(**params):
     return nap(0.03)
 """
 BASE = {
-    "defaults": {"min_samples": 3, "max_warmup": "10ms", "gate": "latency", "threshold": "200%"},
+    "defaults": {"min_samples": 3, "min_time": "10ms", "gate": "latency", "threshold": "200%"},
     "engine": {"name": "e", "kind": "python"},
     "workload": {"name": "w", "kind": "python", "factory": "bench:fast"},
     "block": {"params": {"n": [1, 2]}},
@@ -34,7 +34,7 @@ SETTINGS = {
     "threshold": ["5000%"], "ceiling": ["5000%"], "timeout": ["1min"], "launches": [1],
     "min_time": ["1ms"], "min_samples": [1], "max_warmup": ["1ms"], "gate": ["peak_rss", "energy"],
     "memory_floor": ["1GB"], "tolerance": [{"rtol": 1}], "compare_time": ["1ms"],
-    "growth_floor": ["1GB"],
+    "growth_floor": ["1GB"], "startup_threshold": ["5000%"], "cpu_threshold": ["5000%"],
     "alternate": ["launches"],
     "fork": [False], "tail_threshold": ["5000%"], "load": [{"concurrency": 2}],
 }  # fmt: skip
@@ -126,7 +126,7 @@ def test_each_case_is_compared_removed_or_accepted_or_the_run_fails(scripted):
             "perfsuite.toml", matrix_text([*edits, *filter(None, [slower])], waivers)
         )
         try:
-            comparison = perfsuite.compare("main", matrix=path, time_budget=1e-9)
+            comparison = perfsuite.compare("main", matrix=path)
         except PerfsuiteError:
             return
         if compare_exit_code(comparison, strict=False):

@@ -18,12 +18,12 @@ importer, salt, mode = os.getpid(), hash("salt"), os.environ.get("MODE")
 {more}
 """
 BENCH = """
-import os, signal
+import os, signal, sys, time
 
 def log(name, library):
     with open("launches.log", "a") as file:
         print(name, os.getpid(), library.importer, library.salt, library.mode, file=file)
-    return lambda: sum(range(1000))
+    return lambda: time.sleep(0.02)
 
 def one():
     import light
@@ -41,6 +41,16 @@ def tuned():
     os.environ["MODE"] = "fast"
     import light
     return log("tuned", light)
+
+def blocks_a_module():
+    sys.modules["colorsys"] = None
+    import light
+    return lambda: time.sleep(0.002 if light.has_kernels else 0.02)
+
+def sets_an_answer():
+    sys.answer = 42
+    import light
+    return lambda: (time.sleep(0.01), light.answer)
 
 def crashes():
     import light
@@ -77,8 +87,7 @@ def figure(case, metric, launch):
 
 def test_cases_share_servers_and_each_launch_has_its_own_process_and_hash_seed(run):
     cases, launches = run("one", "two")
-    assert cases["one"]["details"]["forked"] == [False, True, True]
-    assert cases["two"]["details"]["forked"] == [True] * 3
+    assert [case["details"]["forked"] for case in cases.values()] == [[False, True, True]] * 2
     assert len({pid for _, pid, *_ in launches}) == 6
     assert len({importer for _, _, importer, *_ in launches}) == 4
     assert max(Counter((name, salt) for name, _, _, salt, _ in launches).values()) == 1
@@ -91,7 +100,8 @@ def test_memory_and_load_time_are_a_plain_starts_and_hold_no_other_cases_imports
     for name, imports in (("one", 0.4), ("big", 0.8)):
         assert cases[name]["details"]["forked"][2]
         assert figure(cases[name], "load_time", 2) >= imports
-        for metric in ("peak_rss", "peak_rss_load"):
+        assert figure(cases[name], "startup", 2) >= imports
+        for metric in ("peak_rss", "peak_rss_load", "call_memory"):
             forked, started = (figure(each[name], metric, 2) for each in (cases, plain))
             assert forked == pytest.approx(started, abs=4 * 2**20)
 
@@ -124,10 +134,20 @@ def test_a_gpus_driver_may_be_loaded_before_a_fork_but_not_started(run, tmp_path
     assert any("start the GPU's driver" in note for note in cases["one"]["notes"]) == starts
 
 
+def test_forks_that_lose_what_came_before_an_import_are_dropped(run):
+    more = (
+        "import sys; answer = vars(sys).get('answer'); has_kernels = sys.modules.get('colorsys', 1)"
+    )
+    cases, _ = run("blocks_a_module", "sets_an_answer", more=more)
+    for case, why in zip(cases.values(), ("a call took", "the outputs"), strict=True):
+        assert case["details"]["forked"] == [False] * 3
+        assert f"forks were dropped, with their samples, as {why}" in " ".join(case["notes"])
+    assert cases["blocks_a_module"]["metrics"]["latency"]["summary"]["min"] >= 0.02
+
+
 def test_a_crash_costs_one_case(run):
     cases, _ = run("one", "crashes", "kills_its_server", "two")
     assert "SIGSEGV" in cases["crashes"]["reason"]
-    assert "fork = false" in cases["crashes"]["notes"][0]
     assert cases["one"]["status"] == cases["two"]["status"] == "ok"
 
 

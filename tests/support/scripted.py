@@ -26,6 +26,7 @@ from perfsuite.measuring.drivers.batched import Batched
 from perfsuite.measuring.drivers.driver import Sampled
 from perfsuite.measuring.drivers.sampling import Sampler
 from perfsuite.measuring.launcher import Launched
+from perfsuite.measuring.shortcuts import FORKS
 from perfsuite.verdict.judge import ErrorBudget
 from perfsuite.worker.messages import Timing
 from perfsuite.worker.server import Description
@@ -41,6 +42,7 @@ class Process:
     output: object = 1
     figures: dict = field(default_factory=dict)  # of the metrics that a probe would read
     has_cpu_times: bool = False
+    looks_cached: bool = False
 
 
 def steady(seconds, **more):
@@ -50,10 +52,14 @@ def steady(seconds, **more):
 class ScriptedLauncher:
     """`start` gives a side's Process for each launch, or raises a CaseError in its place.
 
-    Its clock moves only by the calls, and by `load_seconds` for each launch.
+    Its clock moves only by the calls, and by `load_seconds` for each launch. Of the shortcuts
+    that a plan allows, it takes those that it `offers`, and `start` finds them in `side.latest`.
     """
 
-    def __init__(self, start, *, load_seconds=0.5, server_seconds=0, fits_two=True, seed=0):
+    def __init__(
+        self, start, *, load_seconds=0.5, server_seconds=0, fits_two=True, seed=0, offers=()
+    ):
+        self._offers = {*offers, *([FORKS] if server_seconds else ())}
         self._start, self._fits_two, self._chance = start, fits_two, random.Random(seed)
         self._load_seconds, self._server_seconds = load_seconds, server_seconds
         self._now = 0.0
@@ -73,6 +79,7 @@ class ScriptedLauncher:
         processes = []
         for side in sides:
             side.start_launch()
+            side.latest.shortcuts |= plan.shortcuts & self._offers
         for side in sides:
             try:
                 processes.append(self._start(side))
@@ -91,6 +98,9 @@ class ScriptedLauncher:
             figures = driver.figures(SimpleNamespace(facts={"items": 1, "flops": None}), timings)
             read = {"peak_rss": 100 * MIB} | process.figures
             side.set_details(items_per_call=1)
+            side.latest.cold_seconds = [first[0][index].wall]
+            side.latest.looks_cached = process.looks_cached
+            side.latest.glimpse = portable_leaves(process.output) if plan.takes_glimpses else None
             side.add_launch(figures | {k: [v] for k, v in read.items() if v is not None}, timings)
         sampled = Sampled(sampler.rounds, sampler.calls, sampler.seconds(sampler.rounds))
         outputs = {
@@ -125,14 +135,16 @@ class Bench:
     def is_head(self, side):
         return side.subject.setup is self._head
 
-    def decide(self, base, head, *, settings="", block="", deadline=float("inf"), **launcher):
+    def decide(
+        self, base, head, *, settings="", block="", deadline=float("inf"), waivers=(), **launcher
+    ):
         """Give one case's outcome. `base` and `head` each take the side and give a Process."""
         (case,) = self.cases("a", settings=settings, block=block)
         self.launcher = ScriptedLauncher(
             lambda side: (head if self.is_head(side) else base)(side), **launcher
         )
         scheduler = Scheduler(self.launcher, ErrorBudget(case.tests))
-        (trials,) = scheduler.run([self.pair(case)], deadline)
+        (trials,) = scheduler.run([self.pair(case, waivers=waivers)], deadline)
         return outcome_of(trials)
 
 

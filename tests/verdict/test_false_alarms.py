@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 from support.scripted import Process, ScriptedLauncher
+from support.whole_runs import whole_runs
 
 from perfsuite.comparing.deciding.outcome import outcome_of
 from perfsuite.comparing.deciding.scheduler import Scheduler
@@ -97,6 +98,11 @@ def test_the_false_alarm_rate_holds_for_a_run_of_many_cases(bench, kind, runs):
 
 
 @pytest.mark.slow
+def test_a_run_of_unchanged_cases_with_the_default_gates_and_budgets_exits_0(bench):
+    assert not any(code for codes, _ in whole_runs(bench, 5) for code in codes)
+
+
+@pytest.mark.slow
 def test_the_simulation_exposes_a_rule_that_ignores_the_number_of_cases(bench):
     runs = simulate(
         bench, "far-apart modes", 1, 6, cases=100, seconds=6, budget=ErrorBudget(1, 0.05)
@@ -106,8 +112,8 @@ def test_the_simulation_exposes_a_rule_that_ignores_the_number_of_cases(bench):
 
 def test_the_simulation_exposes_a_time_out_that_skips_the_guard_against_streaks(bench, monkeypatch):
     monkeypatch.setattr(ErrorBudget, "rules_out_a_streak", lambda *_: True)
-    runs = simulate(bench, "far-apart modes", 1, 10, cases=20, seconds=1)
-    assert alarms_in(runs) > at_most(0.01, 10)
+    runs = simulate(bench, "far-apart modes", 1, 20, cases=20, seconds=1)
+    assert alarms_in(runs) > at_most(0.01, 20)
 
 
 @pytest.mark.parametrize("kind", STEADY)  # With modes, only a called change's is promised.

@@ -3,24 +3,21 @@
 import math
 
 import numpy as np
+import pytest
+from support.scripted import steady
 
 from perfsuite.results.records import nearest_rank
-from perfsuite.verdict.judge import ErrorBudget
-from perfsuite.verdict.metric import Rules, Thresholds, judge_metric
-from perfsuite.verdict.stopping import UntilDecided
-from perfsuite.worker.drivers.each_call import TAILS
+from perfsuite.verdict.exit_codes import case_exit_code
 
-RULES, LIMITS = Rules.of(TAILS[99]), Thresholds(threshold=0.1, memory_floor=0, ceiling=0.1)
 CALLS, WINDOW = 920, 40
-RATE = 0.05
 
 
-def launch_ratios(random, count, stall=0.0):
+def launch_ratios(random, count, stall, moods):
     """Both sides get the same arrivals, at 60% of what the queue serves."""
     shape = (count, 2, CALLS // WINDOW, WINDOW)
     gaps = random.exponential(1 / 0.6, (count, 1, *shape[2:]))
     of_a_process = random.normal(0, 0.02, (count, 2, 1, 1))
-    spells = 1 + (random.random((*shape[:3], 1)) < 0.03) * random.exponential(1, (*shape[:3], 1))
+    spells = 1 + (random.random((*shape[:3], 1)) < moods) * random.exponential(1, (*shape[:3], 1))
     service = np.exp(of_a_process + random.normal(0, 0.1, shape)) * spells
     service[:, 1] += stall * (random.random((count, *shape[2:])) < 0.01)
     latency = service.copy()
@@ -31,22 +28,24 @@ def launch_ratios(random, count, stall=0.0):
     return np.log(tails[:, 1] / tails[:, 0]).tolist()
 
 
-def decided(logs, budget):
-    """As a comparison goes on, until it is decided or has run out of launches."""
-    for count in range(3, len(logs) + 1):
-        change = judge_metric(RULES, [1], [1], LIMITS, budget, CALLS, logs[:count])
-        if UntilDecided(budget).is_finished([[change]], count, 0):
-            break
-    return change
+def exit_code(bench, logs):
+    """A p90 has the same limits as these figures of a p99, and needs fewer scripted calls."""
+    ratios = map(math.exp, logs)
+    outcome = bench.decide(
+        steady(0.01, figures={"latency_p90": 1}),
+        lambda side: steady(0.01, figures={"latency_p90": next(ratios)})(side),
+        settings='gate = ["latency_p90"]\nmin_samples = 128',
+    )
+    return case_exit_code(outcome, strict=False)
 
 
-def test_unchanged_tails_keep_the_false_alarm_rate_with_their_ceiling():
-    random, budget = np.random.default_rng(0), ErrorBudget(1, RATE)
-    changes = [decided(launch_ratios(random, 4 + n % 12), budget) for n in range(600)]
-    assert sum(each.fails or each.verdict == "improved" for each in changes) <= RATE * 600
-    assert sum(each.worsening > 0.1 for each in changes) > RATE * 600, "the usual ceiling would not"
-
-
-def test_a_stall_in_one_call_of_a_hundred_is_caught():
-    random, budget = np.random.default_rng(1), ErrorBudget(1)
-    assert sum(decided(launch_ratios(random, 15, stall=30), budget).fails for _ in range(50)) >= 45
+@pytest.mark.parametrize("runs", [3, pytest.param(50, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("stall", "moods", "allowed"), [(0, 0, {0}), (0, 0.03, {0, 4}), (30, 0.03, {1})]
+)
+def test_a_stall_in_one_call_of_a_hundred_fails_and_an_unchanged_tail_never_regresses(
+    bench, runs, stall, moods, allowed
+):
+    random = np.random.default_rng(0)
+    codes = [exit_code(bench, launch_ratios(random, 80, stall, moods)) for _ in range(runs)]
+    assert sum(code in allowed for code in codes) >= 0.98 * runs

@@ -30,8 +30,9 @@ def result(name="a-e", status="ok"):
     )
 
 
-def change(ratio, verdict="regressed", unit="s"):
-    return Change(verdict=verdict, ratio=ratio, unit=unit, threshold=0.02, ceiling=0.1)
+def change(ratio, verdict="regressed", unit="s", **more):
+    usual = {"threshold": 0.02, "ceiling": 0.1, "bound": ratio}
+    return Change(verdict=verdict, ratio=ratio, unit=unit, **usual | more)
 
 
 def waiver(metric="latency", up_to=None, **more):
@@ -80,11 +81,13 @@ def test_only_an_entry_that_the_base_lacks_counts():
 @pytest.mark.parametrize(
     ("undecided", "code"),
     [
-        (change(1.09, "inconclusive"), 0),
-        (change(1.11, "inconclusive"), 4),
-        (change(0.5, "inconclusive"), 0),
-        (change(0.8, "inconclusive", "1/s"), 4),
-        (change(1.3, "inconclusive").model_copy(update={"threshold": 0.5}), 0),
+        (change(1.03, "inconclusive", bound=1.09), 0),
+        (change(1.00, "inconclusive", bound=1.11), 4),
+        (change(1.05, "inconclusive", bound=1.08), 4),  # The same margin rules out no change.
+        (change(1.03, "inconclusive", bound=1.09, log_ratios=[0.021, 0.03, 0.04]), 4),
+        (change(1.03, "inconclusive", bound=1.09, log_ratios=[0.019, 0.03, 0.04]), 0),
+        (change(0.99, "inconclusive", "1/s", bound=0.92), 0),
+        (change(0.99, "inconclusive", "1/s", bound=0.9), 4),
     ],
 )
 def test_the_ceiling(undecided, code):
@@ -92,6 +95,24 @@ def test_the_ceiling(undecided, code):
     waived = judged(waiver(up_to=0.5), latency=undecided)
     assert outcome(waived) == ("accepted" if code else "inconclusive", 0)
     assert outcome(waived, strict=True)[1] == 4
+
+
+@pytest.mark.parametrize("bound", [None, 1.7])
+def test_no_waiver_covers_or_is_offered_for_what_may_be_far_worse_than_it_allows(bound):
+    unknown = change(1.4 if bound is None else 1, "inconclusive", bound=bound)
+    assert outcome(judged(waiver(up_to=0.5), latency=unknown)) == ("inconclusive", 4)
+    assert paste_lines(Comparison(cases=[judged(latency=unknown)], **SIDES)) == ""
+
+
+def test_one_cause_is_offered_one_waiver():
+    follower = change(9, explained_by="latency")
+    cases = [
+        judged(name=name, latency=change(ratio), cpu_time=follower, latency_p99=follower)
+        for name, ratio in (("a-e", 1.5), ("b-e", 2))
+    ]
+    (offered,) = as_stored(waivers_in(paste_lines(Comparison(cases=cases, **SIDES))))
+    for case in cases:
+        assert outcome(judged(*naming([offered], [case.id]), **case.metrics)) == ("accepted", 0)
 
 
 def test_only_the_bases_failure_can_be_accepted():

@@ -70,11 +70,16 @@ def _verdict(
     if verdict == "inconclusive" and (lacking := trials.evidence.lacking_calls):
         return verdict, f"{'; '.join(lacking.values())}. Raise `compare_time` or `min_samples`."
     if verdict == "inconclusive" and trials.is_suspect:
-        needed = max(trials.seconds_needed(Company()), trials.seconds_to_an_interval)
-        key = "`compare_time`" if trials.has_spent_its_time else "--time-budget"
-        why = f"{why}. It needs about {rough_duration(needed)} more"
-        return verdict, why if count >= MAX_TRIALS else f"{why}, so raise {key}"
+        return verdict, f"{why}. {_what_it_needs(trials)}"
     return verdict, why
+
+
+def _what_it_needs(trials: CaseTrials) -> str:
+    if len(trials.evidence.trials) >= MAX_TRIALS:
+        return "More time would not help: use a quieter machine, or raise the limits"
+    needed = max(trials.seconds_needed(Company()), trials.seconds_to_an_interval)
+    key = "`compare_time`" if trials.has_spent_its_time else "--time-budget"
+    return f"It needs about {rough_duration(needed)} more, so raise {key}"
 
 
 def _excused(trials: CaseTrials, head: CaseResult, changes: dict[str, Change]) -> list[Acceptance]:
