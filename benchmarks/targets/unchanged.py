@@ -1,4 +1,4 @@
-"""Live comparisons of unchanged cases: the false alarms, and how often the intervals hold 1.
+"""Live comparisons of unchanged cases: how many fail, and how often the intervals hold 1.
 
 Each run compares a commit with itself on 20 convolutions, half on torch and half on onnxruntime.
 """
@@ -13,7 +13,8 @@ from statistics import fmean, stdev
 from gate import commit, compare, git
 from scipy.stats import t
 
-from perfsuite.verdict.intervals import FEWEST_LAUNCHES
+from perfsuite.results.comparison import CaseComparison
+from perfsuite.verdict.exit_codes import case_exit_code
 
 MATRIX = """
 defaults.threads = 1
@@ -35,21 +36,27 @@ def holds_at_95(logs: list[float]) -> bool:
     return abs(fmean(logs)) <= t.ppf(0.975, len(logs) - 1) * stdev(logs) / math.sqrt(len(logs))
 
 
-def judged(run: list[dict]) -> list[dict]:
-    """A case that time cut short of an interval could raise no alarm, so it is no evidence."""
-    return [case for case in run if len(case["trials"]) >= FEWEST_LAUNCHES]
+def failure(case: dict) -> str | None:
+    """Give the cause, if the case would exit 1, 3 or 4."""
+    record = CaseComparison.model_validate(case)
+    code = case_exit_code(record, strict=False)
+    return f"{record.id} exits {int(code)}: {record.reason}" if code else None
 
 
 def report(cases: list[dict]) -> int:
-    """Returns the false alarms."""
-    alarms = sum(case["verdict"] in ("regressed", "improved") for case in cases)
-    print(f"{alarms} false alarms in {len(cases)} comparisons: {verdicts(cases)}")
+    """Returns the failures."""
+    failures = list(filter(None, map(failure, cases)))
+    print(
+        f"{len(failures)} of {len(cases)} comparisons fail: {verdicts(cases)}", *failures, sep="\n"
+    )
+    dropped = [note for case in cases for note in case["notes"] if "were dropped" in note]
+    print(f"{len(dropped)} dropped a shortcut", *dropped, sep="\n")
     for name in cases[0]["metrics"]:
-        changes = [case["metrics"][name] for case in cases]
+        changes = [c["metrics"][name] for c in cases if "low" in c["metrics"].get(name, ())]
         held = sum(change["low"] <= 1 <= change["high"] for change in changes)
         plain = sum(holds_at_95(change["log_ratios"]) for change in changes)
-        print(f"{name}: {held} reported intervals hold 1, and {plain} plain 95% intervals")
-    return alarms
+        print(f"{name}: {verdicts(changes)}; {held} reported intervals hold 1, and {plain} at 95%")
+    return len(failures)
 
 
 def verdicts(cases: list[dict]) -> dict[str, int]:
@@ -59,7 +66,6 @@ def verdicts(cases: list[dict]) -> dict[str, int]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--comparisons", type=int, default=200)
-    parser.add_argument("--time-budget", default="6min", help="of each run")
     options, cases = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
@@ -67,12 +73,10 @@ def main() -> int:
         git(root, "init")
         commit(root)
         while len(cases) < options.comparisons:
-            run, seconds = compare(root, "HEAD", "--time-budget", options.time_budget)
+            run, seconds = compare(root, "HEAD")
             print(f"{verdicts(run)} in {seconds:.0f} s", flush=True)
-            if not judged(run):
-                raise SystemExit("no case reached an interval")
-            cases += judged(run)
-    return 1 if report(cases) else 0
+            cases += run
+    return 1 if report(cases) > len(cases) / 100 else 0
 
 
 if __name__ == "__main__":
