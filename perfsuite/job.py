@@ -15,6 +15,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypedDict
 
+from perfsuite.base import pools
 from perfsuite.base.cache import Cache, Emit
 from perfsuite.base.files import digest_files
 from perfsuite.base.streaming import LISTENER
@@ -69,6 +70,7 @@ class Job:
     # would break an earlier commit's worker or job.
     PROTOCOL = 3
     listener = LISTENER
+    hold_threads = staticmethod(pools.hold_threads)  # before any library is imported
 
     def __init__(self, spec: Spec, emit: Emit) -> None:
         cache = Cache(Path(spec["cache_dir"]), emit)
@@ -181,8 +183,9 @@ class Job:
         if "throughput" in figures:  # an engine counts calls
             items = workload.items_per_call()
             figures["throughput"] = [calls * items for calls in figures["throughput"]]
-        if size := sum(file.stat().st_size for file in set(workload.model_files())):
-            figures[MODEL_SIZE.name] = [size]
+        files = set(workload.model_files())
+        if any(file.suffix != ".json" for file in files):  # Seeded weights have only a config.
+            figures[MODEL_SIZE.name] = [sum(file.stat().st_size for file in files)]
         if not traits.is_called:
             return figures
         if timer := engine.time_on_device:
@@ -223,6 +226,13 @@ class Job:
     def outputs_at(self, index: int) -> Leaves:
         """Give the outputs for one of a dataset's samples, or of a cycle's sizes."""
         return self._with_precision(self._workload.leaves_at(index))
+
+    def checked_call(self, index: int) -> Call:
+        return self._workload.checked_call(index)
+
+    def outputs_of(self, result: object) -> Leaves:
+        """Give the outputs in what a `checked_call` has returned."""
+        return self._with_precision(self._workload.leaves_of(result))
 
     def follow(self, tokens: list[list[int]], index: int = 0) -> list[list[bool]]:
         return self._workload.follow(tokens, index)

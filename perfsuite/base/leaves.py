@@ -13,8 +13,8 @@ from types import MemberDescriptorType
 from typing import Any
 
 SCALARS = (bool, int, float, str, type(None))
+DEEPEST = 50
 
-_DEEPEST = 50
 _NO_OBJECTS = (*SCALARS, complex, Mapping, list, tuple, bytes, bytearray, set, frozenset)
 
 
@@ -31,7 +31,7 @@ def leaves(value: Any, path: str = "", parents: tuple[int, ...] = ()) -> Iterato
     if id(value) in parents:
         yield path, "a reference back to what holds it"
         return
-    inner = TooDeep() if len(parents) > _DEEPEST else _contents(value)
+    inner = TooDeep() if len(parents) > DEEPEST else _contents(value)
     parents = (*parents, id(value))
     if isinstance(inner, Mapping) and not is_scipy_sparse(inner) and inner:
         for key, item in inner.items():
@@ -69,19 +69,18 @@ def _contents(value: Any) -> Any:
         return list(value)
     if is_numpy_array(value) and value.dtype.kind == "O" and set(map(type, value.flat)) != {str}:
         return value.tolist()
-    if is_scipy_sparse(value) or gives_an_array(value) or callable(value) or _is_handle(value):
+    if is_scipy_sparse(value) or gives_an_array(value) or callable(value):
         return value
-    return _attributes(value) or value
+    return value if is_standard(type(value)) else attributes(value) or value
 
 
-def _is_handle(value: object) -> bool:
+def is_standard(kind: type) -> bool:
     """The standard library's objects are threads, paths, ids and times, which differ anyway."""
-    kind = type(value)
-    is_standard = kind.__module__.partition(".")[0] in sys.stdlib_module_names
-    return is_standard and not kind.__name__.endswith("Namespace")
+    is_its_own = str(kind.__module__).partition(".")[0] in sys.stdlib_module_names
+    return is_its_own and not kind.__name__.endswith("Namespace")
 
 
-def _attributes(value: Any) -> dict[str, Any]:
+def attributes(value: Any) -> dict[str, Any]:
     found = dict(getattr(value, "__dict__", {}))
     for kind in type(value).__mro__:
         for name, member in vars(kind).items():

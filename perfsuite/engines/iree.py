@@ -14,6 +14,7 @@ from perfsuite.base import paths
 from perfsuite.base.files import digest_files
 from perfsuite.base.libraries import import_library
 from perfsuite.base.tensors import coarsest, to_numpy
+from perfsuite.base.variables import default_threads
 from perfsuite.errors import CaseError, EngineUnavailableError
 from perfsuite.sdk.components import Call, Component, Tensors, require_names, require_python
 from perfsuite.sdk.context import Prepared
@@ -110,7 +111,10 @@ class IreeEngine(Engine[IreeOptions]):
 
         runtime = import_library("iree.runtime", extra="iree")
         self.versions["iree"] = metadata.version("iree-base-runtime")
-        driver, threads = _TARGETS[self.options.target].driver, self.options.threads
+        driver, threads = (
+            _TARGETS[self.options.target].driver,
+            self.options.threads or default_threads(),
+        )
         if driver == "local-task" and threads == 1:
             driver = "local-sync"
         elif driver == "local-task" and threads:

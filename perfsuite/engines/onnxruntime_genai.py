@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from perfsuite.base.libraries import library_stamp
+from perfsuite.base.variables import default_threads
 from perfsuite.sdk import (
     UNDER_TEST,
     Call,
@@ -116,7 +117,7 @@ class GenAiEngine(Engine[GenAiOptions]):
 
     def load(self, component: Component, prepared: Prepared) -> LoadedComponent:
         config = self._library.Config(prepared["folder"])
-        if threads := self.options.threads:
+        if threads := self.options.threads or default_threads():
             session = {"session_options": {"intra_op_num_threads": threads}}
             config.overlay(json.dumps({"model": {"decoder": session}}))
         return LoadedGenAi(self._library, self._library.Model(config), self.options.precision)

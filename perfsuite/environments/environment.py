@@ -1,6 +1,7 @@
 """What a worker runs in: a checkout, an interpreter with its side's packages, and variables."""
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterable, Mapping
@@ -15,6 +16,7 @@ from perfsuite.base.log import log
 from perfsuite.base.variables import NO_TELEMETRY
 from perfsuite.environments.git import NO_QUESTIONS, outside_hooks
 from perfsuite.environments.side import SideSetup
+from perfsuite.environments.threads import with_threads
 from perfsuite.errors import CaseError, EngineUnavailableError, SetupError, UsageError
 from perfsuite.host.host import Host
 from perfsuite.host.watchdog import Watchdog
@@ -23,11 +25,10 @@ from perfsuite.matrix.case import Case
 if TYPE_CHECKING:
     from perfsuite.environments.interpreter import Interpreter
 
-_THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
+# Each makes a Python trace or check itself, and a case's child processes would inherit it too.
+_TRACING = re.compile(
+    r"(COV_CORE_|COVERAGE_PROCESS_|PYTHON_?PERF)\w*=|PYTHONMALLOC=\w*debug"
+    r"|PYTHON(TRACEMALLOC|DEVMODE|ASYNCIODEBUG|PROFILEIMPORTTIME|VERBOSE|MALLOCSTATS|INSPECT)="
 )
 # These describe this process's interpreter, and would show its packages to another.
 _INTERPRETER_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
@@ -94,16 +95,16 @@ def users_environment(side: SideSetup, case: Case) -> Environment:
 
 
 def inherited_variables() -> dict[str, str]:
-    return dict(NO_TELEMETRY | outside_hooks() | NO_QUESTIONS, PYTHONUNBUFFERED="1")
+    untraced = {k: v for k, v in outside_hooks().items() if not _TRACING.match(f"{k}={v}")}
+    return dict(NO_TELEMETRY | untraced | NO_QUESTIONS, PYTHONUNBUFFERED="1")
 
 
 def _with_interpreter(
     side: SideSetup, case: Case, python: str, inherited: Mapping[str, str]
 ) -> Environment:
-    options, variables = case.engine.options, dict(inherited)
-    if "threads" in options:
-        variables.update(dict.fromkeys(_THREAD_VARIABLES, str(options["threads"])))
-    variables.update({**options.get("env", {}), **side.overrides.env})
+    options = case.engine.options
+    variables = with_threads(dict(inherited), options.get("threads"))
+    variables |= {**options.get("env", {}), **side.overrides.env}
     for name in variables.keys() & _SEARCH_PATHS:
         variables[name] = os.pathsep.join(_own(e, side) for e in variables[name].split(os.pathsep))
     variables["PATH"] = _path_for(python, variables)

@@ -63,6 +63,7 @@ class Observations:
         self.error: CaseError | None = None
         self.notes: list[str] = []
         self.disturbances: list[str] = []  # the notes that bear on the other side's verdict too
+        self.races: list[str] = []  # how each volley's outputs differed from single calls', if so
         self.description = Description({}, {})
         self.is_described = False
         self.imported: frozenset[str] = frozenset()  # in a comparison, by any of its processes
@@ -182,6 +183,8 @@ class Observations:
         metrics = {k: MetricSamples.of(declared.get(k, _STAGE), v) for k, v in self.samples.items()}
         for kind, name in {kind: name for name, kind in self.non_finite or ()}.items():
             self.note(f"output {name!r} holds {kind}")
+        for text in self.races[:1]:
+            self.note(text)
         if seconds := self.by_input():
             self.details["by_input"] = {name: seconds[name] for name in self.shown_inputs(seconds)}
         elif change := drift(self.samples.get("latency", [])):

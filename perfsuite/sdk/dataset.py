@@ -13,7 +13,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
 
 from perfsuite.base import paths
 from perfsuite.base.files import is_lfs_pointer
-from perfsuite.base.tensors import Leaves, portable_leaves
+from perfsuite.base.tensors import Leaves
 from perfsuite.errors import CaseError, suggest
 from perfsuite.sdk.components import Call, Tensors, TensorType
 from perfsuite.sdk.context import Context, Prepared
@@ -164,9 +164,9 @@ class DatasetWorkload(Workload[DatasetOptionsT]):
         return self._latest_name
 
     def leaves_at(self, index: int) -> Leaves:
-        result = self.call_at(index)()
+        result = self.checked_call(index)()
         self.synchronize()
-        return portable_leaves(self.named(result))
+        return self.leaves_of(result)
 
     def details(self) -> dict[str, Any]:
         return {"inputs_are": "samples"} if self.varies else {}

@@ -92,6 +92,13 @@ class Workload(ABC, Generic[WorkloadOptionsT]):
         """Give the outputs in the form in which they leave the worker."""
         return portable_leaves(self.outputs(inputs))
 
+    def checked_call(self, index: int) -> Call:
+        """Give a call for one of the inputs, whose result goes to `leaves_of`. Several may run."""
+        return self.nth_call(index + 1)
+
+    def leaves_of(self, result: Any) -> Leaves:
+        return portable_leaves(self.named(result))
+
     def trace(self) -> Leaves:
         """Give what a check compares across engines, in the order in which it is computed."""
         return self.leaves({})

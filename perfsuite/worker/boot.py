@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 
 OLDEST_PYTHON = (3, 10)
+_MONITORING_TOOLS = 6
 
 
 def _mount(name: str, folder: Path) -> None:
@@ -24,9 +25,20 @@ def _mount(name: str, folder: Path) -> None:
     spec.loader.exec_module(sys.modules[name])
 
 
+def _stop_tracers() -> None:
+    """Stop any that the interpreter has started with, as they slow all Python code."""
+    for module in filter(None, [sys, sys.modules.get("threading")]):
+        module.settrace(None)
+        module.setprofile(None)
+    if sys.version_info >= (3, 12):
+        for tool in filter(sys.monitoring.get_tool, range(_MONITORING_TOOLS)):
+            sys.monitoring.set_events(tool, 0)
+
+
 def main() -> None:
     if sys.version_info < OLDEST_PYTHON:
         sys.exit(f"workers need Python 3.10 or newer, and this is {sys.version.split()[0]}")
+    _stop_tracers()
     config = json.loads(sys.argv.pop())
     here = Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
@@ -51,6 +63,7 @@ def main() -> None:
             "this commit of perfsuite speaks another protocol than the one that is running, "
             "so the two cannot be compared"
         )
+    Job.hold_threads()
 
     from perfsuite.worker.server import Server
     from perfsuite.worker.starting import Start

@@ -54,6 +54,18 @@ class Turn(Message):
     shares_core: bool = False  # The other side runs meanwhile, on the same core.
 
 
+@dataclass(frozen=True)
+class LoadPlan(Message):
+    """The load of one launch, which is the same for both sides."""
+
+    rate: float | None
+    callers: int  # With a rate, this is the most.
+    calls: int  # in a turn, at least
+    enough: int  # After so many calls, a turn stops waiting for an idle moment.
+    patience: float  # Calls that take more seconds than this have fallen hopelessly behind.
+    seed: int
+
+
 @dataclass(frozen=True, slots=True)
 class Timing(Message):
     """One timed batch of calls on one side. Every time is in seconds for each call."""

@@ -60,7 +60,7 @@ class Outputs:
         with self._unmeasured(), Path(path).open("ab") as stream:
             for index in range(start, end):
                 outputs = self._job.outputs_at(index)
-                _write(stream, self._job.latest_input(), outputs)
+                write_outputs(stream, self._job.latest_input(), outputs)
                 if time.monotonic() > deadline:
                     break
         return index + 1
@@ -85,7 +85,7 @@ def _thinned(leaf: dict[str, Any]) -> dict[str, Any]:
     return leaf
 
 
-def _write(stream: BinaryIO, name: str, outputs: NamedLeaves) -> None:
+def write_outputs(stream: BinaryIO, name: str, outputs: NamedLeaves) -> None:
     """Write a line of JSON, and then each array as .npy."""
     heads = {
         key: leaf | {"array": None} if "array" in leaf else leaf for key, leaf in outputs.items()

@@ -14,10 +14,11 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from perfsuite.worker.messages import Event, Message, Request
+from perfsuite.worker.messages import Event, Failure, Message, Request
 
 VERSION = 3  # of `Job.PROTOCOL`, which this worker can drive
 _KIND = "perfsuite.message"
+_STRAY = "a child of os.fork() has returned from the case's code. End it with os._exit()."
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 NamedLeaves = dict[str, dict[str, Any]]
@@ -77,13 +78,18 @@ class Channel:
             os.set_inheritable(descriptor, False)
         self._requests = os.fdopen(requests, "rb")
         self._replies = os.fdopen(replies, "wb")
+        self.owner = os.getpid()
 
     def requests(self) -> Iterator[Request]:
         return (each for each in map(decode, self._requests) if isinstance(each, Request))
 
     def send(self, message: Message) -> None:
-        self._replies.write(encode(message))
+        # The child's replies would pass for the worker's, so the case ends here.
+        is_stray = os.getpid() != self.owner and not isinstance(message, Event)
+        self._replies.write(encode(Failure(_STRAY, "exception") if is_stray else message))
         self._replies.flush()
+        if is_stray:
+            os._exit(1)
 
     def emit(self, kind: str, text: str) -> None:
         self.send(Event(kind, text))

@@ -84,7 +84,7 @@ class Server:
         self._project = config["project_path"]
         imports.arrange_path(self._project)
         self._own_code = OwnCode(**config["own_code"]) if config["own_code"] else None
-        if self._own_code or config["replaces"]:
+        if self._own_code or config["replaces"] or "PERFSUITE_POOLS" in os.environ:
             imports.bring_children_along(config["replaces"])
         self._use_scratch(config["scratch"])
         self._places = Places(self._project)
@@ -125,6 +125,7 @@ class Server:
         """Fork a worker, and return its pid. The fork replies too, on its own pipe."""
         assert self._pages is not None
         if (pid := forking.fork(parent, pipes, self._channel.descriptors)) == 0:
+            self._channel.owner = os.getpid()
             self._use_scratch(scratch)
             self._pages.map_files()
         return pid

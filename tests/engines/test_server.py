@@ -82,7 +82,6 @@ def test_tokens_are_counted_by_usage_and_its_memory_is_the_cases(project, model)
     assert first >= 0.03, "the empty chunk is no token"
     assert later == pytest.approx((whole - first) / 5)
     assert heavy["peak_rss"]["summary"]["max"] - light["peak_rss"]["summary"]["max"] > 150 * 2**20
-    assert "memory_growth" not in heavy
 
 
 @pytest.mark.parametrize(

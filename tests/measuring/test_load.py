@@ -1,16 +1,8 @@
 """Calls that overlap, and the tails of their latency."""
 
-import contextlib
-import contextvars
-import threading
-import time
-from types import SimpleNamespace
-
 import pytest
 from support.models import save_matmul
 from support.project import QUICK, verdicts
-
-from perfsuite.worker.drivers import load
 
 BENCH = """
 import asyncio, itertools, threading, time
@@ -75,59 +67,38 @@ def test_a_rate_is_held_or_said_not_to_be(project):
     project.factories(BENCH, "tasks", "locked", block='load = { rate = "300/s" }', defaults=FEW)
     outcome = project.perfsuite("run")
     assert outcome.code == 3
-    assert 150 < figure(outcome.cases["tasks-plain-rate_300"], "throughput") < 600
+    held = outcome.cases["tasks-plain-rate_300"]
+    assert figure(held, "throughput") == pytest.approx(300)
+    assert figure(held, "latency_mean") >= 0.01
     assert "cannot hold 300/s" in outcome.cases["locked-plain-rate_300"]["reason"]
 
 
-def driver(call, callers=1, seed=0):
-    job = SimpleNamespace(
-        next_call=lambda: call,
-        latest_input=str,
-        synchronize=None,
-        event_loop=lambda: None,
-        enter_thread=lambda: None,
-        listener=contextvars.ContextVar("listener"),
-        around_calls=contextlib.nullcontext,
-    )
-    calls = load.OverlappingCalls(
-        SimpleNamespace(job=job, watch=SimpleNamespace(look=lambda *_: 0))
-    )
-    calls.start(callers, seed)
-    return calls
+RACE = """
+import contextlib, threading, time
+
+def shared(guard=threading.Lock):
+    lock, buffer = guard(), [0]
+    def call(sample):
+        with lock:
+            buffer[0] = sample
+            time.sleep(0.005)
+            return buffer[0]
+    return call
+"""
 
 
-def test_a_stall_counts_against_the_calls_that_were_due_behind_it():
-    naps = iter([0.4])
-    window = driver(lambda: time.sleep(next(naps, 0))).window(20, 200)
-    assert min(window.timing.call_seconds) > 0.15
-
-
-def test_arrivals_are_poisson_and_the_same_for_a_seed(monkeypatch):
-    drawn = []
-    monkeypatch.setattr(load._Threads, "run", lambda _, window, **__: drawn.append(window._offsets))
-    for seed in (1, 1, 2):
-        driver(int, seed=seed).window(4000, 50)
-    assert drawn[0] == drawn[1] != drawn[2]
-    from scipy.stats import kstest
-
-    gaps = [b - a for a, b in zip([0, *drawn[0]], drawn[0], strict=False)]
-    assert kstest(gaps, "expon", args=(0, 1 / 50)).pvalue > 0.01
-
-
-def test_a_hopeless_window_is_given_up_and_leaves_no_call_running(monkeypatch):
-    monkeypatch.setattr(load, "_GIVE_UP", (0.05, 0))
-    running = threading.Semaphore(2)
-
-    def call():
-        with running:
-            time.sleep(0.03)
-
-    window = driver(call, callers=2).window(1000, 10_000)
-    assert (window.gave_up, len(window.timing.call_seconds) < 100, running._value) == (
-        True,
-        True,
-        2,
-    )
+def test_a_race_is_wrong_only_if_the_base_has_none(project):
+    project.write("d.jsonl", "1\n2\n3\n")
+    project.factories(RACE, "shared", block="load = { concurrency = 3 }", defaults=WIDE)
+    project.edit("perfsuite.toml", 'factory = "', 'dataset = "d.jsonl"\nfactory = "')
+    project.commit()
+    project.edit("bench.py", "=threading.Lock", "=contextlib.nullcontext")
+    case = project.perfsuite("compare", "main").only
+    assert (case["verdict"], "when calls overlap, output" in case["reason"]) == ("wrong", True)
+    project.commit()
+    case = project.perfsuite("compare", "HEAD", "--time-budget", "1s").only
+    assert case["verdict"] != "wrong"
+    assert any("when calls overlap" in note for note in case["notes"])
 
 
 def test_a_new_lock_fails_only_under_load(project):
@@ -154,14 +125,13 @@ def test_a_rare_stall_fails_on_its_tail_alone(project):
     )
 
 
-def test_too_few_calls_are_inconclusive_with_the_number_needed(project):
-    block = 'compare_time = "20s"\ngate = ["latency_p99"]\nbudget.latency_p99 = "1min"'
+def test_too_few_calls_do_not_pass_and_the_number_needed_is_given(project):
+    block = 'compare_time = "20s"\ngate = ["latency_p99"]'
     project.factories(BENCH, "napping", block=block, defaults=WIDE)
     project.commit()
     outcome = project.perfsuite("compare", "main")
-    assert (outcome.code, verdicts(outcome)) == (0, {"napping": "inconclusive"})
+    assert (outcome.code, verdicts(outcome)) == (4, {"napping": "inconclusive"})
     assert "latency_p99 needs 459 calls in a launch" in outcome.only["reason"]
-    assert "the budget on latency_p99 is inconclusive" in outcome.output
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,13 @@ class OutputCheck:
         return [a for each in self._findings() for a in waive(OUTPUTS, each, self._terms.waivers)]
 
     def _findings(self) -> list[str]:
-        return list(filter(None, [self._difference, self._newly_spoiled()]))
+        return list(filter(None, [self._difference, self._newly_spoiled(), self._new_race()]))
+
+    def _new_race(self) -> str | None:
+        """One volley is not enough, as the base may have the same race and have been lucky."""
+        if self.applies and len(self._head.races) > 1 and not self._base.races:
+            return f"{self._head.races[0]}. On the base, they give the outputs of single calls"
+        return None
 
     def _newly_spoiled(self) -> str | None:
         if not self.applies:

@@ -9,6 +9,7 @@ from typing import Annotated, ClassVar
 
 from perfsuite.base import paths
 from perfsuite.base.units import BYTES
+from perfsuite.base.variables import default_threads
 from perfsuite.engines.ggml import LIBRARY_VARIABLE
 from perfsuite.engines.ggml.graph import ConvGraph, refusal
 from perfsuite.engines.ggml.library import Library, default_folder
@@ -56,6 +57,8 @@ class GgmlEngine(Engine[GgmlOptions]):
         if self.ggml.has("version"):
             self.versions["ggml"] = self.ggml.version().decode()
         self.details["library"] = str(self.ggml.path)
+        most = default_threads() or _DEFAULT_THREADS
+        self._threads = self.options.threads or min(_DEFAULT_THREADS, most, os.cpu_count() or most)
         self._cleanup = ExitStack()
         self.backend = self._open_backend()
 
@@ -72,7 +75,7 @@ class GgmlEngine(Engine[GgmlOptions]):
             )
         graph.buffers["allocator_buffer"] = graph.plan() if options.plan_only else graph.allocate()
         if on_cpu:  # the allocator's figure leaves this out
-            plan = self.ggml.graph_plan(graph.graph, options.threads or _DEFAULT_THREADS, None)
+            plan = self.ggml.graph_plan(graph.graph, self._threads, None)
             graph.buffers["work_buffer"] = plan.work_size
         return graph
 
@@ -95,9 +98,9 @@ class GgmlEngine(Engine[GgmlOptions]):
             ):
                 self._cleanup.callback(ggml.backend_free, backend)
                 setter = ggml.backend_reg_get_proc_address(registry, b"ggml_backend_set_n_threads")
-                if setter and self.options.threads:
+                if setter:
                     prototype = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int)
-                    prototype(setter)(backend, self.options.threads)
+                    prototype(setter)(backend, self._threads)
                 return int(backend)
         raise EngineUnavailableError(
             f"{ggml.path} has no {wanted} device, only: {', '.join(found) or 'none'}"

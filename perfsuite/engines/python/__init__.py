@@ -1,12 +1,12 @@
 """Calls what a workload's factory returns, and sees its work through to the end."""
 
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from perfsuite.base.finishing import event_loop, finish, finish_as_task, holds_lazy, is_lazy
+from perfsuite.base.finishing import Finisher, event_loop
 from perfsuite.engines.python.habits import Habits
 from perfsuite.engines.python.profiler import PythonProfiler
 from perfsuite.engines.torch import LoadedModule
@@ -16,6 +16,9 @@ from perfsuite.sdk.components import Call, Component, Tensors, TorchModel, requi
 from perfsuite.sdk.context import Prepared
 from perfsuite.sdk.engine import Engine, LoadedComponent, Watcher
 from perfsuite.sdk.options import EngineOptions, Traits
+
+# Any one sample of a dataset may be the only lazy one, so small results are always searched.
+_FREE_STEPS = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,31 +32,35 @@ class LoadedCallable(LoadedComponent):
         self.call = call
         # The first call may be what starts CUDA. The clock waits for the device after later ones.
         self._after_first_call = [wait]
-        self._plain: set[type] = set()  # types of result that leave nothing to do
-        self._is_async = False
+        self._finisher = Finisher()
 
     def event_loop(self) -> Any:
-        return event_loop() if self._is_async else None
+        return event_loop() if self._finisher.runs_as_task else None
+
+    def named(self, result: Any) -> Any:
+        return self._finisher.finish_all([result])
 
     def bind(self, inputs: Tensors) -> Call:
-        call, plain, after_first_call = self.call, self._plain, self._after_first_call
+        call, finisher, plain = self.call, self._finisher, self._finisher.plain
         if inputs:
             call = partial(call, *inputs.get("arguments", ()), **inputs.get("keywords", {}))
+        free_steps = _FREE_STEPS if inputs else 0
 
         def finished_call() -> Any:
             result = call()
             if type(result) in plain:
                 return result
-            if is_lazy(type(result)) or holds_lazy(result):
-                self._is_async = isinstance(result, Awaitable | AsyncIterator)
-                result = finish(result)
-            else:
-                plain.add(type(result))
-            if after_first_call:
-                after_first_call.pop()()
-            return result
+            box = [result]
+            del result
+            finisher.finish(box, free_steps)
+            if self._after_first_call:
+                self._after_first_call.pop()()
+            return box[0]
 
-        finished_call.as_task = lambda: finish_as_task(call())  # type: ignore[attr-defined]
+        def as_task() -> Any:
+            return finisher.finish_as_task([call()], free_steps)
+
+        finished_call.as_task = as_task  # type: ignore[attr-defined]
         return finished_call
 
 

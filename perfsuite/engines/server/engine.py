@@ -71,9 +71,8 @@ class ServerOptions(EngineOptions):
             raise ValueError(f"the workload sets the request's {name!r}.")
 
     def traits(self) -> Traits:
-        """The memory that a worker keeps for each call would be the client's."""
         gpu = "any" if self.device == "gpu" else None
-        return Traits(gpu=gpu, lacks=("memory_growth",), is_concurrent=True, is_dynamic=True)
+        return Traits(gpu=gpu, is_concurrent=True, is_dynamic=True)
 
 
 class LoadedServer(LoadedComponent):

@@ -53,22 +53,28 @@ class Batched(Driver):
 
     def drive(self, launches: Sequence[Launch], how: Driving) -> Sampled:
         first = list(zip(*on_each(launches, Launch.first_calls), strict=True))
-        # Going through a dataset once is enough, and after the timing it warms nothing up.
-        has_inputs = bool(launches[-1].facts["inputs"])
-        if not has_inputs:
-            how.keep_outputs()
-        if self.case.cycles_sizes and self.case.warms_up:
-            on_each(launches, Launch.call_each_size)
+        self.before_timing(launches, how)
         self._may_slice = how.may_slice
         sampled = self._timed(launches, first, how.target)
         timings = dict(zip(launches, zip(*sampled.rounds, strict=True), strict=True))
         on_each(launches, lambda launch: launch.read_costs(timings[launch]))
-        if has_inputs or len(launches) > 1:  # Two sides have made the same calls.
-            how.keep_outputs()
+        self.after_timing(launches, how)
         if how.times_stages:
             on_each(launches, Launch.time_stages)
         on_each(launches, Launch.read_worker)
         return sampled
+
+    def before_timing(self, launches: Sequence[Launch], how: Driving) -> None:
+        # Going through a dataset once is enough, and after the timing it warms nothing up.
+        if not launches[-1].facts["inputs"]:
+            how.keep_outputs()
+        if self.case.cycles_sizes and self.case.warms_up:
+            on_each(launches, Launch.call_each_size)
+
+    def after_timing(self, launches: Sequence[Launch], how: Driving) -> None:
+        """Do what must not count in the timings, the memory or the CPU time."""
+        if launches[-1].facts["inputs"] or len(launches) > 1:  # Two sides have made the same calls.
+            how.keep_outputs()
 
     def sampler(self, launches: Sequence[Launch], first: list[Round], retakes: Retakes) -> Sampler:
         """Return what takes the timings. `first` are the two calls that each side has made."""

@@ -1,7 +1,7 @@
 """Python runs this at the start of every process that a case starts, as it is on PYTHONPATH.
 
-It gives the process its side's packages and code. Any version of Python may run it, and a case may
-time how soon the process starts, so it imports next to nothing.
+It gives the process its side's packages, code and threads. Any version of Python may run it, and a
+case may time how soon the process starts, so it imports next to nothing.
 """
 
 import os
@@ -13,6 +13,9 @@ def _join_the_side():  # type: () -> None
     if users == sys.prefix + "\n" + sys.version.split()[0]:
         # It was started by the path of the user's interpreter, which has other packages.
         os.execv(python, [python] + sys.orig_argv[1:])  # noqa: RUF005
+    if "PERFSUITE_POOLS" in os.environ:
+        with open(os.environ["PERFSUITE_POOLS"], "rb") as script:
+            exec(script.read(), {"__name__": "__main__", "__file__": script.name})
     if "PERFSUITE_CHECKOUT" in os.environ:
         from perfsuite_redirect import Redirect  # type: ignore[import-not-found]
 

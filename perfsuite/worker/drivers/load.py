@@ -1,181 +1,65 @@
-"""Calls that overlap: so many at a time, or arriving at a rate. Each window ends with none left."""
+"""Calls that overlap: so many at a time, or arriving at a rate."""
 
 from __future__ import annotations
 
 import random
 import threading
-import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import accumulate
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import cycle, islice, repeat
+from pathlib import Path
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from perfsuite.sdk.metric import Metric
+from perfsuite.worker import clock
+from perfsuite.worker.drivers.arrivals import AtARate, Inputs, Sent, at_a_time, evenly
 from perfsuite.worker.drivers.batched import Calls
-from perfsuite.worker.drivers.each_call import by_part, parts_of_stream
-from perfsuite.worker.messages import Message, Timing
+from perfsuite.worker.drivers.callers import Arrival, Flight, GaveUpError, Tasks, Threads
+from perfsuite.worker.messages import LoadPlan, Message
+from perfsuite.worker.outputs import write_outputs
 from perfsuite.worker.protocol import Activity, doing
 
 if TYPE_CHECKING:
-    from perfsuite.job import Job
+    from perfsuite.worker.server import Server
 
-# A call that could start only this long after it was due ends the window. Seconds, and windows.
-_GIVE_UP = 10.0, 4
+T = TypeVar("T")
+
+# At a rate, throughput is fixed and a median hides rare slow calls, so this is what feels them.
+MEAN_LATENCY = Metric(
+    "latency_mean",
+    "s",
+    better="lower",
+    threshold_key="tail_threshold",
+    needs_long_launch=True,
+    may_be_unknown=True,  # Earlier releases did not store it.
+    follows="latency",
+    only_with="rate",
+)
+
+_FIRST_THREADS = 8
+_UNDER_LOAD = Activity("a turn under load", uses_own_inputs=True)
 
 
 @dataclass(frozen=True)
-class Window(Message):
-    timing: Timing  # whose `wall` is the median call's
-    stretch: float  # how many times longer its calls took to end than to arrive
-    gave_up: bool
+class Stretch(Message):
+    """The counted calls of one turn, in the order in which they arrived."""
+
+    seconds: Sequence[float]
+    inputs: Sequence[str]
+    streams: Sequence[tuple[float, int] | None]  # the seconds to its first token, and its tokens
+    period: float
+    used: float  # CPU seconds for each call
+    made: int  # with the stand-ins
+    backlog: int  # the calls in flight where the turn was cut
+    busy_seconds: float  # in which any call was in flight, at a rate
+    reading_share: float  # of the turn's time, in which inputs were being read
 
 
-@dataclass
-class _Request:
-    call: Any
-    name: str = ""
-    due: float | None = None  # without a rate, when it starts
-    first: float | None = None
-    done: float | None = None
-    tokens: int = 0
-
-    def arrived(self, count: int) -> None:
-        if count and not self.tokens:
-            self.first = perf_counter()
-        self.tokens += count
-
-    def timing(self) -> Timing:
-        """Time the call from when it was due, so that its wait in the queue counts."""
-        assert self.due is not None
-        assert self.done is not None
-        whole = Timing(self.done - self.due)
-        if self.first is None:
-            return whole
-        parts = parts_of_stream(whole, Timing(self.first - self.due), self.tokens)
-        return replace(whole, parts=parts)
-
-
-class _OpenWindow:
-    """A window in progress: its requests, and what has gone wrong with them."""
-
-    def __init__(
-        self, requests: list[_Request], offsets: list[float] | None, listener: Any
-    ) -> None:
-        self.requests, self._offsets, self._listener = requests, offsets, listener
-        self._patience = _GIVE_UP[0] + _GIVE_UP[1] * (offsets[-1] if offsets else 0)
-        self.held: list[object] = []  # the last request's result
-        self.error: BaseException | None = None
-        self.has_ended = False
-        self.start = 0.0
-
-    def arrivals(self) -> Iterator[tuple[_Request, float]]:
-        """Yield each request, with the seconds until it is due."""
-        for request, offset in zip(self.requests, self._offsets or (), strict=False):
-            if self.has_ended:
-                return
-            request.due = self.start + offset
-            yield request, request.due - perf_counter()
-
-    def begin(self, request: _Request) -> bool:
-        now = perf_counter()
-        request.due = now if request.due is None else request.due
-        self.has_ended |= now - request.due > self._patience
-        self._listener.set(request.arrived)
-        return not self.has_ended
-
-    def end(self, request: _Request, result: object) -> None:
-        request.done = perf_counter()
-        if request is self.requests[-1]:
-            self.held.append(result)
-
-    def fail(self, error: BaseException) -> None:
-        self.error, self.has_ended = self.error or error, True
-
-
-class _Threads:
-    """Calling threads that live as long as the worker, so that no window pays to start them."""
-
-    def __init__(self, count: int, job: Job) -> None:
-        from queue import SimpleQueue
-
-        self._job = job
-        self._waiting: SimpleQueue[tuple[_OpenWindow, _Request]] = SimpleQueue()
-        self._finished: SimpleQueue[None] = SimpleQueue()
-        for _ in range(count):
-            threading.Thread(target=self._serve, daemon=True).start()
-        for _ in range(count):
-            self._finished.get()
-
-    def run(self, window: _OpenWindow, *, is_paced: bool) -> None:
-        self._synchronize = self._job.synchronize
-        self._left, self._counting = len(window.requests), threading.Lock()
-        window.start, sent = perf_counter(), 0
-        for request, wait in window.arrivals() if is_paced else ((r, 0) for r in window.requests):
-            if wait > 0:
-                time.sleep(wait)
-            self._waiting.put((window, request))
-            sent += 1
-        self._count_off(len(window.requests) - sent)
-        self._finished.get()
-
-    def _count_off(self, requests: int) -> None:
-        """Count ended requests. Only the last wakes the main thread, a rival for the GIL."""
-        with self._counting:
-            self._left -= requests
-            if requests and not self._left:
-                self._finished.put(None)
-
-    def _serve(self) -> None:
-        self._job.enter_thread()
-        self._finished.put(None)
-        while True:
-            self._make(*self._waiting.get())
-            self._count_off(1)
-
-    def _make(self, window: _OpenWindow, request: _Request) -> None:
-        try:
-            if window.begin(request):
-                result = request.call()
-                if self._synchronize:
-                    self._synchronize()
-                window.end(request, result)
-        except BaseException as error:  # the main thread raises it
-            window.fail(error)
-
-
-class _Tasks:
-    def __init__(self, count: int, loop: Any) -> None:
-        self._count, self._loop = count, loop
-
-    def run(self, window: _OpenWindow, *, is_paced: bool) -> None:
-        self._loop.run_until_complete(self._run(window, is_paced))
-
-    async def _run(self, window: _OpenWindow, is_paced: bool) -> None:
-        import asyncio
-
-        slots, waiting = asyncio.Semaphore(self._count), iter(window.requests)
-
-        async def take_in_turn() -> None:
-            for request in waiting:
-                await self._make(window, request)
-
-        async def when_free(request: _Request) -> None:
-            async with slots:
-                await self._make(window, request)
-
-        window.start = perf_counter()
-        tasks = [asyncio.create_task(take_in_turn()) for _ in range(0 if is_paced else self._count)]
-        for request, wait in window.arrivals():
-            await asyncio.sleep(max(0, wait))
-            tasks.append(asyncio.create_task(when_free(request)))
-        await asyncio.gather(*tasks)
-
-    async def _make(self, window: _OpenWindow, request: _Request) -> None:
-        try:
-            if window.begin(request):
-                window.end(request, await request.call.as_task())
-        except BaseException as error:  # it is raised once the others have ended
-            window.fail(error)
+@dataclass(frozen=True)
+class GaveUp(Message):
+    served: float  # calls a second
 
 
 class _Nothing:
@@ -187,58 +71,123 @@ class _Nothing:
 
 
 class OverlappingCalls(Calls):
-    """The worker's half of the load driver. `start` must come before any window."""
+    """The worker's half of the load driver. `start` comes first, and nothing after a `GaveUp`."""
 
-    def start(self, callers: int, seed: int) -> None:
-        self._chance = random.Random(seed)
-        loop = self.job.event_loop()
-        self._callers = _Tasks(callers, loop) if loop else _Threads(callers, self.job)
+    metrics = (MEAN_LATENCY,)
 
-    @doing(Activity("a window of calls", uses_own_inputs=True))
-    def window(self, calls: int, rate: float | None) -> Window:
+    def __init__(self, server: Server) -> None:
+        super().__init__(server)
+        self._inputs = Inputs(self.job)
+
+    def start(self, plan: LoadPlan) -> None:
+        self._plan, most = plan, plan.callers
+        fewest = min(most, _FIRST_THREADS) if plan.rate else most
+        is_async = self.job.event_loop()
+        self._callers = Tasks(self.job, most) if is_async else Threads(self.job, fewest, most)
+        gaps = map(random.Random(plan.seed).expovariate, repeat(1))
+        self._at_a_rate = AtARate(plan.rate, gaps) if plan.rate else None
+
+    @doing(_UNDER_LOAD)
+    def turn(self, calls: int) -> Stretch | GaveUp:
+        """Go on with the run for `calls` calls, or for more if a backlog is to be seen through."""
         with self.job.around_calls(calls):
-            return self._window(calls, rate)
+            stretch = self._turn(calls)
+        if isinstance(stretch, Stretch) and stretch.made > calls:
+            with self.job.around_calls(stretch.made - calls):
+                pass  # The probes are told of the calls that could not be known beforehand.
+        return stretch
 
-    def idle_window(self, calls: int, rate: float | None) -> Window:
-        """Make calls that do nothing, which shows what the driver itself takes."""
-        requests = [_Request(_Nothing()) for _ in range(calls)]
-        return _summary(self._run(requests, rate, random.Random(0)))
+    @doing(_UNDER_LOAD)
+    def at_an_even_pace(self, calls: int) -> list[float] | GaveUp:
+        """Time calls at the plan's rate, outside the run."""
+        assert self._plan.rate
+        self._inputs.fill(calls)
+        flight, arrivals = self._flight(), (self._inputs.take() for _ in range(calls))
+        sent = self._fly(flight, partial(evenly, flight, arrivals, self._plan.rate))
+        return sent if isinstance(sent, GaveUp) else [each.seconds for each in sent]
 
-    def _window(self, calls: int, rate: float | None) -> Window:
+    @doing(_UNDER_LOAD)
+    def volley(self, path: str, inputs: int, calls: int, callers: int) -> None:
+        """Go round the first `inputs` with so many calls at once, and write down the outputs.
+
+        They are named by their inputs' numbers.
+        """
+        writing = threading.Lock()
+
+        def keep(arrival: Arrival, result: object) -> None:
+            with writing:
+                write_outputs(stream, arrival.name, self.job.outputs_of(result))
+
+        with Path(path).open("wb") as stream:
+            flight = Flight(self._callers, callers, keep)
+
+            def send() -> None:
+                for index in islice(cycle(range(inputs)), calls):
+                    flight.send(Arrival(self.job.checked_call(index), str(index)))
+                flight.await_ends(calls)
+
+            self._callers.run(send)
+
+    def empty_calls(self, calls: int, rate: float) -> tuple[float, float]:
+        """Give the median time of calls that do nothing, and the time between their ends."""
+        flight = Flight(self._callers, calls, lambda *_: None)
+        arrivals = (Arrival(_Nothing()) for _ in range(calls))
+        start, sent = perf_counter(), self._callers.run(partial(evenly, flight, arrivals, rate))
+        return _median(sent), (flight.ends[-1] - start) / calls
+
+    def _turn(self, calls: int) -> Stretch | GaveUp:
+        plan, inputs, at_a_rate = self._plan, self._inputs, self._at_a_rate
+        held: list[object] = []
+
+        def keep(arrival: Arrival, result: object) -> None:
+            inputs.keep_as_spare(arrival)
+            # Only one of the last results is kept, as more would add to the other calls' memory.
+            if len(flight.ends) >= calls - 1 and not arrival.is_stand_in:
+                held[:] = [result]
+
+        def send() -> Sent:
+            if at_a_rate:
+                return at_a_rate.turn(flight, inputs, calls, plan.enough)
+            return at_a_time(flight, inputs, calls, plan.callers)
+
+        inputs.fill(calls)
+        flight = self._flight(keep)
+        start, used, reading = perf_counter(), clock.cpu_seconds(), inputs.seconds
+        if isinstance(sent := self._fly(flight, send), GaveUp):
+            return sent
+        used, reading = clock.cpu_seconds() - used, inputs.seconds - reading
+        reading_share = reading / (perf_counter() - start)
+        if held:
+            self.look(held, flight.sent, _median(sent.counted))
+        return Stretch(
+            seconds=[each.seconds for each in sent.counted],
+            inputs=[each.name for each in sent.counted],
+            streams=list(map(_stream, sent.counted)),
+            period=sent.period,
+            used=max(0, used - reading) / flight.sent,
+            made=flight.sent,
+            backlog=at_a_rate.backlog if at_a_rate else 0,
+            busy_seconds=sent.busy_seconds,
+            reading_share=reading_share,
+        )
+
+    def _flight(self, keep: Callable[[Arrival, Any], None] = lambda *_: None) -> Flight:
+        room = self._plan.callers + self._inputs.ahead
+        return Flight(self._callers, room, keep, self._plan.patience)
+
+    def _fly(self, flight: Flight, send: Callable[[], T]) -> T | GaveUp:
         start = perf_counter()
-        requests = [_Request(self.job.next_call(), self.job.latest_input()) for _ in range(calls)]
-        ended = self._run(requests, rate, self._chance)
-        window = _summary(ended)
-        if ended.held:
-            self.look(ended.held, calls, window.timing.wall)
-        spent = (perf_counter() - start) / calls
-        return replace(window, timing=replace(window.timing, spent=spent))
-
-    def _run(
-        self, requests: list[_Request], rate: float | None, chance: random.Random
-    ) -> _OpenWindow:
-        gaps = (chance.expovariate(rate) for _ in requests) if rate else None
-        window = _OpenWindow(requests, list(accumulate(gaps)) if gaps else None, self.job.listener)
-        self._callers.run(window, is_paced=bool(rate))
-        if window.error:
-            raise window.error
-        return window
+        try:
+            return self._callers.run(send)
+        except GaveUpError:
+            return GaveUp(len(flight.ends) / (perf_counter() - start))
 
 
-def _summary(window: _OpenWindow) -> Window:
-    made = [each for each in window.requests if each.done]
-    ends = sorted(each.done or 0 for each in made) or [perf_counter()]
-    calls = [each.timing() for each in made] or [Timing(ends[0] - window.start)]
-    arriving = (made[-1].due or 0) - (made[0].due or 0) if made else 0
-    timing = replace(
-        _median(calls),
-        parts={name: _median(found) for name, found in by_part(calls).items()},
-        inputs=[each.name for each in made if each.name],
-        period=(ends[-1] - window.start) / len(ends),
-    )
-    return Window(timing, (ends[-1] - ends[0]) / arriving if arriving > 0 else 1, window.has_ended)
+def _stream(arrival: Arrival) -> tuple[float, int] | None:
+    if arrival.first is None or arrival.due is None:
+        return None
+    return arrival.first - arrival.due, arrival.tokens
 
 
-def _median(calls: Sequence[Timing]) -> Timing:
-    seconds = [each.wall for each in calls]
-    return Timing(sorted(seconds)[len(seconds) // 2], call_seconds=seconds)
+def _median(arrivals: Sequence[Arrival]) -> float:
+    return sorted(each.seconds for each in arrivals)[len(arrivals) // 2]

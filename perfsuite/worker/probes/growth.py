@@ -47,7 +47,7 @@ class Growth(Probe):
     metrics = (GROWTH,)
 
     def __init__(self, context: Context | None, read: Callable[[], Kept] | None = None) -> None:
-        self._read = read or _bytes_kept
+        self._read = read or bytes_kept
         self._calls = 0
         self._readings: list[tuple[int, Kept]] = []  # each after so many calls
         self._was_followed = False
@@ -99,7 +99,7 @@ def resident_bytes(pid: int | str) -> int | None:
     return status_bytes(pid, b"RssAnon", b"RssShmem", b"VmSwap")
 
 
-def _bytes_kept() -> Kept:
+def bytes_kept() -> Kept:
     resident = resident_bytes("self") or maxrss(resource.RUSAGE_SELF)
     counts = mallinfo() if (mallinfo := _mallinfo()) else _MallocCounts()
     # malloc's heap creeps as it fragments, for hundreds of calls, while what is in use stays.

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -109,8 +109,11 @@ class GenerationWorkload(TrafficWorkload[GenerationOptions]):
             request = {**request, "prompts": prompts, "begun": [[] for _ in prompts]}
         return self._leaves(request)
 
-    def leaves_at(self, index: int) -> Leaves:
-        return self._leaves(self._request_at(index, number=index))
+    def checked_call(self, index: int) -> Call:
+        return partial(self._leaves, self._request_at(index, number=index))
+
+    def leaves_of(self, result: Leaves) -> Leaves:
+        return result
 
     def _leaves(self, request: Tensors) -> Leaves:
         import numpy as np
