@@ -17,6 +17,7 @@ from scipy.stats import f_oneway
 from perfsuite import load_matrix
 from perfsuite.environments.side import Overrides, SideSetup
 from perfsuite.host.host import Host
+from perfsuite.measuring import shortcuts
 from perfsuite.measuring.case_on_side import CaseOnSide
 from perfsuite.measuring.drivers.driver import SamplingTarget
 from perfsuite.measuring.launcher import LaunchPlan, WorkerLauncher
@@ -25,12 +26,13 @@ from perfsuite.verdict.pairs import launch_ratio
 from perfsuite.verdict.stopping import AtLeast
 
 FORKS, PAIRS = 3, 6
+SHORTCUTS = frozenset({shortcuts.FORKS, shortcuts.SLICES})
 LAUNCHER = WorkerLauncher()
 
 
 def forks_of_two_servers(sides: list[Observations]) -> list:
     target = SamplingTarget(AtLeast(PAIRS))
-    runs = [LAUNCHER.launch(sides, LaunchPlan(target, starts_trial=n == 0)) for n in range(FORKS)]
+    runs = [LAUNCHER.launch(sides, LaunchPlan(target, n == 0, SHORTCUTS)) for n in range(FORKS)]
     return [launch_ratio(each.sampled.rounds) for each in runs]
 
 
@@ -58,7 +60,8 @@ def main() -> None:
             for case in load_matrix(root / "perfsuite.toml").cases
         }
         for sides in observed.values():
-            LAUNCHER.launch(sides, LaunchPlan(SamplingTarget(AtLeast(1))))  # learns the imports
+            # This launch learns the imports.
+            LAUNCHER.launch(sides, LaunchPlan(SamplingTarget(AtLeast(1)), shortcuts=SHORTCUTS))
         groups = {name: [] for name in observed}
         for _ in range(options.pairs_of_servers):
             for name, sides in observed.items():

@@ -7,7 +7,6 @@ Run it on an otherwise idle machine.
 
 import argparse
 import contextlib
-import contextvars
 import json
 import queue
 import re
@@ -18,13 +17,14 @@ import sys
 import tempfile
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from pathlib import Path
-from types import SimpleNamespace
 
 from common import commit_all, run_perfsuite, save_convolutions
+from traffic_models import nearly_full, stalling
 
-from perfsuite.worker.drivers.load import OverlappingCalls
+from perfsuite.results.records import nearest_rank
 from perfsuite.worker.probes.memory import high_water_mark
 
 HERE = Path(__file__).parent
@@ -39,7 +39,8 @@ ort.kind = "onnxruntime"
 """
 FAULTY = ("compare", "HEAD", "--head-env", "FAULTY=1")
 RANKS = (50, 90, 99)
-RATE, SECONDS, RUNS = 150, 8, 5
+RATE, CALLERS, SECONDS, RUNS = 160, 8, 8, 5
+QUEUES = {each.__name__: each for each in (stalling, nearly_full)}
 
 
 def case(name: str, factory: str, workload: str = "", block: str = "") -> str:
@@ -101,43 +102,45 @@ def unchanged(root: Path) -> None:
 
 
 def loadgen(root: Path) -> None:
-    block = f'load.rate = "{RATE}/s"\nlaunches = 1\nmin_time = "{SECONDS}s"'
-    figures: dict[str, list[list[float]]] = {"LoadGen": [], "perfsuite": []}
-    for seed in range(RUNS):
-        figures["LoadGen"].append(by_loadgen(root, seed))
-        commit_all(root, TOP + net(block, keys=f'path = "net.onnx"\nseed = {seed}'))
-        summary = run_perfsuite(root, "run")[1]["cases"][0]["metrics"]["latency"]["summary"]
-        figures["perfsuite"].append([summary[name] for name in ("median", "p90", "p99")])
-    for name, runs in figures.items():
-        for rank, seconds in zip(RANKS, zip(*runs, strict=True), strict=True):
-            low, middle, high = (f(seconds) * 1e3 for f in (min, statistics.median, max))
-            print(f"{name} p{rank}: {middle:.2f} ms ({low:.2f} to {high:.2f})")
-    highest_rate()
+    """Each run has other arrivals. The tools draw theirs in different ways from the same seed."""
+    for name in QUEUES:
+        block = f'load = {{ rate = "{RATE}/s", concurrency = {CALLERS} }}\nlaunches = 1\n'
+        block += f'min_samples = {4 * SECONDS}\nmax_warmup = "1ms"\ngate = "latency"'
+        figures: dict[str, list[list[float]]] = defaultdict(list)
+        for seed in range(RUNS):
+            figures["LoadGen"].append(by_loadgen(root, QUEUES[name](), seed))
+            commit_all(root, TOP + case("queue", name, f"seed = {seed}", block))
+            (alone,) = run_perfsuite(root, "run")[1]["cases"]
+            figures["run"] += percentiles(alone)
+        (both,) = run_perfsuite(root, "compare", "HEAD", "--time-budget", f"{8 * SECONDS}s")[1][
+            "cases"
+        ]
+        figures |= {side: percentiles(both[side]) for side in ("base", "head")}
+        for tool, runs in figures.items():
+            for rank, seconds in zip(RANKS, zip(*runs, strict=True), strict=True):
+                low, middle, high = (f(seconds) * 1e3 for f in (min, statistics.median, max))
+                spread = f"{low:.1f} to {high:.1f} in {len(seconds)} runs"
+                print(f"{name}, {tool}, p{rank}: {middle:.1f} ms ({spread})")
 
 
-def by_loadgen(root: Path, seed: int) -> list[float]:
-    """Its Server scenario, on as many threads as perfsuite starts."""
+def percentiles(result: dict) -> list[list[float]]:
+    launches = map(sorted, result["metrics"]["latency"]["samples"])
+    return [[nearest_rank(seconds, rank) for rank in RANKS] for seconds in launches]
+
+
+def by_loadgen(root: Path, call: Callable[[], object], seed: int) -> list[float]:
+    """Its Server scenario, on as many threads as perfsuite may start."""
     import mlperf_loadgen as lg
-    import numpy as np
-    import onnxruntime
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(root / "net.onnx", options)
-    feed = {"x": np.random.default_rng(0).random(session.get_inputs()[0].shape, "float32")}
     waiting: queue.SimpleQueue = queue.SimpleQueue()
 
     def serve() -> None:
-        for _ in range(20):
-            session.run(None, feed)
         while query := waiting.get():
-            session.run(None, feed)
+            call()
             lg.QuerySamplesComplete([lg.QuerySampleResponse(query, 0, 0)])
 
-    threads = [threading.Thread(target=serve) for _ in range(8)]
-    for each in threads:
-        each.start()
-    time.sleep(1)
+    for _ in range(CALLERS):
+        threading.Thread(target=serve).start()
     settings = lg.TestSettings()
     settings.scenario, settings.mode = lg.TestScenario.Server, lg.TestMode.PerformanceOnly
     settings.server_target_qps, settings.schedule_rng_seed = RATE, seed
@@ -146,7 +149,7 @@ def by_loadgen(root: Path, seed: int) -> list[float]:
     samples = lg.ConstructQSL(1, 1, lambda _: None, lambda _: None)
     with contextlib.chdir(root.parent):  # for its logs
         lg.StartTest(system, samples, settings)
-    for _ in threads:
+    for _ in range(CALLERS):
         waiting.put(None)
     lg.DestroyQSL(samples)
     lg.DestroySUT(system)
@@ -154,19 +157,6 @@ def by_loadgen(root: Path, seed: int) -> list[float]:
     return [
         int(re.search(rf"{n}\.00 percentile latency \(ns\) *: (\d+)", text)[1]) / 1e9 for n in RANKS
     ]
-
-
-def highest_rate() -> None:
-    """With calls that do nothing."""
-    job = SimpleNamespace(event_loop=lambda: None, enter_thread=lambda: None, synchronize=None)
-    job.listener = contextvars.ContextVar("listener")
-    driver = OverlappingCalls(SimpleNamespace(job=job, watch=SimpleNamespace(look=None)))
-    driver.start(8, 0)
-    for rate in (1e3, 1e4, 2e4, 5e4, 1e5, 2e5, 5e5):
-        windows = [driver.idle_window(min(4000, int(rate / 4)), rate) for _ in range(9)]
-        stretch = statistics.median(each.stretch for each in windows)
-        wall = statistics.median(each.timing.wall for each in windows)
-        print(f"{rate:.0f}/s: stretch {stretch:.3f}, median latency {wall * 1e6:.0f} us")
 
 
 def quality(root: Path) -> None:

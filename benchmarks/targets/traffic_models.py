@@ -91,3 +91,22 @@ def int8(noise=False):
 
 def checksum():
     return lambda text: zlib.crc32(text.encode() * 200)
+
+
+def _one_at_a_time(seconds):
+    lock = threading.Lock()
+
+    def call():
+        with lock:
+            time.sleep(next(seconds))
+
+    return call
+
+
+def stalling():
+    return _one_at_a_time(itertools.cycle([0.001] * 199 + [0.4]))
+
+
+def nearly_full():
+    """A sleep overshoots by about 0.15 ms, so 160 calls a second take 95% of the time."""
+    return _one_at_a_time(itertools.repeat(0.0058))
