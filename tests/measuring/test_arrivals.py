@@ -106,6 +106,21 @@ def test_stalls_are_a_growing_queue_only_if_they_are_never_worked_off():
     assert served(stalling(150, 2.0)) == pytest.approx(150 / 2.149, rel=0.3)
 
 
+def test_a_queue_that_serves_the_latest_call_first_grows_too():
+    def run(calls):
+        """Every third call is served at once, and the others after the last has arrived."""
+        return [
+            0.03 if n % 3 == 0 else 0.02 * (calls - n) + (calls - n) / RATE for n in range(calls)
+        ]
+
+    assert capacity_below(RATE, run, 400, 1600) == pytest.approx(RATE / 3, rel=0.1)
+
+
+def test_calls_that_are_longer_than_the_run_are_no_growing_queue():
+    chance = random.Random(0)
+    assert served((chance.uniform(0, 60) for _ in itertools.count()), servers=10**4) is None
+
+
 def test_callers_start_as_they_are_needed():
     everyone = threading.Barrier(20, timeout=20)
     callers = Threads(job_of(), fewest=2, most=20)

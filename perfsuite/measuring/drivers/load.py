@@ -16,7 +16,7 @@ from perfsuite.measuring.drivers.unbroken_run import UnbrokenRun
 from perfsuite.measuring.launching.launch import Launch, on_each
 from perfsuite.measuring.observations import Observations
 from perfsuite.verdict.pairs import Round
-from perfsuite.worker.drivers.load import MEAN_LATENCY
+from perfsuite.worker.drivers.each_call import MEAN_LATENCY
 from perfsuite.worker.messages import LoadPlan, Timing
 
 _SHORTEST_TURN = 0.25  # seconds

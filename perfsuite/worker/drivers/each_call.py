@@ -34,6 +34,17 @@ TAILS = {
     )
     for rank, calls in ((90, 64), (95, 130), (99, 459))
 }
+# At a rate, throughput is fixed and a median hides rare slow calls, so this is what feels them.
+MEAN_LATENCY = Metric(
+    "latency_mean",
+    "s",
+    better="lower",
+    threshold_key="tail_threshold",
+    needs_long_launch=True,
+    may_be_unknown=True,  # Earlier releases did not store it.
+    follows="latency",
+    only_with="rate",
+)
 
 
 def parts_of_stream(whole: Timing, first: Timing, tokens: int) -> dict[str, Timing]:
@@ -92,7 +103,7 @@ class _Stream:
 
 
 class SingleCalls(Calls):
-    metrics = (*TAILS.values(), *OF_A_STREAM)
+    metrics = (*TAILS.values(), MEAN_LATENCY, *OF_A_STREAM)
 
     @doing(A_TIMED_CALL)
     def take(self, turn: Turn) -> list[Timing]:

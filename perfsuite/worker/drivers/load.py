@@ -12,7 +12,6 @@ from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from perfsuite.sdk.metric import Metric
 from perfsuite.worker import clock
 from perfsuite.worker.drivers.arrivals import AtARate, Inputs, Sent, at_a_time, evenly
 from perfsuite.worker.drivers.batched import Calls
@@ -25,18 +24,6 @@ if TYPE_CHECKING:
     from perfsuite.worker.server import Server
 
 T = TypeVar("T")
-
-# At a rate, throughput is fixed and a median hides rare slow calls, so this is what feels them.
-MEAN_LATENCY = Metric(
-    "latency_mean",
-    "s",
-    better="lower",
-    threshold_key="tail_threshold",
-    needs_long_launch=True,
-    may_be_unknown=True,  # Earlier releases did not store it.
-    follows="latency",
-    only_with="rate",
-)
 
 _FIRST_THREADS = 8
 _UNDER_LOAD = Activity("a turn under load", uses_own_inputs=True)
@@ -72,8 +59,6 @@ class _Nothing:
 
 class OverlappingCalls(Calls):
     """The worker's half of the load driver. `start` comes first, and nothing after a `GaveUp`."""
-
-    metrics = (MEAN_LATENCY,)
 
     def __init__(self, server: Server) -> None:
         super().__init__(server)
