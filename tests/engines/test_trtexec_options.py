@@ -84,7 +84,7 @@ def test_nodes_that_tensorrt_refuses_are_named_before_the_build(project, load):
 
 def test_a_flag_for_a_mode_counts_as_its_key(project, load):
     job = load(arguments=["--useCudaGraph", "--noDataTransfers", "--dumpProfile"])
-    assert set(job.figures()) == {"latency", "compute_time", "throughput"}
+    assert set(job.figures()) == {"latency", "compute_time", "throughput", "model_size"}
     (timing,) = calls(project, "--exportTimes")
     assert (timing.count("--useCudaGraph"), "--separateProfileRun" in timing) == (1, True)
 

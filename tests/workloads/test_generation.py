@@ -152,7 +152,7 @@ def test_other_tokens_fail_a_comparison_in_any_precision(project):
     save_llama(project.root / "model", seed=1)
     outcome = project.perfsuite("compare", "main")
     assert outcome.code == 1
-    assert outcome.cases["chat-it"]["reason"].startswith("token 1 is '")
+    assert "has changed, and token 1 is '" in outcome.cases["chat-it"]["reason"]
     assert "of 12 alike, under top1 = 0.75" in outcome.cases["chat-half"]["reason"]
 
 
