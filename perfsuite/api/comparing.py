@@ -52,6 +52,7 @@ def compare(
     alternate: str | None = None,
     explain: bool = False,
     skip_untouched: bool = False,
+    fail_fast: bool = False,
     shard: tuple[int, int] | None = None,
     durations: AnyPath | None = None,
     resume: bool = False,
@@ -77,6 +78,7 @@ def compare(
         time_budget=as_quantity("time_budget", time_budget, SECONDS),
         explain=explain,
         skip_untouched=skip_untouched,
+        fail_fast=fail_fast,
     )
     output, timings = as_path(json), as_path(durations)
     guard_outputs(

@@ -33,6 +33,7 @@ from perfsuite.results.comparison import (
 )
 from perfsuite.results.records import Shard
 from perfsuite.results.store import make_ignored_folder
+from perfsuite.verdict.exit_codes import ExitCode, case_exit_code
 from perfsuite.verdict.judge import ErrorBudget
 from perfsuite.verdict.whole import judge_whole
 
@@ -56,7 +57,7 @@ class LiveComparison:
         self._launcher = WorkerLauncher()
         stamp = time.strftime("%Y%m%dT%H%M%S")
         self._traces = results_dir(checkouts.matrix_folder) / "traces" / stamp
-        self._is_narrowed = False
+        self._is_narrowed = self._has_failed_fast = False
         self._shard: Shard | None = None
         self._matches: dict[str, Match] = {}
         self._decided: dict[str, CaseComparison] = {}
@@ -103,7 +104,15 @@ class LiveComparison:
             else:
                 pairs.append(pair)
         for trials in self._scheduler.run(pairs, deadline):
-            yield self._decided.setdefault(trials.case.id, self._conclude(trials))
+            yield (outcome := self._decided.setdefault(trials.case.id, self._conclude(trials)))
+            fails = case_exit_code(outcome, strict=False) == ExitCode.FAILED
+            undecided = (case.id not in self._decided for case in cases)
+            if self._request.fail_fast and fails and (left := sum(undecided)):
+                self._has_failed_fast = True
+                self._warnings.append(
+                    f"--fail-fast ended it at {outcome.id}, with {left} of {len(cases)} undecided"
+                )
+                return
 
     def record(
         self, complete: bool, outcomes: Sequence[CaseComparison] | None = None
@@ -113,7 +122,7 @@ class LiveComparison:
         if self._shard is None or self._shard.index == 1:
             cases += self._removed
         whole = Comparison(
-            complete=complete,
+            complete=complete and not self._has_failed_fast,
             shard=self._shard,
             base=self._sides.labels[0],
             head=self._sides.labels[1],
@@ -136,7 +145,8 @@ class LiveComparison:
 
     @cached_property
     def _scheduler(self) -> Scheduler:
-        return Scheduler(self._launcher, self._budget, self._accounted_for)
+        hurries = self._request.fail_fast
+        return Scheduler(self._launcher, self._budget, self._accounted_for, confirms_first=hurries)
 
     @cached_property
     def _removed(self) -> list[CaseComparison]:
@@ -173,7 +183,8 @@ class LiveComparison:
         return self._described(outcome_of(trials, self._sides.why_not_compared(trials)))
 
     def _outcomes(self) -> list[CaseComparison]:
-        undecided = (each for each in self._scheduler.started if each.case.id not in self._decided)
+        started = [] if self._has_failed_fast else self._scheduler.started
+        undecided = (each for each in started if each.case.id not in self._decided)
         known = self._decided | {each.case.id: self._outcome(each) for each in undecided}
         return [known[case.id] for case in self.matrix.cases if case.id in known]
 

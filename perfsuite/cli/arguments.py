@@ -156,6 +156,7 @@ def _add_comparison(parser: Parser) -> None:
     add("--strict", action="store_true", help="exit 4 if a case is inconclusive")
     add("--explain", action="store_true", help="profile regressed cases, and say what grew")
     add("--skip-untouched", action="store_true", help="do not time cases that nothing has changed")
+    add("--fail-fast", action="store_true", help="end at the first confirmed regression")
     _add_judging(parser)
     add("--time-budget", type=_quantity(SECONDS), metavar="TIME", help="for the run, as in 20min")
     add("--false-alarm-rate", type=_quantity(PERCENT), metavar="PERCENT", help="default: 1%%")

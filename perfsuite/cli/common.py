@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from perfsuite.base.locations import find_matrix, results_dir
 from perfsuite.cli.arguments import check_files
+from perfsuite.cli.live_display import live_display
 from perfsuite.cli.streams import say
 from perfsuite.errors import ResultsError, UsageError
 from perfsuite.verdict.exit_codes import ExitCode
@@ -25,7 +26,8 @@ def conclude(
     """Show what was found however the work ends. A failed write never hides a failed verdict."""
     failure: BaseException | None = None
     try:
-        record = work()
+        with live_display():
+            record = work()
     except BaseException as error:
         if "record" not in vars(error):
             raise

@@ -54,6 +54,7 @@ class Request:
     time_budget: float | None = None
     explain: bool = False
     skip_untouched: bool = False
+    fail_fast: bool = False
 
     def __post_init__(self) -> None:
         if self.false_alarm_rate > 0.5:

@@ -10,6 +10,7 @@ from dataclasses import replace
 import pytest
 from support.scripted import MIB, Process, ScriptedLauncher, steady
 
+from perfsuite.base.progress import watching
 from perfsuite.comparing.deciding.outcome import outcome_of
 from perfsuite.comparing.deciding.planner import Company
 from perfsuite.comparing.deciding.scheduler import Scheduler
@@ -301,7 +302,7 @@ def test_a_slow_load_earns_more_wall_times_up_to_min_time_a_side(
     assert launcher.history[-1].plan.target.rule.fewest.seconds == seconds
 
 
-def run_many(bench, heads, deadline=math.inf):
+def run_many(bench, heads, deadline=math.inf, **how):
     """Give the outcomes, and the cases in the order of their launches."""
 
     def start(side):
@@ -309,7 +310,7 @@ def run_many(bench, heads, deadline=math.inf):
         return steady(head if bench.is_head(side) else base)(side)
 
     launcher, pairs = ScriptedLauncher(start), list(map(bench.pair, bench.cases(*heads)))
-    found = map(outcome_of, Scheduler(launcher, ErrorBudget(16)).run(pairs, deadline))
+    found = map(outcome_of, Scheduler(launcher, ErrorBudget(16), **how).run(pairs, deadline))
     outcomes = {each.workload: each for each in found}
     return outcomes, [each.sides[0].case.workload.name for each in launcher.history]
 
@@ -324,6 +325,27 @@ def test_every_case_gets_a_launch_and_then_the_suspects_go_first(bench, caplog):
     assert caplog.messages[0] == "round 1: 4 of 4 cases open"
     assert caplog.messages[1].startswith("round 2: 4 of 4 cases open, about ")
     assert run_many(bench, CASES, deadline=0)[1] == list(CASES)
+
+
+def test_a_suspect_can_be_confirmed_before_any_other_case_is_launched_again(bench):
+    outcomes, order = run_many(bench, CASES, confirms_first=True)
+    launches = outcomes["suspect"].launches
+    assert order[: 3 + launches] == ["dear", "cheap", *["suspect"] * launches, "worst"]
+    assert [each.verdict for each in outcomes.values()] == ["regressed"] * 2 + ["unchanged"] * 2
+
+
+def test_a_watcher_sees_each_interval_narrow_in_place_of_the_rounds(bench, caplog):
+    seen = []
+    with caplog.at_level(logging.INFO, "perfsuite"), watching(seen.append):
+        run_many(bench, CASES)
+    assert not caplog.messages
+    assert [len(each.open) for each in (seen[0], seen[-1])] == [4, 1]
+    worst = [case for each in seen for case in each.open if case.id == "worst-plain"]
+    assert (worst[-1].metric, worst[-1].ratio) == ("latency", pytest.approx(1.5))
+    widths = list(dict.fromkeys(e.interval[1] - e.interval[0] for e in worst if e.interval))
+    assert widths[0] > 2 * widths[-1] > 0
+    left = [each.seconds_left for each in seen if each.seconds_left]
+    assert left[0] > 2 * left[-1]
 
 
 def test_a_short_time_budget_goes_to_the_cases_that_it_can_finish(bench):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 from perfsuite.base.log import log
+from perfsuite.base.progress import WATCHER, OpenCase, Progress
 from perfsuite.base.units import rough_duration
 from perfsuite.comparing.deciding.pair import CasePair
 from perfsuite.comparing.deciding.planner import Company
@@ -32,8 +33,14 @@ class Scheduler:
         around_trial: Callable[[CaseTrials], AbstractContextManager[None]] = lambda _: (
             nullcontext()
         ),
+        *,
+        confirms_first: bool = False,
     ) -> None:
-        """Start with no cases. `budget` must cover all that will ever be run."""
+        """Start with no cases. `budget` must cover all that will ever be run.
+
+        With `confirms_first`, a case that looks like a regression does not wait for the others.
+        """
+        self._confirms_first = confirms_first
         self._launcher, self._budget, self._around_trial = launcher, budget, around_trial
         self.started: list[CaseTrials] = []
 
@@ -48,16 +55,19 @@ class Scheduler:
             is_in_time = now() < deadline or (now() < last and trials.is_suspect)
             return is_in_time or not trials.has_outcome
 
-        for number in itertools.count(1):
-            if not waiting:
-                return
+        watcher, number, finish = WATCHER.get(), 0, None
+        while waiting:
             seconds_left = max(0, (deadline if now() < deadline else last) - now())
             company = Company(len(waiting), any(each.suspicion > 1 for each in waiting))
-            chosen, needed = _next_round(waiting, company, seconds_left)
-            if len(pairs) > 1:
-                left = "" if needed is None else f", about {rough_duration(needed)} left"
-                log.info(f"round {number}: {len(waiting)} of {len(pairs)} cases open{left}")
+            if not (chosen := list(filter(self._is_urgent, waiting))):
+                chosen, needed = _next_round(waiting, company, seconds_left)
+                number, finish = number + 1, None if needed is None else now() + needed
+                if len(pairs) > 1 and not watcher:
+                    left = "" if needed is None else f", about {rough_duration(needed)} left"
+                    log.info(f"round {number}: {len(waiting)} of {len(pairs)} cases open{left}")
             for trials in dict.fromkeys([*chosen, *itertools.filterfalse(has_time, waiting)]):
+                if watcher:
+                    watcher(_progress(len(pairs), waiting, finish and max(0, finish - now())))
                 is_out_of_time = not has_time(trials)
                 if not is_out_of_time or trials.is_in_doubt:
                     with self._around_trial(trials):
@@ -65,6 +75,29 @@ class Scheduler:
                 if trials.is_finished or (is_out_of_time and not trials.is_in_doubt):
                     waiting.remove(trials)
                     yield trials
+                elif self._is_urgent(trials):
+                    break
+
+    def _is_urgent(self, trials: CaseTrials) -> bool:
+        """Say whether it goes before all others. One that is slow to confirm loses that right."""
+        is_young = trials.evidence.launches < 2 * self._budget.trials_to_confirm
+        return self._confirms_first and is_young and trials.suspicion > 1
+
+
+def _progress(cases: int, waiting: Sequence[CaseTrials], seconds_left: float | None) -> Progress:
+    def estimate(trials: CaseTrials) -> OpenCase:
+        changes, count = trials.evidence.changes, len(trials.evidence.trials)
+        if not changes:
+            return OpenCase(trials.case.id, count)
+        # A row that kept changing its metric would be hard to follow, so the first is the default.
+        past = (name for name, change in changes.items() if change.is_past_threshold)
+        undecided = (name for name, change in changes.items() if change.verdict == "inconclusive")
+        change = changes[name := next(itertools.chain(past, undecided, changes))]
+        interval = (change.low, change.high) if change.low and change.high else None
+        return OpenCase(trials.case.id, count, name, change.ratio, interval, change.threshold or 0)
+
+    worst_first = sorted(waiting, key=lambda each: -max(each.suspicion, _SUSPECT))
+    return Progress(cases, list(map(estimate, worst_first)), seconds_left)
 
 
 def _next_round(
