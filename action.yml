@@ -19,6 +19,9 @@ inputs:
   arguments:
     description: More arguments for `perfsuite compare`, split at spaces and line ends.
     default: --explain
+  skip-untouched:
+    description: Do not time the cases that the change cannot reach. Pass "false" to time them all.
+    default: "true"
   artifact:
     description: The name of the uploaded report.
     default: perfsuite
@@ -57,12 +60,15 @@ runs:
         BEFORE: ${{ github.event.before }}
         MATRIX: ${{ inputs.matrix }}
         ARGUMENTS: ${{ inputs.arguments }}
+        SKIP_UNTOUCHED: ${{ inputs.skip-untouched }}
         VENV: ${{ runner.temp }}/perfsuite-venv
         OUT: ${{ runner.temp }}/perfsuite
       run: |
         python="$VENV/bin/python"
         if [ "$EXTRAS" = none ]; then python=$PERFSUITE_PYTHON; fi
         read -rd '' -a more <<<"$ARGUMENTS" || true
+        if [ "$SKIP_UNTOUCHED" = true ]; then more+=(--skip-untouched); fi
+        export -n BASE BEFORE # What a case reaches is remembered only while its variables stay.
         base=$(git merge-base -- "$BASE" HEAD || echo "$BASE")
         # On the base branch itself, the merge base is HEAD, so take what the push started from.
         if [ "$base" = "$(git rev-parse HEAD)" ]; then

@@ -94,11 +94,11 @@ class LiveComparison:
     def run(self, cases: Sequence[Case]) -> Iterator[CaseComparison]:
         """Yield each case as it is decided."""
         deadline = self._launcher.now() + (self._request.time_budget or math.inf)
-        untouched, pairs = Untouched(self._proposal, self._request), []
+        pairs = []
         for case in (each for each in cases if each.id not in self._decided):
             match = self._matches[case.id] = self._proposal.match(case)
             pair = self._sides.pair(match.base, match.head, match.terms)
-            if self._request.skip_untouched and untouched.holds_for(match, pair):
+            if self._request.skip_untouched and self._untouched.holds_for(match, pair):
                 outcome = CaseComparison(**match.head.identity(), verdict="untouched")
                 yield self._decided.setdefault(case.id, self._described(outcome))
             else:
@@ -147,6 +147,10 @@ class LiveComparison:
     def _scheduler(self) -> Scheduler:
         hurries = self._request.fail_fast
         return Scheduler(self._launcher, self._budget, self._accounted_for, confirms_first=hurries)
+
+    @cached_property
+    def _untouched(self) -> Untouched:
+        return Untouched(self._proposal, self._request)
 
     @cached_property
     def _removed(self) -> list[CaseComparison]:

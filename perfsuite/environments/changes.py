@@ -69,8 +69,11 @@ def _is_output(path: Path) -> bool:
 def _state(path: Path, cache_dir: Path) -> str | None:
     if path.is_symlink():
         return str(path.readlink())
-    if (path / ".git").exists():
-        return describe_tree(path, cache_dir)
+    return describe_tree(path, cache_dir) if (path / ".git").exists() else digest_of(path)
+
+
+def digest_of(path: Path) -> str | None:
+    """A digest of a file's content, or None if that cannot be read."""
     try:
         size = path.stat().st_size
         return digest_files([path]) if size <= _MOST_BYTES_READ else _sampled_digest(path, size)

@@ -23,6 +23,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--perf-compare", metavar="REF", help="fail the cases that have regressed since this ref")
     add("--perf-strict", action="store_true", help="with --perf-compare, also inconclusive ones")
     add("--perf-explain", action="store_true", help="with --perf-compare, say what grew")
+    add("--perf-skip-untouched", action="store_true", help="with --perf-compare, skip such cases")
     add("--perf-resume", action="store_true", help="keep what an interrupted run has measured")
     add("--perf-cache-dir", type=Path, metavar="DIR", help="where exports and installs are kept")
 

@@ -36,6 +36,7 @@ class ComparingSuite(Suite):
             tags=option("perf_tag"),
             everything=option("perf_all"),
             explain=option("perf_explain"),
+            skip_untouched=option("perf_skip_untouched"),
             cache_dir=option("perf_cache_dir"),
         )
         config.add_cleanup(self._gate.close)
@@ -51,6 +52,9 @@ class ComparingSuite(Suite):
         if case.id not in self._parts:
             self._parts[case.id] = self._gate.compare(case)
         outcome = self._parts[case.id].cases[0]
+        if outcome.verdict == "untouched":
+            self.attach(self._parts[case.id].model_dump(), [("verdict", outcome.verdict)])
+            pytest.skip(printable(f"{case.id}: untouched, as the change cannot reach it"))
         assert outcome.head is not None
         ratios = [(f"{name}_ratio", change.ratio) for name, change in outcome.metrics.items()]
         self.attach(
@@ -84,6 +88,7 @@ class ComparisonRecorder(Recorder):
         if "case" in record:
             return  # of `case.check()`, whose test says all there is to say
         part = Comparison.model_validate(record)
+        self._ran_any |= part.cases[0].verdict == "untouched"  # That counts as compared.
         self._comparison = whole = joined(self._comparison or part, part)
         if self._writer is None:
             self._writer = ComparisonWriter(self._copy_to, whole)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any, TypedDict
 
 from perfsuite.worker.import_log import Places
+from perfsuite.worker.imports import module_files
 
 _STARTS = frozenset(
     {"subprocess.Popen", "os.system", "os.posix_spawn", "os.fork", "os.forkpty", "os.exec"}
@@ -21,6 +22,7 @@ _IMPORT_SYSTEM = ("<frozen importlib", f"{os.sep}importlib{os.sep}metadata", "im
 class Footprint(TypedDict):
     opened: list[str]
     listed: list[str]
+    searched: list[str]  # the folders in which Python has looked for modules
     starts_processes: bool
 
 
@@ -44,8 +46,9 @@ class Footprints:
         has_waited = resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt > 0
         unseen = has_waited and not self._libraries_start_processes
         return {
-            "opened": sorted(self._opened),
+            "opened": sorted(self._opened.union(module_files().values())),
             "listed": sorted(self._listed),
+            "searched": sorted(filter(os.path.isabs, map(str, sys.path_importer_cache))),
             "starts_processes": self._starts_processes or unseen,
         }
 

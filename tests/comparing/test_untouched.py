@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from support.project import GATE, PLAIN_ENGINE, verdicts
+from support.project import GATE, PERF_TEST, PLAIN_ENGINE, verdicts
 
 from perfsuite.comparing.mentions import Sources
 
@@ -50,7 +50,7 @@ def test_only_what_no_change_can_reach_is_skipped(project):
     project.edit("perfsuite.toml", '"redefined:make"\nitems = 1', '"redefined:make"\nitems = 2')
     names, outcome = skipped(project)
     assert names == {"alone"}
-    assert "reads_natively-plain is measured, as it opens table.bin" in outcome.output
+    assert "reads_natively-plain is measured, as it opens or looks for table.bin" in outcome.output
 
 
 def test_a_change_to_docs_times_nothing_and_counts_as_compared(project):
@@ -59,6 +59,103 @@ def test_a_change_to_docs_times_nothing_and_counts_as_compared(project):
     names, outcome = skipped(project, "--strict", "--html", "../report.html")
     assert (len(names), outcome.code) == (3, 0)
     assert "warning" not in outcome.output
+
+
+COUNTS_LOADS = "import os; open(os.environ['LOADS'], 'a').write('x')"
+
+
+@pytest.fixture
+def loads(project, monkeypatch):
+    """Count the loads since it was last called. They are noted in the cache, which no trail has."""
+    log = project.root.parent / "cache" / "loads"
+    monkeypatch.setenv("LOADS", str(log))
+
+    def count():
+        text = log.read_text() if log.exists() else ""
+        log.unlink(missing_ok=True)
+        return len(text)
+
+    return count
+
+
+def test_one_side_is_run_once_for_as_long_as_what_it_reached_stays(project, loads, monkeypatch):
+    build(project, ["reads_natively"])
+    project.append("reads_natively.py", COUNTS_LOADS)
+    project.commit()
+    for number, expected in enumerate([1, 0, 0]):
+        project.write("notes/a.md", f"edit {number}")
+        project.write(f"notes/test_{number}.py", "")
+        monkeypatch.setenv("GITHUB_RUN_ID", str(number))
+        assert (skipped(project)[0], loads()) == ({"reads_natively"}, expected)
+        project.commit()
+    monkeypatch.setenv("ANOTHER", "1")
+    assert (skipped(project)[0], loads()) == ({"reads_natively"}, 1)
+    project.write("table.bin", "2")  # It had not changed when the trail was made.
+    assert "as it opens or looks for table.bin" in skipped(project)[1].output
+
+
+@pytest.mark.parametrize("pointer", ["pointer.txt", "ignored/pointer.txt", "../pointer.txt"])
+def test_a_trail_is_forgotten_when_a_file_on_it_leads_elsewhere(project, pointer):
+    path = project.root / pointer if pointer.startswith("..") else pointer
+    project.write(".gitignore", "ignored/")
+    project.write(pointer, "helper.py")
+    build(project, ["alone"])
+    project.append("alone.py", f"open(open({str(path)!r}).read()).close()")
+    project.commit()
+    project.write("table.bin", "2")
+    assert skipped(project)[0] == {"alone"}
+    project.write(pointer, "table.bin")
+    project.commit()
+    project.write("table.bin", "3")
+    assert skipped(project)[0] == set()
+
+
+def test_a_new_module_is_touched_only_if_something_finds_it(project):
+    build(project, ["alone", "imports"])
+    name = f"{HIDDEN(b'optional'.hex())}.decode()"
+    project.append("imports.py", f"import pydoc; pydoc.safeimport({name})")
+    project.commit()
+    project.write("unused.py", "")
+    assert skipped(project)[0] == {"alone", "imports"}
+    project.write("optional.py", "")
+    assert skipped(project)[0] == {"alone"}
+
+
+def test_a_file_that_only_the_last_sample_opens_is_seen(project):
+    samples = ["helper.py"] * 30 + ["table.bin"]
+    project.write("names.jsonl", "".join(f'"{name}"\n' for name in samples))
+    build(project, ["alone"])
+    project.write("alone.py", "def make():\n    return lambda name: open(name).close()")
+    project.edit("perfsuite.toml", "items = 1", 'dataset = "names.jsonl"')
+    project.commit()
+    project.write("middle.py", "")
+    assert skipped(project)[0] == {"alone"}
+    project.write("table.bin", "2")
+    assert "as it opens or looks for table.bin" in skipped(project)[1].output
+
+
+def test_what_a_fork_server_has_opened_counts_for_every_case_that_it_serves(project, monkeypatch):
+    library = f"import time; time.sleep(0.4)\n{MODULES['reads_natively']}"
+    folder = project.write("../site-packages/library.py", library).parent
+    monkeypatch.setenv("PYTHONPATH", str(folder))
+    names = ["alone", "imports", "redefined"]
+    build(project, names)
+    for name in names:
+        project.append(f"{name}.py", "import library")
+    project.commit()
+    project.write("notes/a.md", "more")
+    assert skipped(project)[0] == set(names)
+    project.write("table.bin", "2")
+    assert skipped(project)[0] == set()
+
+
+def test_pytest_skips_an_untouched_case_and_passes(project):
+    project.write("test_speed.py", PERF_TEST)
+    build(project, ["alone"])
+    project.write("notes/a.md", "more")
+    outcome = project.pytest("-m", "perf", "--perf-compare=main", "--perf-skip-untouched")
+    assert (outcome.code, outcome.only["verdict"]) == (0, "untouched")
+    assert "1 skipped" in outcome.output
 
 
 @pytest.mark.parametrize("flags", [("--build", "true"), ("--head-env", "A=1")])

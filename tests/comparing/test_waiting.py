@@ -46,7 +46,7 @@ def test_a_terminal_gets_one_live_table_and_then_its_cursor_back(project):
     ) as process:
         os.close(theirs)
         shown = b""
-        with contextlib.suppress(OSError), open(ours, "rb", buffering=0) as terminal:
+        with contextlib.suppress(OSError), os.fdopen(ours, "rb", buffering=0) as terminal:
             while chunk := terminal.read(4096):
                 shown += chunk
         report = process.stdout.read().decode()

@@ -2,7 +2,8 @@
 
 import sys
 import time
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +28,7 @@ class Loading:
     may_fork: bool = False
     is_timed: bool = False  # Its start then counts, and later launches may be forked.
     is_alone: bool = False  # Nothing else may load meanwhile.
+    around_servers: Callable[[], AbstractContextManager[None]] = nullcontext  # while they import
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,8 @@ class Loader:
         imports = known or Imports()
         while True:
             served = routes.with_shared_legs(imports) if may_fork else Imports()
-            worker = yield from self._start(served.route)
+            with how.around_servers():
+                worker = yield from self._start(served.route)
             yield worker  # so that it is closed, whatever goes wrong from here on
             if served.route and not self._server:
                 known = routes.learned.setdefault(self._case, imports)

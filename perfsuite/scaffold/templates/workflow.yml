@@ -129,11 +129,12 @@ jobs:
         run: |
           out=$PERFSUITE_RESULTS_DIR
           mkdir -p "$out"
+          export -n BASE # What a case reaches is remembered only while its variables stay.
           status=0
           {
             "$PERFSUITE" equip &&
-              "$PERFSUITE" compare "$BASE" HEAD --explain --time-budget 45min --json "$out/comparison.json" \
-                --markdown "$out/summary.md" --html "$out/report.html"
+              "$PERFSUITE" compare "$BASE" HEAD --skip-untouched --explain --time-budget 45min \
+                --json "$out/comparison.json" --markdown "$out/summary.md" --html "$out/report.html"
           } 2>&1 | tee "$out/log.txt" || status=$?
           if [ -f "$out/summary.md" ]; then
             "$PERFSUITE" report "$out/comparison.json" --annotate | grep '^::' || true
