@@ -10,8 +10,8 @@ from pathlib import Path
 from perfsuite.base.log import log
 from perfsuite.environments.environment import Environment, default_interpreter, inherited_variables
 from perfsuite.environments.side import SideSetup
-from perfsuite.host.open_watch import OpenWatch
 from perfsuite.host.programs import run_build
+from perfsuite.worker.open_watch import OpenWatch
 
 
 @dataclass(frozen=True)

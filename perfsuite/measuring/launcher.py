@@ -1,5 +1,6 @@
 """Launches a case on one side or two. Whatever decides reaches workers only through this."""
 
+import random
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -12,6 +13,8 @@ from perfsuite.measuring.case_on_side import CaseOnSide, locks_of
 from perfsuite.measuring.collected import Collected
 from perfsuite.measuring.drivers.choice import driver_for
 from perfsuite.measuring.drivers.driver import Driver, Driving, Sampled, SamplingTarget
+from perfsuite.measuring.launching.forks.pool import ForkServers
+from perfsuite.measuring.launching.forks.rotation import Rotation
 from perfsuite.measuring.launching.group_loading import DoesNotFitError, GroupLoading
 from perfsuite.measuring.launching.launch import Launch, on_each
 from perfsuite.measuring.launching.loader import Loader, Loading
@@ -23,7 +26,7 @@ from perfsuite.results.records import CaseResult
 @dataclass(frozen=True)
 class LaunchPlan:
     target: SamplingTarget | None = None  # Without one, a side is timed as its settings say.
-    starts_trial: bool = True  # Otherwise it has the memory layout of the launch before it.
+    starts_trial: bool = True  # Otherwise it has the fork servers of the launch before it.
     shortcuts: Choice = PLAIN  # that it may take
     loads_alone: bool = False
     takes_glimpses: bool = False
@@ -39,7 +42,7 @@ class Launched:
     seconds: float  # of the whole launch, less any wait for a lock
     sampled: Sampled | None = None  # None if a side failed, or if two copies did not fit
     overhead: float = 0  # the seconds that were spent on neither timings nor fork servers
-    seconds_of_servers: float = 0  # that new fork servers would take
+    seconds_of_servers: float = 0  # that another trial would spend on fork servers
     outputs: Mapping[Observations, Sequence[Collected]] = field(default_factory=dict)
     why_no_outputs: Mapping[Observations, str] = field(default_factory=dict)
 
@@ -105,13 +108,14 @@ class LaunchGroup:
         self._sides = [loader.side for loader in loaders]
         self._lock = locks_of([side.subject for side in self._sides])
         self._driver: Driver | None = None
+        self._rotation = Rotation(self._sides[-1].subject.host.shared(ForkServers))
 
     def run(self, plan: LaunchPlan) -> Launched:
         start = self._clock()
         for side in self._sides:
             side.start_launch()
-        for loader in self._loaders if plan.starts_trial else ():
-            loader.start_trial()
+        if plan.starts_trial:
+            self._rotation.start_trial()
         try:
             launched = self._run(plan, start)
         except DoesNotFitError:
@@ -124,7 +128,13 @@ class LaunchGroup:
 
     def _run(self, plan: LaunchPlan, start: float) -> Launched:
         kept = _KeptOutputs(plan)
-        how = Loading(FORKS in plan.shortcuts, is_timed=True, is_alone=plan.loads_alone)
+        how = Loading(
+            may_fork=FORKS in plan.shortcuts,
+            is_timed=True,
+            is_alone=plan.loads_alone,
+            lease=self._rotation.lease,
+            layout=random.SystemRandom().getrandbits(32) if len(self._sides) > 1 else None,
+        )
         with ExitStack() as stack:
             launches = GroupLoading(self._loaders, self._lock, stack, how).load()
             with self._lock.exclusive(), stack.pop_all():
@@ -140,6 +150,8 @@ class LaunchGroup:
         waited = max(each.started.seconds_waited for each in launches)
         overhead = max(0, self._clock() - start - sampled.seconds - waited)
         servers = max(each.started.seconds_of_servers for each in launches)
+        if len(launches) > 1 and all(each.has_forked for each in self._loaders):
+            servers = self._rotation.add(overhead + sampled.seconds, servers)
         return Launched(0, sampled, overhead, servers, kept.outputs, kept.why_none)
 
     def _clock(self) -> float:

@@ -11,6 +11,10 @@ import signal
 import sys
 from pathlib import Path
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from perfsuite.job import Job
+
 OLDEST_PYTHON = (3, 10)
 _MONITORING_TOOLS = 6
 
@@ -23,6 +27,25 @@ def _mount(name: str, folder: Path) -> None:
     assert spec.loader is not None
     sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[name])
+
+
+def _job_of(package: str) -> "type[Job]":
+    """Give the `Job` of one commit of perfsuite, in place of any other commit's."""
+    if list(sys.modules["perfsuite"].__path__) != [package]:
+        for name in list(sys.modules):
+            if name.startswith("perfsuite.") and not name.startswith("perfsuite.worker"):
+                del sys.modules[name]
+        _mount("perfsuite", Path(package))
+
+    from perfsuite.job import Job
+    from perfsuite.worker.protocol import VERSION
+
+    if getattr(Job, "PROTOCOL", None) != VERSION:
+        sys.exit(
+            "this commit of perfsuite speaks another protocol than the one that is running, "
+            "so the two cannot be compared"
+        )
+    return Job
 
 
 def _stop_tracers() -> None:
@@ -54,21 +77,12 @@ def main() -> None:
     from perfsuite.worker.bytecode import Bytecode
 
     bytecode = Bytecode(config["bytecode"])
-
-    from perfsuite.job import Job
-    from perfsuite.worker.protocol import VERSION
-
-    if getattr(Job, "PROTOCOL", None) != VERSION:
-        sys.exit(
-            "this commit of perfsuite speaks another protocol than the one that is running, "
-            "so the two cannot be compared"
-        )
-    Job.hold_threads()
+    _job_of(config["package"]).hold_threads()
 
     from perfsuite.worker.server import Server
     from perfsuite.worker.starting import Start
 
-    Server(config, Job, Start(config["spawned"], bytecode)).serve()
+    Server(config, _job_of, Start(config["spawned"], bytecode)).serve()
 
 
 if __name__ == "__main__":

@@ -12,12 +12,13 @@ import os
 import sys
 from _thread import get_ident
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from time import perf_counter
 from types import ModuleType
 from typing import Any, TypedDict
 
+from perfsuite.worker.open_watch import OpenWatch
 from perfsuite.worker.probes.memory import status_bytes
 
 # Every import of a module that is not loaded yet goes through its `_find_and_load`.
@@ -27,6 +28,10 @@ _MACHINERY: Any = sys.modules["_frozen_importlib"]
 def step_of(name: str, variables: Mapping[str, str | None]) -> str:
     """Encode one import, with the variables that the case had set or unset by then."""
     return json.dumps([name, variables], sort_keys=True)
+
+
+def is_into_perfsuite(step: str) -> bool:
+    return _is_ours(json.loads(step)[0])
 
 
 def take_step(step: str) -> float:
@@ -72,6 +77,7 @@ class ImportReport(TypedDict):
     light: dict[str, float]  # the steps into the standard library and perfsuite
     timed: list[str]  # the steps that count in the load time
     inner: dict[str, dict[str, float]]  # the modules that each library's step brought in
+    reads_own_files: bool  # A step has opened a file in the project's folder, such as `.env`.
 
 
 class ImportLog:
@@ -90,14 +96,19 @@ class ImportLog:
         self._variables = dict(os.environ)
         self._globals: dict[str, dict[str, object]] = {}
         self._state = _process_state()
-        self._has_ended = False
+        self._has_ended = self._reads_own_files = False
+        self._watch: OpenWatch | None = None
         self._thread = get_ident()
         self._import = _MACHINERY._find_and_load
 
     def report(self) -> ImportReport:
         inner = {step: self._inner.get(step, {}) for step in self._libraries}
         return ImportReport(
-            libraries=self._libraries, light=self._light, timed=self._timed, inner=inner
+            libraries=self._libraries,
+            light=self._light,
+            timed=self._timed,
+            inner=inner,
+            reads_own_files=self._reads_own_files,
         )
 
     @contextmanager
@@ -109,7 +120,12 @@ class ImportLog:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        with _importing_with(self._on_import):
+        with ExitStack() as stack:
+            with suppress(OSError):
+                # The watch tries itself out on its first file, which must not be the project's.
+                files = [Path(__file__), *filter(Path.is_file, Path.cwd().iterdir())]
+                self._watch = stack.enter_context(closing(OpenWatch(files)))
+            stack.enter_context(_importing_with(self._on_import))
             yield
 
     def _on_import(self, name: str, *arguments: object) -> Any:
@@ -128,10 +144,12 @@ class ImportLog:
         if not self._has_ended and [*self._libraries, step] in self._stops:
             self._note(self._libraries, step, 0)
             self._stop()
+        self._has_opened_own_files()  # That was the project's own doing.
         start = perf_counter()
         with self._as_one_step(self._inner.setdefault(step, {})):
             module = self._import(name, *arguments)
         self._note(self._light if is_light else self._libraries, step, perf_counter() - start)
+        self._reads_own_files |= self._has_opened_own_files() and not self._has_ended
         if not is_light:
             watched = {*self._globals, name, name.partition(".")[0]} & sys.modules.keys()
             self._globals = {each: dict(_globals_of(each)) for each in watched}
@@ -156,6 +174,10 @@ class ImportLog:
             self._variables |= _changes(variables, os.environ)  # type: ignore[arg-type]
             files = ((n, _globals_of(n).get("__file__")) for n in sys.modules.keys() - modules)
             self._has_ended |= any(self._places.is_own(*each) for each in files)
+
+    def _has_opened_own_files(self) -> bool:
+        """Say whether any was opened since this was last asked, or may have been."""
+        return not self._watch or bool(self._watch.opened() - {Path(__file__)})
 
     def _note(self, steps: dict[str, float], step: str, seconds: float) -> None:
         if not self._has_ended:

@@ -26,8 +26,8 @@ def bring_children_along(replaced: Sequence[str] | None) -> None:
 
 
 def _put_first_for_children(folders: list[str]) -> None:
-    entries = filter(None, [*folders, os.environ.get("PYTHONPATH")])
-    os.environ["PYTHONPATH"] = os.pathsep.join(entries)
+    rest = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
+    os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([*folders, *rest]))
 
 
 def library_versions() -> dict[str, str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import pkgutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,7 @@ from perfsuite.worker import forking, imports
 from perfsuite.worker.failure import describe_failure
 from perfsuite.worker.footprint import Footprint, Footprints
 from perfsuite.worker.import_log import ImportLog, ImportReport, Places, take_step
+from perfsuite.worker.layout import shuffle_memory
 from perfsuite.worker.messages import Message, Reply, Request
 from perfsuite.worker.own_code import OwnCode
 from perfsuite.worker.pages import ResidentPages
@@ -75,18 +76,24 @@ class Server:
 
     job: Job
 
-    def __init__(self, config: Mapping[str, Any], job_type: type[Job], start: Start) -> None:
-        self.peaks, self._start = Peaks(), start
-        self._job_type = job_type
+    def __init__(
+        self, config: Mapping[str, Any], job_of: Callable[[str], type[Job]], start: Start
+    ) -> None:
+        self.peaks, self._start, self._job_of = Peaks(), start, job_of
         self._channel = Channel(config["requests"], config["replies"])
         self._answerers: dict[type, Any] = {Server: self}
         self._pages: ResidentPages | None = None  # of its fork server
+        self.scratch = Path(config["scratch"])
+        self._take_side(config)
+
+    def _take_side(self, config: Mapping[str, Any]) -> None:
+        self._job_type = self._job_of(config["package"])
         self._project = config["project_path"]
         imports.arrange_path(self._project)
         self._own_code = OwnCode(**config["own_code"]) if config["own_code"] else None
         if self._own_code or config["replaces"] or "PERFSUITE_POOLS" in os.environ:
             imports.bring_children_along(config["replaces"])
-        self._use_scratch(config["scratch"])
+        self._use_scratch(str(self.scratch))
         self._places = Places(self._project)
 
     def serve(self) -> None:
@@ -109,6 +116,15 @@ class Server:
         self.scratch = Path(folder)
         if self._own_code:
             self._own_code.follow_descendants(self.scratch)
+
+    def join(self, root: str, config: Mapping[str, Any]) -> None:
+        """Become one side's, after a fork from a server that both sides share."""
+        with self._start.timed():
+            os.chdir(root)
+            self._take_side(config)
+
+    def shuffle(self, seed: int) -> None:
+        shuffle_memory(seed)
 
     def preload(self, steps: Sequence[str]) -> dict[str, float] | str:
         """Become a fork server. Return the seconds of each import, or why it cannot be one."""

@@ -1,11 +1,11 @@
 """Fork servers, through real processes and a library that is slow to import."""
 
 import sys
-from collections import Counter
+from collections import Counter, namedtuple
 
 import pytest
 from support.fake_driver import build_driver
-from support.project import QUICK
+from support.project import GATE, QUICK
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="workers are forked on Linux")
 
@@ -23,7 +23,7 @@ import os, signal, sys, time
 def log(name, library):
     with open("launches.log", "a") as file:
         print(name, os.getpid(), library.importer, library.salt, library.mode, file=file)
-    return lambda: time.sleep(0.02)
+    return lambda: time.sleep(0.04)
 
 def one():
     import light
@@ -167,3 +167,68 @@ def test_a_library_that_a_factory_imports_is_seeded_whether_or_not_it_is_forked(
     project.factories(code, "drawn", defaults=THREE)
     assert project.perfsuite("run").code == 0
     assert len(set((project.root / "draws.log").read_text().split())) == 1
+
+
+Launched = namedtuple("Launched", "side pid importer salt address table file")
+SIDES = """
+import ctypes, os, time
+import light, own
+
+def make():
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    seen = [own.SIDE, os.getpid(), light.importer, light.salt, libc.malloc(100_000), light.table]
+    with open(os.environ["LOG"], "a") as file:
+        print(*seen, open("side.txt").read(), file=file)
+    return lambda: time.sleep(own.SECONDS)
+"""
+
+
+@pytest.fixture
+def compare(project):
+    """Compare a HEAD that is three times slower. Give each side's launches after the plain one."""
+
+    def compare(*flags, more="table = 0", **variables):
+        library = project.write("../site-packages/light.py", LIBRARY.format(megabytes=1, more=more))
+        project.factories(SIDES, "make", defaults=GATE)
+        for side, seconds in (("base", 0.02), ("head", 0.06)):
+            project.write("own.py", f"SIDE, SECONDS = {side!r}, {seconds}")
+            project.write("side.txt", side)
+            project.commit()
+        log = project.root.parent / "log"
+        variables = {"PYTHONPATH": str(library.parent), "LOG": str(log), **variables}
+        outcome = project.perfsuite("compare", "HEAD^", *flags, env=variables)
+        assert outcome.only["verdict"] == "regressed"
+        lines = [Launched(*line.split()) for line in log.read_text().splitlines()]
+        assert all(each.side == each.file for each in lines)
+        forked = [each for each in lines if each.pid != each.importer]
+        sides = [[each for each in forked if each.side == side] for side in ("base", "head")]
+        assert len(sides[0]) == len(sides[1]) > 1
+        return sides
+
+    return compare
+
+
+def test_both_sides_fork_from_one_server_with_a_new_layout_in_each_trial(compare):
+    base, head = compare("--false-alarm-rate", "0.1%")
+    assert [each.importer for each in base] == [each.importer for each in head]
+    assert len(base) > len({each.salt for each in base}) > 1
+    assert len({each.address for each in base}) == len(base)
+
+
+def test_sides_with_other_variables_get_new_servers_of_their_own_in_each_trial(compare):
+    base, head = compare("--head-env", "MODE=fast")
+    assert len({each.importer for each in base + head}) == len(base + head)
+
+
+def test_a_file_that_a_library_reads_as_it_is_imported_is_each_sides_own(compare):
+    more = "table = os.path.exists('side.txt') and open('side.txt').read()"
+    base, head = compare(more=more)
+    assert all(each.table == each.side for each in base + head)
+
+
+def test_a_variable_with_a_relative_path_leads_to_each_sides_own_file(compare, project):
+    project.write("data/table.txt", "found")
+    more = "table = os.path.exists(mode) and open(mode).read()"
+    base, head = compare(more=more, MODE="data/table.txt")
+    assert {each.table for each in base + head} == {"found"}

@@ -9,9 +9,9 @@ from pathlib import Path
 from perfsuite.comparing.account.ignored_data import Origin, origins_of_data
 from perfsuite.comparing.account.unapplied import UnappliedFiles
 from perfsuite.environments.side import SideSetup
-from perfsuite.host.open_watch import OpenWatch
 from perfsuite.measuring.observations import Observations
 from perfsuite.results.comparison import ChangedFile
+from perfsuite.worker.open_watch import OpenWatch
 
 
 class Ledger:

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from perfsuite.comparing.untouched.trail import Trail
-from perfsuite.host.open_watch import OpenWatch
 from perfsuite.host.watchdog import Watchdog
 from perfsuite.measuring.case_on_side import CaseOnSide
 from perfsuite.measuring.launching.launch import Launch, load_together
@@ -15,6 +14,7 @@ from perfsuite.measuring.observations import Observations
 from perfsuite.worker.drivers.each_call import SingleCalls
 from perfsuite.worker.footprint import Footprint
 from perfsuite.worker.messages import Turn
+from perfsuite.worker.open_watch import OpenWatch
 from perfsuite.worker.server import Server
 
 _OF_THE_KERNEL = ("/proc", "/sys", "/dev")

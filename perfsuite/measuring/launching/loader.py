@@ -4,14 +4,16 @@ import sys
 import time
 from collections.abc import Callable, Generator, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from perfsuite.base.files import digest_value
+from perfsuite.environments.common import common_part
 from perfsuite.errors import CaseError
+from perfsuite.host.watchdog import Watchdog
 from perfsuite.measuring.connection import Worker
-from perfsuite.measuring.launching.forks.pool import Family, ForkServers
-from perfsuite.measuring.launching.forks.routes import Imports, Route
+from perfsuite.measuring.launching.forks.pool import ForkServers, Lease
+from perfsuite.measuring.launching.forks.routes import Imports
 from perfsuite.measuring.launching.forks.server import ForkServer
 from perfsuite.measuring.observations import Observations
 from perfsuite.measuring.shortcuts import FORKS
@@ -28,6 +30,8 @@ class Loading:
     may_fork: bool = False
     is_timed: bool = False  # Its start then counts, and later launches may be forked.
     is_alone: bool = False  # Nothing else may load meanwhile.
+    lease: Lease = field(default_factory=Lease)
+    layout: int | None = None  # Two sides share their servers, and then draw this layout.
     around_servers: Callable[[], AbstractContextManager[None]] = nullcontext  # while they import
 
 
@@ -43,7 +47,7 @@ class Started:
 class Loader:
     """Loads one side's case for each of its launches, of which one is alive at a time.
 
-    It remembers what has been exported or downloaded, and which fork servers the trial uses.
+    It remembers what has been exported or downloaded.
     """
 
     def __init__(self, side: Observations, prepared: Mapping[str, Any] | None = None) -> None:
@@ -51,7 +55,6 @@ class Loader:
         self._subject = side.subject
         self._case = digest_value(self._subject.spec)
         self._servers = self._subject.host.shared(ForkServers)
-        self._family: Family | None = None
         self._server: ForkServer | None = None
         self._is_warm = False
 
@@ -65,10 +68,6 @@ class Loader:
         imports = self._routes.learned.get(self._case)
         return bool(self._subject.case.may_fork and imports and imports.route)
 
-    def start_trial(self) -> None:
-        """Give the next launch other fork servers, and so another memory layout."""
-        self._family = None
-
     def load(self, how: Loading) -> Generator[Worker | None, None, Started]:
         """Yield at each wait, so that another side can load meanwhile, with any new worker."""
         self._server, self._seconds_waited = None, 0.0
@@ -81,11 +80,13 @@ class Loader:
         while True:
             served = routes.with_shared_legs(imports) if may_fork else Imports()
             with how.around_servers():
-                worker = yield from self._start(served.route)
+                worker = yield from self._start(served, how)
             yield worker  # so that it is closed, whatever goes wrong from here on
             if served.route and not self._server:
                 known = routes.learned.setdefault(self._case, imports)
             stops = None if known else routes.stops_after(imports.route) if may_fork else []
+            if self._server and how.layout is not None:
+                worker.ask(Server.shuffle, how.layout)
             if self._subject.leaves_footprint:
                 worker.ask(Server.start_footprint)
             await_reply = worker.start(Server.load, self._subject.spec, self.prepared, stops)
@@ -111,13 +112,14 @@ class Loader:
             reply.facts, reply.seconds, imported, self._seconds_waited, sum(seconds.values())
         )
 
-    def _start(self, route: Route) -> Generator[None, None, Worker]:
-        side, timeout = self.side, self._subject.case.settings.timeout
+    def _start(self, imports: Imports, how: Loading) -> Generator[None, None, Worker]:
+        side, timeout, route = self.side, self._subject.case.settings.timeout, imports.route
         self._server = None
         if route and not self._routes.refusal(route):
-            family = self._servers.family(self._environment, route, self._case, self._family)
-            self._family, start = family, time.monotonic()
-            server = yield from self._servers.server(family, self._environment, route, timeout)
+            own, common, start = self._environment, None, time.monotonic()
+            if how.layout is not None and not imports.reads_own_files:
+                common = common_part(own, self._subject.host.shared(Watchdog).folder)
+            server = yield from self._servers.server(how.lease, own, common, route, timeout)
             self._seconds_waited += time.monotonic() - start
             try:
                 if server:

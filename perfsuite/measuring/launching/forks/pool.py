@@ -1,7 +1,8 @@
-"""The fork servers that are running, shared among the cases.
+"""The fork servers that are running, shared among the cases and their sides.
 
-Forks have their first server's address layout and hash seed, and so perhaps a speed in common.
-So a case gets another family of servers for all that is to count as new evidence.
+Forks have their first server's hash seed and the addresses of its libraries, and so perhaps a
+speed in common. That cancels between two sides that share the server. A side with servers of its
+own needs another family of them for all that is to count as new evidence.
 """
 
 from collections import defaultdict
@@ -16,29 +17,41 @@ from perfsuite.host.machine import available_memory
 from perfsuite.measuring.connection import Worker, spawn
 from perfsuite.measuring.launching.forks.routes import Leg, Route, Routes
 from perfsuite.measuring.launching.forks.server import ForkServer
+from perfsuite.worker.import_log import is_into_perfsuite
+from perfsuite.worker.server import Server
 
 _SHARE_OF_MEMORY = 1 / 6  # of what was available at the start
 _MOST_SERVERS = 80
+
+# One server's place in a chain: the key of its environment, and its imports.
+Link = tuple[str, Leg]
+Chain = tuple[Link, ...]
 
 
 @dataclass(eq=False)
 class Family:
     """A server that was started plainly, and the servers that descend from it."""
 
-    environment: str
-    first: Leg
-    servers: dict[Route, ForkServer] = field(default_factory=dict)
-    served: set[str] = field(default_factory=set)  # cases
-    is_starting: bool = False
+    first: Link
+    servers: dict[Chain, ForkServer] = field(default_factory=dict)
+    served: set["Lease"] = field(default_factory=set)
+    starting: int = 0  # sides that wait for one of its servers
 
     @property
     def is_busy(self) -> bool:
         forks = sum(server.forks for server in self.servers.values())
-        return self.is_starting or forks >= len(self.servers) > 0
+        return bool(self.starting) or forks >= len(self.servers) > 0
 
     def close(self) -> None:
         while self.servers:
             self.servers.popitem()[1].worker.close()
+
+
+@dataclass(eq=False)
+class Lease:
+    """The families from which one case's sides are forked, until it asks for others."""
+
+    families: dict[Link, Family] = field(default_factory=dict)
 
 
 class ForkServers:
@@ -52,40 +65,42 @@ class ForkServers:
     def routes(self, environment: Environment) -> Routes:
         return self._routes[_key(environment)]
 
-    def family(
-        self, environment: Environment, route: Route, case: str, kept: Family | None
-    ) -> Family:
-        """Return `kept` if it can serve, and else a family that is new to the case."""
-        for broken in [
-            f for f in self._families if not all(s.worker.is_running for s in f.servers.values())
-        ]:
-            self._close(broken)
-        wanted = _key(environment), route[0]
-        fitting = [f for f in self._families if (f.environment, f.first) == wanted]
-        if kept is None or kept not in fitting:
-            fresh = (f for f in reversed(fitting) if case not in f.served and not f.is_starting)
-            kept = next(fresh, None) or Family(*wanted)
-        kept.served.add(case)
-        self._families = [*(each for each in self._families if each is not kept), kept]
-        return kept
+    def has_others(self, lease: Lease) -> bool:
+        """Say whether families that are new to the lease are running already."""
+        return all(self._fresh(first, lease) for first in lease.families)
 
     def server(
-        self, family: Family, environment: Environment, route: Route, timeout: float
+        self,
+        lease: Lease,
+        own: Environment,
+        common: Environment | None,
+        route: Route,
+        timeout: float,
     ) -> Generator[None, None, ForkServer | None]:
-        """Start the route's servers, yielding at each wait. On None, `routes` has the reason."""
-        server, family.is_starting = None, True
+        """Start the route's servers, yielding at each wait. On None, `routes` has the reason.
+
+        With a `common` environment, the libraries are imported there, and only the last server
+        is the side's `own`.
+        """
+        chain = _chain(own, common, route)
+        server, family = None, self._family(chain[0], lease)
+        family.starting += 1
         try:
-            for part in (route[:length] for length in range(1, len(route) + 1)):
-                if part not in family.servers:
-                    try:
-                        yield from self._start(family, environment, part, timeout)
-                    except CaseError as error:
-                        self.routes(environment).refuse(part, str(error))
-                        return None
-                server = family.servers[part]
+            for length in range(1, len(chain) + 1):
+                if (part := chain[:length]) not in family.servers:
+                    environment = common if common and part != chain else own
+                    family.servers[part] = _start(part, environment, server, timeout)
+                if not (server := family.servers[part]).is_ready:
+                    yield
+                    server.await_imports()
             self._shrink_to(self._most_bytes)
+        except CaseError as error:
+            self.routes(own).refuse(route[:length], str(error))
+            if failed := family.servers.pop(part, None):
+                failed.worker.close()
+            return None
         finally:
-            family.is_starting = False
+            family.starting -= 1
         return server
 
     def make_room(self) -> None:
@@ -95,23 +110,20 @@ class ForkServers:
         while self._families:
             self._close(self._families[-1])
 
-    def _start(
-        self, family: Family, environment: Environment, route: Route, timeout: float
-    ) -> Generator[None, None, None]:
-        if parent := family.servers.get(route[:-1]):
-            worker = parent.fork(timeout=timeout)
-        else:
-            worker = Worker(partial(spawn, environment), timeout=timeout, emit=log_event)
-        try:
-            server = ForkServer(worker, route[-1], parent)
-            yield
-            server.await_imports()
-        except BaseException:
-            worker.close()
-            raise
-        # The other side of a ranking may have started the same one meanwhile.
-        if family.servers.setdefault(route, server) is not server:
-            worker.close()
+    def _family(self, first: Link, lease: Lease) -> Family:
+        """Return the lease's family if it can still serve, and else one that is new to it."""
+        for each in [family for family in self._families if not family.starting]:
+            if not all(server.worker.is_running for server in each.servers.values()):
+                self._close(each)
+        if (family := lease.families.get(first)) is None or family not in self._families:
+            family = lease.families[first] = self._fresh(first, lease) or Family(first)
+        family.served.add(lease)
+        self._families = [*(each for each in self._families if each is not family), family]
+        return family
+
+    def _fresh(self, first: Link, lease: Lease) -> Family | None:
+        fresh = (f for f in reversed(self._families) if f.first == first and lease not in f.served)
+        return next(fresh, None)
 
     def _shrink_to(self, most_bytes: float) -> None:
         for family in [each for each in self._families if not each.is_busy]:
@@ -122,6 +134,31 @@ class ForkServers:
     def _close(self, family: Family) -> None:
         self._families.remove(family)
         family.close()
+
+
+def _chain(own: Environment, common: Environment | None, route: Route) -> Chain:
+    if common is None:
+        return tuple((_key(own), leg) for leg in route)
+    # perfsuite's own modules come last, as the side may be another commit of perfsuite.
+    ours = tuple(filter(is_into_perfsuite, route[-1]))
+    libraries = (*route[:-1], tuple(step for step in route[-1] if step not in ours))
+    return (*((_key(common), leg) for leg in libraries), (_key(own), ours))
+
+
+def _start(
+    chain: Chain, environment: Environment, parent: ForkServer | None, timeout: float
+) -> ForkServer:
+    if parent:
+        worker = parent.fork(timeout=timeout)
+    else:
+        worker = Worker(partial(spawn, environment), timeout=timeout, emit=log_event)
+    try:
+        if chain[-1][0] != chain[0][0]:
+            worker.ask(Server.join, str(environment.root), environment.worker_config)
+        return ForkServer(worker, chain[-1][1], parent)
+    except BaseException:
+        worker.close()
+        raise
 
 
 def _key(environment: Environment) -> str:

@@ -22,8 +22,10 @@ class Imports:
     route: Route = ()
     light: dict[str, None] = field(default_factory=dict)
     timed: set[str] = field(default_factory=set)  # those that count in its load time
+    reads_own_files: bool = False  # so only a server that runs in its checkout can do them
 
     def add(self, report: ImportReport) -> None:
+        self.reads_own_files |= report["reads_own_files"]
         self.light |= dict.fromkeys(report["light"])
         self.timed.update(report["timed"])
 
@@ -69,7 +71,7 @@ class Routes:
 
     def with_shared_legs(self, imports: Imports) -> Imports:
         """Add legs for what cases share, as a lazy library's parts import much the same."""
-        shared = Imports(timed=set(imports.timed))
+        shared = Imports(timed=set(imports.timed), reads_own_files=imports.reads_own_files)
         for length, leg in enumerate(imports.route, 1):
             common = tuple(self._in_common(imports.route[:length]))
             if common and not self.refusal((*shared.route, common)):

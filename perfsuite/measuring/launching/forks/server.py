@@ -30,18 +30,24 @@ class ForkServer:
         self.seconds: dict[str, float] = dict(parent.seconds) if parent else {}  # of each import
         self.forks = 0  # that have not been waited for
         self.size = -_anonymous_bytes(parent) if parent else 0  # that it shares with no other
+        self.is_ready = False
+        self._why_not: str | None = None
         self._await_reply = worker.start(Server.preload, leg)
 
     def await_imports(self) -> None:
-        """Wait for the imports. Raise CaseError if the server cannot serve."""
-        try:
-            reply = self._await_reply()
-        except CaseError as error:
-            raise CaseError(f"its fork server failed: {str(error).splitlines()[0]}") from error
-        if isinstance(reply, str):
-            raise CaseError(reply)
-        self.seconds |= reply
-        self.size += _anonymous_bytes(self)
+        """Wait for the imports, as each side may. Raise CaseError if the server cannot serve."""
+        if not (self.is_ready or self._why_not):
+            try:
+                reply = self._await_reply()
+            except CaseError as error:
+                reply = f"its fork server failed: {str(error).splitlines()[0]}"
+            if isinstance(reply, str):
+                self._why_not = reply
+            else:
+                self.seconds, self.is_ready = reply | self.seconds, True
+                self.size += _anonymous_bytes(self)
+        if self._why_not:
+            raise CaseError(self._why_not)
 
     def fork(self, *, timeout: float, emit: Emit = log_event) -> Worker:
         start: Start = partial(_Fork, self)
