@@ -79,6 +79,7 @@ targets: install
 	$(BIN)/python benchmarks/targets/real_models.py --threads 2
 	$(BIN)/python benchmarks/targets/servers.py
 	$(BIN)/python benchmarks/targets/unchanged.py
+	$(BIN)/python benchmarks/targets/harmless.py
 	$(BIN)/python benchmarks/targets/simulated.py
 	$(BIN)/python benchmarks/targets/default_matrix.py perf
 	$(BIN)/python benchmarks/targets/default_matrix.py itself

@@ -7,7 +7,7 @@ SLOWDOWN = Path(__file__).with_name("slowdown.txt")  # the one file in which the
 
 
 def make(model, threads, slow):
-    call = MODELS[model](threads)
+    call = globals()[model](threads)
     extra = float(SLOWDOWN.read_text()) if slow else 0
 
     def slowed():
@@ -68,6 +68,16 @@ def distilgpt2(threads):
     return _on_torch("distilbert/distilgpt2", threads, input_ids=ids, use_cache=False)
 
 
+def conv3d(threads):
+    """No real model, but its speed depends on the layout of memory more than theirs do."""
+    import torch
+
+    torch.set_num_threads(threads)
+    torch.manual_seed(0)
+    layer, video = torch.nn.Conv3d(32, 32, 3, padding=1), torch.rand(1, 32, 8, 26, 38)
+    return torch.inference_mode()(lambda: layer(video))
+
+
 def _on_torch(name, threads, **inputs):
     import torch
     from transformers import AutoModel
@@ -82,4 +92,4 @@ def _on_torch(name, threads, **inputs):
     return call
 
 
-MODELS = {each.__name__: each for each in (minilm_ort, minilm_torch, resnet50, distilgpt2)}
+MODELS = ("minilm_ort", "minilm_torch", "resnet50", "distilgpt2")

@@ -1,7 +1,7 @@
 """How to measure a case's next trial, from the variance and the costs that have been seen.
 
 Calls average out the noise within a launch, and launches a process's own speed. Only more trials
-give a t-interval the degrees of freedom that a far tail needs, and each needs new fork servers.
+give a t-interval the degrees of freedom that a far tail needs, and each may need new servers.
 """
 
 import itertools
