@@ -119,8 +119,8 @@ def loadgen(root: Path) -> None:
         for tool, runs in figures.items():
             for rank, seconds in zip(RANKS, zip(*runs, strict=True), strict=True):
                 low, middle, high = (f(seconds) * 1e3 for f in (min, statistics.median, max))
-                spread = f"{low:.1f} to {high:.1f} in {len(seconds)} runs"
-                print(f"{name}, {tool}, p{rank}: {middle:.1f} ms ({spread})")
+                spread = f"{low:.2f} to {high:.2f} in {len(seconds)} runs"
+                print(f"{name}, {tool}, p{rank}: {middle:.2f} ms ({spread})")
 
 
 def percentiles(result: dict) -> list[list[float]]:

@@ -5,6 +5,7 @@ import os
 import threading
 import time
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnxruntime
@@ -94,13 +95,9 @@ def checksum():
 
 
 def _one_at_a_time(seconds):
-    lock = threading.Lock()
-
-    def call():
-        with lock:
-            time.sleep(next(seconds))
-
-    return call
+    """Serve calls in order. With a lock, the tail would depend on which caller grabs it first."""
+    server = ThreadPoolExecutor(1)
+    return lambda: server.submit(time.sleep, next(seconds)).result()
 
 
 def stalling():
