@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any, TypedDict
 
-from perfsuite.worker.import_log import Places
+from perfsuite.worker import import_log
 from perfsuite.worker.imports import module_files
 
 _STARTS = frozenset(
@@ -29,7 +29,7 @@ class Footprint(TypedDict):
 class Footprints:
     """Records what a case opens and starts. Its hook stays, so the process must not be timed."""
 
-    def __init__(self, places: Places) -> None:
+    def __init__(self, places: import_log.Places) -> None:
         self._places = places
         self._opened: set[str] = set()
         self._listed: set[str] = set()
@@ -70,7 +70,7 @@ class Footprints:
             _add(self._opened, arguments[0])
         elif event in _LISTS:
             caller = next(_callers(), "")
-            if not any(part in caller for part in _IMPORT_SYSTEM):
+            if not any(part in caller for part in (*_IMPORT_SYSTEM, import_log.__file__)):
                 _add(self._listed, arguments[0] or os.curdir)
         elif event in _STARTS:
             if self._is_a_librarys_import():

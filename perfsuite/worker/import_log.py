@@ -15,7 +15,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from time import perf_counter
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any, TypedDict
 
 from perfsuite.worker.open_watch import OpenWatch
@@ -121,9 +121,9 @@ class ImportLog:
     @contextmanager
     def listening(self) -> Iterator[None]:
         with ExitStack() as stack:
-            with suppress(OSError):
+            with suppress(OSError), os.scandir(Path.cwd()) as entries:
                 # The watch tries itself out on its first file, which must not be the project's.
-                files = [Path(__file__), *filter(Path.is_file, Path.cwd().iterdir())]
+                files = [Path(__file__), *(Path(each) for each in entries if each.is_file())]
                 self._watch = stack.enter_context(closing(OpenWatch(files)))
             stack.enter_context(_importing_with(self._on_import))
             yield
@@ -176,8 +176,19 @@ class ImportLog:
             self._has_ended |= any(self._places.is_own(*each) for each in files)
 
     def _has_opened_own_files(self) -> bool:
-        """Say whether any was opened since this was last asked, or may have been."""
-        return not self._watch or bool(self._watch.opened() - {Path(__file__)})
+        """Say whether any was opened since this was last asked, or may have been.
+
+        The source of the importing code does not count. A library reads that whenever it records
+        a stack.
+        """
+        if not self._watch:
+            return True
+        opened = self._watch.opened()
+        frame: FrameType | None = sys._getframe()
+        while opened and frame:
+            opened.discard(Path(frame.f_code.co_filename))
+            frame = frame.f_back
+        return bool(opened)
 
     def _note(self, steps: dict[str, float], step: str, seconds: float) -> None:
         if not self._has_ended:

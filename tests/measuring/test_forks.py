@@ -232,3 +232,8 @@ def test_a_variable_with_a_relative_path_leads_to_each_sides_own_file(compare, p
     more = "table = os.path.exists(mode) and open(mode).read()"
     base, head = compare(more=more, MODE="data/table.txt")
     assert {each.table for each in base + head} == {"found"}
+
+
+def test_a_library_that_records_who_imported_it_is_still_shared(compare):
+    base, head = compare(more="import traceback; table = len(traceback.extract_stack())")
+    assert [each.importer for each in base] == [each.importer for each in head]

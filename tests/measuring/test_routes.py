@@ -10,7 +10,7 @@ def servers_for(routes, **seconds):
     inner = {step: {} for step in libraries}
     imports = Imports()
     report = {"libraries": libraries, "light": {}, "timed": [], "inner": inner}
-    routes.learn("case", imports, report)
+    routes.learn("case", imports, report | {"reads_own_files": False})
     return [[json.loads(step)[0] for step in leg] for leg in imports.route]
 
 
