@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from perfsuite.base.units import BYTES, SECONDS, format_quantity
 from perfsuite.measuring.observations import LaunchRecord, Observations
 from perfsuite.results.names import EARLY_PEAK
 from perfsuite.verdict.outputs import Limits, first_difference
+from perfsuite.verdict.pairs import LaunchRatio
 
 FORKS, SLICES = "forks", "slices"
 Choice = frozenset[str]
@@ -19,12 +21,13 @@ _LAUNCHES_TO_TELL = 3  # of each kind
 # A side's own figures may be off by these shares. The machine's speed wanders between launches,
 # and slices share its caches. The ratio of the sides, which is the verdict, is held far closer.
 _TIME_FLOOR, _MEMORY_FLOOR = 0.15, 0.10
+_CLEARLY = 2  # standard errors
 
 
 @dataclass(frozen=True)
 class _Launch:
     records: Sequence[LaunchRecord]  # of each side
-    log_ratio: float | None  # of the sides' times, where they took turns
+    ratio: LaunchRatio | None  # of the sides' times, where they took turns
 
     @property
     def shortcuts(self) -> set[str]:
@@ -74,9 +77,9 @@ class Shortcuts:
         looks_again = self.is_in_doubt and (has_enough or len(self._others) >= _LAUNCHES_TO_TELL)
         return PLAIN if looks_again or self._retries or not self._plain else self._choices[0]
 
-    def add(self, log_ratio: float | None = None) -> None:
+    def add(self, ratio: LaunchRatio | None = None) -> None:
         """Take in each side's latest launch, and drop what it shows to be wrong from the sides."""
-        launch = _Launch([side.latest for side in self._sides], log_ratio)
+        launch = _Launch([side.latest for side in self._sides], ratio)
         (self._others if launch.shortcuts else self._plain).append(launch)
         self._retries = False
         self._doubt = None if self._is_proven else next(self._differences(), None)
@@ -127,8 +130,10 @@ class Shortcuts:
             if found := _apart(peaks, _MEMORY_FLOOR, settings.memory_floor):
                 yield _sentence("the peak memory was", found, BYTES)
         if len(self._sides) > 1:
-            ratios = [[_time_ratio(each) for each in group] for group in groups]
-            if found := _apart(ratios, settings.threshold / 2):
+            timed = [[each.ratio for each in group if each.ratio] for group in groups]
+            ratios = [[math.exp(each.typical) for each in group] for group in timed]
+            found = _apart(ratios, settings.threshold / 2)
+            if found and _is_beyond_noise(timed, settings.threshold / 2):
                 yield _sentence("HEAD's time was", found)
             floor = max(settings.threshold, settings.memory_floor / _early_peak(self._plain[0]))
             ratios = [[_peak_ratio(each) for each in group] for group in groups]
@@ -160,6 +165,17 @@ def _apart(
     return (usual[0], seen[-1]) if seen[-1] < min(usual[0] / factor, usual[0] - least) else None
 
 
+def _is_beyond_noise(groups: Sequence[Sequence[LaunchRatio]], least: float) -> bool:
+    """Say whether two groups' ratios differ by `least`, even allowing for the noise of calls.
+
+    Plain launches are the noisier ones, and so few of them can agree by chance.
+    """
+    means = [fmean(each.typical for each in group) for group in groups]
+    errors = [[each.typical_error for each in group] for group in groups]
+    noise = math.hypot(*(e / len(group) for group in errors for e in group if math.isfinite(e)))
+    return abs(means[0] - means[1]) > least + _CLEARLY * noise
+
+
 def _sentence(start: str, figures: tuple[float, float], unit: str | None = None) -> str:
     plain, other = (format_quantity(n, unit) if unit else f"{n:.3f}x the base's" for n in figures)
     return f"{start} {other} with them, and {plain} in plain launches"
@@ -175,7 +191,3 @@ def _early_peak(launch: _Launch) -> float:
 
 def _peak_ratio(launch: _Launch) -> float:
     return (_peak(launch.records[-1]) or 0) / _early_peak(launch)
-
-
-def _time_ratio(launch: _Launch) -> float | None:
-    return None if launch.log_ratio is None else math.exp(launch.log_ratio)

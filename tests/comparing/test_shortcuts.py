@@ -1,9 +1,10 @@
 """Forks and slices are held to plain launches, on a scripted machine."""
 
 import itertools
+import random
 
 import pytest
-from support.scripted import MIB, steady
+from support.scripted import MIB, Process, steady
 
 from perfsuite.errors import CaseError
 from perfsuite.measuring.shortcuts import FORKS, SLICES
@@ -89,3 +90,16 @@ def test_a_crash_that_a_plain_launch_has_too_is_an_error(bench):
 
     outcome = bench.decide(steady(CALL / 100), head, offers=BOTH, load_seconds=0.01)
     assert (outcome.verdict, outcome.reason) == ("error", "it crashed")
+
+
+def test_the_noise_of_plain_calls_seldom_costs_another_plain_launch(bench):
+    chance, more = random.Random(0), 0
+
+    def side(observed):
+        noise = 0.005 if observed.latest.shortcuts else 0.05
+        return Process(lambda _: CALL * chance.lognormvariate(0, noise), has_cpu_times=True)
+
+    for _ in range(20):
+        assert bench.decide(side, side, offers=BOTH).notes == []
+        more += taken(bench).count(set()) > 1
+    assert more <= 2

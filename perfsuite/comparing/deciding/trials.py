@@ -179,7 +179,7 @@ class CaseTrials:
             return False
         together = not self.why_apart
         self.evidence.add(launched[self.head], together=together, starts_trial=plan.starts_trial)
-        self.shortcuts.add(self.evidence.summaries[-1].log_ratios.get("latency"))
+        self.shortcuts.add(self.evidence.summaries[-1].ratio)
         self.evidence.follow_the_sides()
         if plan.keeps_outputs:
             self._check_outputs(base, launched, plan)
