@@ -41,7 +41,7 @@ def time_turn(
     With `has_pool`, it also reads the time per call that its threads waited for other processes.
     """
     threads = run_queue.read_threads() if has_pool and synchronize is None else {}
-    queued = seconds_queued() if shares_core else 0
+    faults, queued = _page_faults(), seconds_queued() if shares_core else 0
     blocks, used, process, thread = _times_blocked(), cpu_seconds(), process_time(), thread_time()
     wall, held = _time_keeping_last(call, synchronize, calls, clock)
     thread, process = thread_time() - thread, process_time() - process
@@ -51,10 +51,11 @@ def time_turn(
     whole = alone and synchronize is None and blocks is not None and blocks == _times_blocked()
     if shares_core:
         wall = thread if whole else max(thread, wall - (seconds_queued() - queued))
+    faults = _page_faults() - faults
     release = _look_and_release(held, look, calls, wall, thread_time if shares_core else clock)
     cpu = (thread + release) / calls if whole else None
     wall, used = (wall + release) / calls, (used + release) / calls
-    return Timing(wall, cpu, used, waited / calls, is_single_threaded=alone)
+    return Timing(wall, cpu, used, waited / calls, is_single_threaded=alone, faults=faults / calls)
 
 
 def _kept_waiting(before: run_queue.Reading, wall: float, used: float) -> float:
@@ -95,6 +96,10 @@ def _look_and_release(
     start = clock()
     held.clear()
     return clock() - start
+
+
+def _page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
 def _times_blocked() -> int | None:

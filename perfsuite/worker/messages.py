@@ -82,6 +82,7 @@ class Timing(Message):
     period: float | None = None  # from one call's end to the next, when calls overlap
     spent: float | None = None  # the time that passed, where some of it is not timed
     is_single_threaded: bool = False
+    faults: float = 0  # the pages that the kernel had to map, for each call
 
     @property
     def seconds(self) -> float:

@@ -1,5 +1,6 @@
 import itertools
 import math
+import mmap
 import random
 
 import pytest
@@ -175,3 +176,37 @@ def test_a_reply_stays_small_however_quick_the_calls_are():
 
     assert len(Sampler([timer], [(Timing(1e-6),)]).sample(AtLeast(5000))) == 5000
     assert max(counts) <= 250
+
+
+def faulting(slow_calls):
+    """A sampler whose calls take twice as long, for page faults, until the heap has settled."""
+    made = itertools.count(1)
+
+    def timer(calls, count):
+        slow, quick = Timing(0.032, faults=6600), Timing(0.015)
+        return [slow if next(made) <= slow_calls else quick for _ in range(count)]
+
+    return Sampler([timer], [(each,) for each in timer(1, 2)]), made
+
+
+def test_warm_up_outlasts_early_calls_that_agree_in_their_page_faults():
+    sampler, _ = faulting(slow_calls=9)
+    assert sampler.warm_up(10)
+    assert (sampler.was_warm, sampler.keeps_faulting) == (False, False)
+    assert set(times(sampler.sample(AtLeast(5)))) == {0.015}
+
+
+@pytest.mark.parametrize(("awaits_heap", "most_calls"), [(True, 20), (False, 10)])
+def test_page_faults_that_never_pass_hold_warm_up_only_briefly(awaits_heap, most_calls):
+    sampler, made = faulting(slow_calls=math.inf)
+    assert sampler.warm_up(10, awaits_heap=awaits_heap)
+    assert sampler.keeps_faulting
+    assert next(made) <= most_calls
+
+
+def test_a_timing_counts_its_page_faults():
+    def touch_pages():
+        with mmap.mmap(-1, 100 * mmap.PAGESIZE) as memory:
+            memory[:: mmap.PAGESIZE] = b"x" * 100
+
+    assert time_turn(touch_pages, None, calls=2).faults == pytest.approx(100, abs=20)

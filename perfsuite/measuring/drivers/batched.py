@@ -36,6 +36,7 @@ class Batched(Driver):
         self.chance = random.Random()
         self._turns = Turns(case, self.chance)
         self._warm_batch: int | None = None  # calls in a timing, where two calls warm it up
+        self._awaits_heap = True  # until a launch has shown that its page faults do not pass
         self._seconds_for_retakes = _FOR_RETAKES * case.settings.compare_time
         self._may_slice = False  # in the latest launch
         # These sides' probes wanted calls to the very end: the first had a figure, the others none.
@@ -90,9 +91,11 @@ class Batched(Driver):
     def warm_up(self, launches: Sequence[Launch], sampler: Sampler) -> None:
         if self._warm_batch:
             sampler.skip_warm_up(self._warm_batch)
-        elif self.case.warms_up and not sampler.warm_up(self.case.settings.max_warmup):
-            for launch in launches:
+        elif self.case.warms_up:
+            limit = self.case.settings.max_warmup
+            for launch in () if sampler.warm_up(limit, awaits_heap=self._awaits_heap) else launches:
                 launch.side.note("latency had not settled when warm-up ended; raise `max_warmup`")
+            self._awaits_heap &= not sampler.keeps_faulting
         self._warm_batch = sampler.calls if sampler.was_warm else None
 
     def sample(

@@ -24,6 +24,10 @@ _STRETCH_TIMINGS = 3
 _SLOW_CALL = 1.0  # it averages out its own noise, and fills a stretch alone
 # Warm-up is over once a stretch is no faster than the one before it by more than this.
 _SETTLED = 0.03
+# malloc may return a call's buffers to the kernel after each of the first eight calls or so, and
+# keep them from then on. Those calls agree with one another, and can take twice as long.
+_CALLS_FOR_THE_HEAP = 10
+_SECONDS_OF_A_FAULT = 1e-6  # roughly
 _CHEAPEST_TIMING = 20e-6  # what keeping and sending one costs
 _INSTANT = 1e-9
 
@@ -57,19 +61,23 @@ class Sampler:
         self._is_sized = bool(calls)
         self.rounds = [] if calls else list(first)
         self.was_warm = False  # already, when warm-up began
+        self.keeps_faulting = False  # when warm-up ended
 
     def skip_warm_up(self, calls: int) -> None:
         """Skip warm-up, as an earlier launch with batches of `calls` was warm at once."""
         self.calls = self.calls if self._is_sized else calls
         self.rounds, self.was_warm = [], True
 
-    def warm_up(self, limit: float) -> bool:
-        """Call until no side gets faster, for up to `limit` seconds each. Say if it settled."""
+    def warm_up(self, limit: float, *, awaits_heap: bool = True) -> bool:
+        """Call until no side gets faster, for up to `limit` seconds each. Say if it settled.
+
+        With `awaits_heap`, early calls that lose time to page faults do not end it.
+        """
         previous: list[Round] = []
-        spent, stretches = 0.0, 0
+        spent, stretches, made = 0.0, 0, len(self.rounds)  # `made` are the calls before `previous`.
         while True:
             stretches += 1
-            calls = self.calls if self._is_sized else self._batch_size()
+            calls, earlier_calls = self.calls if self._is_sized else self._batch_size(), self.calls
             if not (is_alike := 0.5 < calls / self.calls < 2):
                 self.calls = calls
             fewest = 1 if max(self._latest) > _SLOW_CALL else _STRETCH_TIMINGS / len(self._timers)
@@ -77,13 +85,15 @@ class Sampler:
             stretch = self.sample(AtLeast(math.ceil(fewest), _STRETCH_SECONDS))
             spent += self.seconds(stretch)
             settled = bool(previous) and all(map(_has_settled, _pace(previous), _pace(stretch)))
-            if settled or spent >= limit * len(self._timers):
+            is_faulting = any(_is_faulting(turn) for each in previous + stretch for turn in each)
+            is_early = awaits_heap and made < _CALLS_FOR_THE_HEAP and is_faulting
+            if (settled and not is_early) or spent >= limit * len(self._timers):
                 # What is left of warm-up cancels in a ratio, and would stay in a time.
                 kept = previous + stretch if settled and is_alike else stretch
                 self.rounds = kept if self._is_paired else []
-                self.was_warm = settled and stretches == 2
+                self.was_warm, self.keeps_faulting = settled and stretches == 2, is_faulting
                 return settled
-            previous = stretch
+            previous, made = stretch, made + len(previous) * earlier_calls
 
     def sample(self, rule: SamplingRule) -> list[Round]:
         while wanted := rule.rounds_wanted(self.rounds, self.seconds(self.rounds)):
@@ -118,6 +128,10 @@ class Sampler:
     def _cost(self, walls: Sequence[float]) -> float:
         """Estimate a round's seconds, which have a floor however short the calls are."""
         return max(sum(walls) * self.calls, _SHORTEST_TURN if self._is_paired else _CHEAPEST_TIMING)
+
+
+def _is_faulting(timing: Timing) -> bool:
+    return timing.faults * _SECONDS_OF_A_FAULT > _SETTLED * timing.seconds
 
 
 def _has_settled(previous: float, latest: float) -> bool:
