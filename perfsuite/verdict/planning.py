@@ -8,7 +8,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, median
+from statistics import fmean, median_low
 
 from perfsuite.verdict.intervals import FEWEST_LAUNCHES, t_value
 from perfsuite.verdict.judge import ErrorBudget
@@ -106,7 +106,7 @@ def _variance_of_servers(trials: Sequence[Sequence[Seen]]) -> float:
 def _variances(seen: Sequence[Seen]) -> tuple[float, float]:
     """Estimate the variance of one pair of timings, and the variance between processes."""
     known = [each for each in seen if math.isfinite(each.standard_error)]
-    of_a_pair = median([each.standard_error**2 * each.pairs for each in known] or [0])
+    of_a_pair = median_low([each.standard_error**2 * each.pairs for each in known] or [0])
     within = fmean([each.standard_error**2 for each in known] or [0])
     if len(seen) < FEWEST_LAUNCHES:
         return of_a_pair, _SMALLEST_OFFSET**2

@@ -60,7 +60,9 @@ class Planner:
         rule = UntilPrecise(fewest, _FIRST_PRECISION * self._limit, self._settings.min_time)
         if chosen := self._plan(company):
             (name, ahead), costs = chosen, self._costs(company)
-            fewest = AtLeast(max(self._fewest_pairs, ahead.pairs // _PATIENCE), self._shortest)
+            # The first launch is plain, and so may be far noisier than the next.
+            pairs = ahead.pairs // _PATIENCE if len(self._paired) > 1 else 0
+            fewest = AtLeast(max(self._fewest_pairs, pairs), self._shortest)
             seconds = min(_PATIENCE * ahead.pairs, costs.most_pairs) * costs.pair
             rule = UntilPrecise(fewest, ahead.standard_error, seconds, name == "throughput")
             if name not in _OF_THE_WHOLE_CALL:
