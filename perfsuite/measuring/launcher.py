@@ -13,7 +13,6 @@ from perfsuite.measuring.case_on_side import CaseOnSide, locks_of
 from perfsuite.measuring.collected import Collected
 from perfsuite.measuring.drivers.choice import driver_for
 from perfsuite.measuring.drivers.driver import Driver, Driving, Sampled, SamplingTarget
-from perfsuite.measuring.launching.forks.pool import ForkServers
 from perfsuite.measuring.launching.forks.rotation import Rotation
 from perfsuite.measuring.launching.group_loading import DoesNotFitError, GroupLoading
 from perfsuite.measuring.launching.launch import Launch, on_each
@@ -108,7 +107,7 @@ class LaunchGroup:
         self._sides = [loader.side for loader in loaders]
         self._lock = locks_of([side.subject for side in self._sides])
         self._driver: Driver | None = None
-        self._rotation = Rotation(self._sides[-1].subject.host.shared(ForkServers))
+        self._rotation = Rotation()
 
     def run(self, plan: LaunchPlan) -> Launched:
         start = self._clock()

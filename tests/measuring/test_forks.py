@@ -7,6 +7,8 @@ import pytest
 from support.fake_driver import build_driver
 from support.project import GATE, QUICK
 
+from perfsuite.host.machine import usable_cores
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="workers are forked on Linux")
 
 THREE = QUICK.replace("launches = 1", "launches = 3")
@@ -237,3 +239,10 @@ def test_a_variable_with_a_relative_path_leads_to_each_sides_own_file(compare, p
 def test_a_library_that_records_who_imported_it_is_still_shared(compare):
     base, head = compare(more="import traceback; table = len(traceback.extract_stack())")
     assert [each.importer for each in base] == [each.importer for each in head]
+
+
+@pytest.mark.skipif(usable_cores() < 2, reason="it needs a spare core")
+def test_the_next_server_does_its_imports_beside_the_first(compare):
+    base, _ = compare("--false-alarm-rate", "0.1%", more="table = time.time()")
+    first, second, *_ = sorted({float(each.table) for each in base})
+    assert second - first < 0.4  # which one import takes

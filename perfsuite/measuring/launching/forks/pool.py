@@ -13,9 +13,9 @@ from functools import partial
 from perfsuite.base.files import digest_value
 from perfsuite.environments.environment import Environment, log_event
 from perfsuite.errors import CaseError
-from perfsuite.host.machine import available_memory
+from perfsuite.host.machine import available_memory, usable_cores
 from perfsuite.measuring.connection import Worker, spawn
-from perfsuite.measuring.launching.forks.routes import Leg, Route, Routes
+from perfsuite.measuring.launching.forks.routes import Costly, Leg, Route, Routes
 from perfsuite.measuring.launching.forks.server import ForkServer
 from perfsuite.worker.import_log import is_into_perfsuite
 from perfsuite.worker.server import Server
@@ -52,22 +52,25 @@ class Lease:
     """The families from which one case's sides are forked, until it asks for others."""
 
     families: dict[Link, Family] = field(default_factory=dict)
+    will_move_on: bool = False
+
+    @property
+    def wants_spare(self) -> bool:
+        """Sides with a family each keep two cores busy already."""
+        return self.will_move_on and len(self.families) == 1
 
 
 class ForkServers:
     """The running fork servers. Past their share of memory, the least recently used are closed."""
 
     def __init__(self) -> None:
-        self._routes: dict[str, Routes] = defaultdict(partial(Routes, {}))
+        self._routes: dict[str, Routes] = defaultdict(partial(Routes, Costly()))
         self._families: list[Family] = []  # the one that was used last comes last
+        self._has_spare_cores = usable_cores() > 1
         self._most_bytes = _SHARE_OF_MEMORY * available_memory()
 
     def routes(self, environment: Environment) -> Routes:
         return self._routes[_key(environment)]
-
-    def has_others(self, lease: Lease) -> bool:
-        """Say whether families that are new to the lease are running already."""
-        return all(self._fresh(first, lease) for first in lease.families)
 
     def server(
         self,
@@ -83,25 +86,36 @@ class ForkServers:
         is the side's `own`.
         """
         chain = _chain(own, common, route)
-        server, family = None, self._family(chain[0], lease)
-        family.starting += 1
+        family = self._family(chain[0], lease)
+        # Imports use one core, so the next family's cost no time if they are done at the same time.
+        is_lacking = chain not in family.servers and self._has_spare_cores and lease.wants_spare
+        families = [family, self._spare(chain[0], lease)] if is_lacking else [family]
+        for each in families:
+            each.starting += 1
         try:
             for length in range(1, len(chain) + 1):
-                if (part := chain[:length]) not in family.servers:
-                    environment = common if common and part != chain else own
-                    family.servers[part] = _start(part, environment, server, timeout)
-                if not (server := family.servers[part]).is_ready:
+                part = chain[:length]
+                environment = common if common and part != chain else own
+                for each in [each for each in families if part not in each.servers]:
+                    each.servers[part] = _start(
+                        part, environment, each.servers.get(part[:-1]), timeout
+                    )
+                servers = [each.servers[part] for each in families]
+                if not all(server.is_ready for server in servers):
                     yield
-                    server.await_imports()
+                    for server in servers:
+                        server.await_imports()
             self._shrink_to(self._most_bytes)
         except CaseError as error:
             self.routes(own).refuse(route[:length], str(error))
-            if failed := family.servers.pop(part, None):
-                failed.worker.close()
+            for each in families:
+                if failed := each.servers.pop(part, None):
+                    failed.worker.close()
             return None
         finally:
-            family.starting -= 1
-        return server
+            for each in families:
+                each.starting -= 1
+        return servers[0]
 
     def make_room(self) -> None:
         self._shrink_to(0)
@@ -119,6 +133,12 @@ class ForkServers:
             family = lease.families[first] = self._fresh(first, lease) or Family(first)
         family.served.add(lease)
         self._families = [*(each for each in self._families if each is not family), family]
+        return family
+
+    def _spare(self, first: Link, lease: Lease) -> Family:
+        """Return the family that the lease gets next. A new one is the first to give way."""
+        if (family := self._fresh(first, lease)) is None:
+            self._families.insert(0, family := Family(first))
         return family
 
     def _fresh(self, first: Link, lease: Lease) -> Family | None:

@@ -1,24 +1,24 @@
 """When a case moves on to other fork servers."""
 
-from perfsuite.measuring.launching.forks.pool import ForkServers, Lease
+from perfsuite.measuring.launching.forks.pool import Lease
 
-# A change is confirmed by more trials than this, so it has shown under several hash seeds.
-_MOST_TRIALS = 3
+# With the plain launch, a change has shown under several hash seeds before it is confirmed.
+_MOST_TRIALS = 4
 _TIME_FOR_SERVERS = 1 / 4  # of the time of the launches that they serve
 
 
 class Rotation:
     """Gives each trial new servers, unless the sides share theirs and new ones would be costly."""
 
-    def __init__(self, servers: ForkServers) -> None:
-        self._servers, self.lease = servers, Lease()
+    def __init__(self) -> None:
+        self.lease = Lease(will_move_on=True)
         self._launches: list[float] = []  # the seconds of each, on the servers that are shared
         self._cost = 0.0  # of new ones
 
     def start_trial(self) -> None:
         is_cheap = self._cost <= _TIME_FOR_SERVERS * sum(self._launches)
         is_worn = len(self._launches) >= _MOST_TRIALS
-        if is_cheap or is_worn or self._servers.has_others(self.lease):
+        if is_cheap or is_worn:
             self.lease.families.clear()
             self._launches, self._cost = [], 0
 

@@ -35,16 +35,21 @@ class Imports:
         self.route += (tuple(report["libraries"]),)
 
 
+@dataclass(frozen=True)
+class Costly:
+    """Which imports take long. All environments go by the first to tell, so their routes agree."""
+
+    # This tells of the last of some steps, as the earlier ones may have done most of its work.
+    steps: dict[Leg, bool] = field(default_factory=dict)
+    modules: dict[str, bool] = field(default_factory=dict)  # that a step brings in
+
+
 class Routes:
     """Learns each case's route: the chain of fork servers that does its imports in advance."""
 
-    def __init__(self, is_slow: dict[Leg, bool]) -> None:
-        """Start empty. All environments share `is_slow`, so the sides' servers keep pace.
-
-        It tells of the last of some steps, as the earlier ones may have done most of its work.
-        """
+    def __init__(self, costly: Costly) -> None:
         self.learned: dict[str, Imports] = {}  # by case
-        self._is_slow = is_slow
+        self._costly = costly
         # With the modules that its last step brings in, and the seconds of each.
         self._slow: dict[Route, dict[str, float]] = {}
         self._refused: dict[Route, str] = {}
@@ -61,7 +66,7 @@ class Routes:
         for step, taken in report["libraries"].items():
             leg, seconds = (*leg, step), seconds + taken
             so_far = tuple(itertools.chain(*imports.route, leg))
-            if self._is_slow.setdefault(so_far, taken >= _SLOW_STEP):
+            if self._costly.steps.setdefault(so_far, taken >= _SLOW_STEP):
                 imports.route += (leg,)
                 self._slow.setdefault(imports.route, report["inner"][step])
                 leg, seconds = (), 0
@@ -97,7 +102,8 @@ class Routes:
         ]
         variables = json.loads(route[-1][-1])[1]
         for name, seconds in kin[0].items() if kin[1:] else ():
-            if seconds >= _WORTH_A_SERVER and all(name in modules for modules in kin):
+            is_costly = self._costly.modules.setdefault(name, seconds >= _WORTH_A_SERVER)
+            if is_costly and all(name in modules for modules in kin):
                 yield step_of(name, variables)
 
 
