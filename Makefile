@@ -77,11 +77,13 @@ targets: install
 	$(BIN)/python benchmarks/targets/gate.py --fine --neighbours
 	$(BIN)/python benchmarks/targets/real_models.py
 	$(BIN)/python benchmarks/targets/real_models.py --threads 2
+	$(BIN)/python benchmarks/targets/real_models.py --threads 2 --fine
 	$(BIN)/python benchmarks/targets/servers.py
 	$(BIN)/python benchmarks/targets/unchanged.py
 	$(BIN)/python benchmarks/targets/harmless.py
 	$(BIN)/python benchmarks/targets/simulated.py
 	$(BIN)/python benchmarks/targets/default_matrix.py perf
+	$(BIN)/python benchmarks/targets/default_matrix.py docs
 	$(BIN)/python benchmarks/targets/default_matrix.py itself
 	$(BIN)/python benchmarks/targets/diffusion.py
 	$(BIN)/perfsuite run --matrix benchmarks/targets/sd15-full.toml

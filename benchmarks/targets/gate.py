@@ -15,7 +15,7 @@ import tempfile
 import time
 import timeit
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -169,19 +169,23 @@ def contest(repository: Path, options: argparse.Namespace) -> bool:
     cost = seconds["perfsuite"] / seconds["asv"]
     print(f"perfsuite took {cost:.2f}x asv's time")
     most_error = 1 if options.neighbours else 0.7
-    return alarms == 0 and caught >= CASES - 1 and error <= most_error and cost <= 1.5
+    return alarms == 0 and caught >= CASES - 1 and error <= most_error and cost <= 0.6
 
 
 def fine(repository: Path, options: argparse.Namespace) -> bool:
     """1% more work, at a threshold of 0.5%."""
     names = build_forty(repository, 100)
     flags = ("--threshold", "0.5%", "--time-budget", f"{options.minutes}min")
-    with neighbours(NEIGHBOURS * options.neighbours):
-        start = time.monotonic()
-        findings = perfsuite_compare(repository, names, *flags)
-        seconds = time.monotonic() - start
-    alarms, caught, _ = score("perfsuite", findings, seconds, 100)
-    return alarms == 0 and caught >= CASES - 1 and seconds <= 30 * 60
+    results = []
+    for tool, version in (("perfsuite", nullcontext), (rivals.EARLIER, rivals.earlier_perfsuite)):
+        with version(), neighbours(NEIGHBOURS * options.neighbours):
+            start = time.monotonic()
+            findings = perfsuite_compare(repository, names, *flags)
+            seconds = time.monotonic() - start
+        results.append((*score(tool, findings, seconds, 100), seconds))
+    (alarms, caught, _, now), (*_, earlier) = results
+    print(f"perfsuite took {now / earlier:.2f}x the earlier time")
+    return alarms == 0 and caught >= CASES - 1 and now <= 0.6 * earlier
 
 
 def sensitivity(repository: Path, options: argparse.Namespace) -> bool:

@@ -4,13 +4,19 @@ Each gives, for every case, its ratio and whether the tool calls it slower or fa
 """
 
 import json
+import os
 import re
 import subprocess
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 THRESHOLD = 1.02
+EARLIER = "a742e4f"  # Each side had fork servers of its own, and no launch was plain.
 
 _LOAD = """
 import numpy, onnxruntime
@@ -86,6 +92,17 @@ Findings = dict[str, Finding]
 def run(folder: Path, *command: object, check: bool = True) -> str:
     arguments = [sys.executable, *map(str, command)]
     return subprocess.run(arguments, cwd=folder, capture_output=True, text=True, check=check).stdout
+
+
+@contextmanager
+def earlier_perfsuite() -> Iterator[None]:
+    """Have the processes that start within this import perfsuite as it was at `EARLIER`."""
+    with tempfile.TemporaryDirectory() as folder:
+        for command in (["clone", Path(__file__).parents[2], "."], ["checkout", EARLIER]):
+            subprocess.run(["git", *command], cwd=folder, check=True, capture_output=True)
+        run(Path(folder), "-m", "compileall", "perfsuite")
+        with mock.patch.dict(os.environ, PYTHONPATH=folder):
+            yield
 
 
 def asv_continuous(repository: Path, names: list[str], benchmark: str | None = None) -> Findings:
