@@ -87,7 +87,8 @@ def test_each_part_is_gated_and_explained_by_itself(project):
         assert case["explanation"]["stages"][0]["name"] == name
         assert f"in the stage {name}" in outcome.output
         assert case["metrics"][slower]["explained_by"] == "latency"
-        assert case["tests"] == outcome.document["tests"] * 6 / 4
+        # Each of the three cases may turn out to have a stream's two metrics more.
+        assert case["tests"] == outcome.document["tests"] + 3 * 2
     assert pasted(outcome.output).count("metric = ") == 2  # One cause needs one waiver.
     assert outcome.cases["burst-plain"]["verdict"] == "unchanged"
     assert "/s" in next(line for line in outcome.output.splitlines() if " tokens " in line)

@@ -89,7 +89,7 @@ def test_a_pip_project_with_its_model_in_lfs_and_a_submodule(project, tmp_path, 
     assert outcome.code == 1, outcome.output
     cases = json.loads((runner.temp / "report/comparison.json").read_text())["cases"]
     verdicts = {case["id"]: case["verdict"] for case in cases}
-    assert verdicts == {"net-ort-cpu": "regressed", "act-ort-cpu": "unchanged"}
+    assert verdicts == {"net-ort-cpu": "regressed", "act-ort-cpu": "untouched"}
     assert "Likely cause: the model net.onnx" in runner.summary.read_text()
     assert "::error title=net-ort-cpu regressed" in outcome.output
     assert (runner.temp / "report/report.html").is_file()
@@ -121,12 +121,14 @@ def test_the_action_gates_a_whole_push_for_an_interpreter_without_pip(project, t
     project.commit()
     project.commit()
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
-    inputs = {"python": str(tmp_path / "bare/bin/python"), "extras": "onnxruntime", "base": "main"}
-    inputs |= {"matrix": "perfsuite.toml", "arguments": "--explain\n--threshold 60%\n"}
+    action = yaml.safe_load((ROOT / "action.yml").read_text())
+    inputs = {name: each["default"] for name, each in action["inputs"].items()}
+    inputs |= {"python": str(tmp_path / "bare/bin/python"), "base": "main"}
+    inputs |= {"arguments": "--explain\n--threshold 60%\n"}
     values = {f"inputs.{key}": value for key, value in inputs.items()}
     runner = Runner(tmp_path / "runner", PYTHONS | values | {"github.event.before": before})
     runner.workspace = project.root
-    steps = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"]
+    steps = action["runs"]["steps"]
     outcome = runner.run(steps, env={"GITHUB_ACTION_PATH": str(ROOT)})
     assert outcome.code == 1, outcome.output
     assert "--threshold 60% --explain" in runner.summary.read_text()
