@@ -82,9 +82,7 @@ targets: install
 	$(BIN)/python benchmarks/targets/unchanged.py
 	$(BIN)/python benchmarks/targets/harmless.py
 	$(BIN)/python benchmarks/targets/simulated.py
-	$(BIN)/python benchmarks/targets/default_matrix.py perf
-	$(BIN)/python benchmarks/targets/default_matrix.py docs
-	$(BIN)/python benchmarks/targets/default_matrix.py itself
+	$(BIN)/python benchmarks/targets/default_matrix.py itself docs perf
 	$(BIN)/python benchmarks/targets/diffusion.py
 	$(BIN)/perfsuite run --matrix benchmarks/targets/sd15-full.toml
 	$(BIN)/python benchmarks/targets/ggml_paths.py

@@ -12,7 +12,6 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 
 from gate import commit, compare, git
@@ -22,27 +21,23 @@ ROOT = Path(__file__).parents[2]
 
 
 def itself(clone: Path) -> bool:
-    _warm(clone)
     verdicts = _after_a_change_to_docs(clone, "--time-budget", "15min")[0]
     return verdicts.keys() == {"unchanged"}
 
 
-def docs(clone: Path) -> bool:
-    def seconds() -> float:
-        first = _after_a_change_to_docs(clone, "--skip-untouched")[1]
-        _after_a_change_to_docs(clone, "--skip-untouched")  # which may remember the first
-        return first
-
-    return _share_of_the_earlier_time(clone, seconds) <= 0.25
+def docs(clone: Path) -> float:
+    first = _after_a_change_to_docs(clone, "--skip-untouched")[1]
+    _after_a_change_to_docs(clone, "--skip-untouched")  # which may remember the first
+    return first
 
 
-def perf(clone: Path) -> bool:
-    def seconds() -> float:
-        start = time.monotonic()
-        _python(clone, "pytest", "-m", "perf")
-        return time.monotonic() - start
+def perf(clone: Path) -> float:
+    start = time.monotonic()
+    _python(clone, "pytest", "-m", "perf")
+    return time.monotonic() - start
 
-    return _share_of_the_earlier_time(clone, seconds) <= 0.6
+
+TIMED = {"docs": (docs, 0.25), "perf": (perf, 0.6)}  # with the most of the earlier time
 
 
 def _after_a_change_to_docs(clone: Path, *flags: str) -> tuple[Counter, float]:
@@ -56,17 +51,6 @@ def _after_a_change_to_docs(clone: Path, *flags: str) -> tuple[Counter, float]:
         for text in filter(None, [case["reason"], *case["notes"]]):
             print(f"  {case['id']}: {text}", flush=True)
     return verdicts, seconds
-
-
-def _share_of_the_earlier_time(clone: Path, seconds: Callable[[], float]) -> float:
-    times = []
-    for ref in (git(clone, "rev-parse", "HEAD").strip(), EARLIER):
-        git(clone, "checkout", "--detach", ref)
-        _warm(clone)
-        times.append(seconds())
-        print(f"{ref[:7]}: {times[-1]:.0f} s", flush=True)
-    print(f"it takes {times[0] / times[1]:.2f}x the earlier time")
-    return times[0] / times[1]
 
 
 def _warm(clone: Path) -> None:
@@ -86,13 +70,24 @@ def _python(clone: Path, *arguments: str) -> None:
 
 
 def main() -> int:
-    trials = {"itself": itself, "docs": docs, "perf": perf}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("trial", choices=trials)
-    trial = trials[parser.parse_args().trial]
+    parser.add_argument("trials", nargs="+", choices=["itself", *TIMED])
+    chosen = parser.parse_args().trials
+    timed = {name: TIMED[name] for name in chosen if name in TIMED}
     with tempfile.TemporaryDirectory() as folder:
         git(Path(folder), "clone", str(ROOT), "clone")
-        return 0 if trial(Path(folder, "clone")) else 1
+        _warm(clone := Path(folder, "clone"))
+        is_met = "itself" not in chosen or itself(clone)
+        now = {name: seconds(clone) for name, (seconds, _) in timed.items()}
+        if timed:
+            git(clone, "checkout", "--detach", EARLIER)
+            _warm(clone)
+        for name, (seconds, most) in timed.items():
+            earlier = seconds(clone)
+            share = now[name] / earlier
+            print(f"{name}: {now[name]:.0f} s, {share:.2f}x the {earlier:.0f} s of {EARLIER}")
+            is_met &= share <= most
+    return 0 if is_met else 1
 
 
 if __name__ == "__main__":
