@@ -298,8 +298,15 @@ def test_a_slow_load_earns_more_wall_times_up_to_min_time_a_side(
     bench, has_cpu_times, load, seconds
 ):
     sides = (steady(call, has_cpu_times=has_cpu_times) for call in (0.1, 0.13))
-    _, launcher = after_trials(bench, 2, *sides, load_seconds=load)
-    assert launcher.history[-1].plan.target.rule.fewest.seconds == seconds
+    _, launcher = after_trials(bench, 3, *sides, load_seconds=load)
+    second, third = (each.plan.target.rule.fewest.seconds for each in launcher.history[1:])
+    assert (second, third) == (min(seconds, 1), seconds)  # The first load says little of a fork's.
+
+
+def test_a_launch_that_only_looks_for_rare_faults_is_as_long_as_the_others(bench):
+    trials, launcher = after_trials(bench, 5, steady(0.01), steady(0.01), load_seconds=0.7)
+    assert trials.evidence.changes["latency"].verdict == "unchanged"
+    assert launcher.history[-1].plan.target.rule.fewest.seconds == pytest.approx(0.7)
 
 
 def run_many(bench, heads, deadline=math.inf, **how):

@@ -69,7 +69,8 @@ class Planner:
                 floor = self._case.metrics[name].floor
                 rule = replace(rule, part=partial(of_part, name=name, floor=floor))
         elif self._paired:
-            rule = UntilPrecise(fewest, math.inf, 0)
+            # It runs only to show a rare fault, but a stray ratio would undo the pass.
+            rule = UntilPrecise(AtLeast(self._fewest_pairs, self._shortest), math.inf, 0)
         return SamplingTarget(rule, self._long_launch())
 
     @property
@@ -166,8 +167,13 @@ class Planner:
 
     @property
     def _overhead(self) -> float:
-        """Average the overhead, less the first launch: it may export, or learn the imports."""
-        return fmean(each.overhead for each in self._paired[1:] or self._paired)
+        """Average the overhead of the launches after the first, which may export or import.
+
+        Until there is one, take it to be small. Trials count alike, so one that was made very
+        precise to spare others is wasted if they turn out to be cheap.
+        """
+        first, *later = (each.overhead for each in self._paired)
+        return fmean(later) if later else min(first, self._settings.min_time)
 
     @property
     def _shortest(self) -> float:
