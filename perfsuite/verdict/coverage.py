@@ -35,7 +35,8 @@ class LongLaunch:
 
     def is_met_by(self, rounds: Sequence[Round], calls: int) -> bool:
         """Say whether the rounds make a long launch. Each timing has `calls` calls."""
-        seconds = calls * sum(turn.seconds for each in rounds for turn in each) / len(rounds[0])
+        # Time that other processes took would let a busy machine end it after fewer calls.
+        seconds = calls * sum(turn.own_seconds for each in rounds for turn in each) / len(rounds[0])
         return calls * len(rounds) >= LONG_LAUNCH_CALLS or seconds >= self.min_time
 
     def goes_on(self, rounds: Sequence[Round], calls: int) -> bool:

@@ -88,3 +88,8 @@ class Timing(Message):
     def seconds(self) -> float:
         """Return the time that passed for each call, including any that was not timed."""
         return self.spent or self.wall
+
+    @property
+    def own_seconds(self) -> float:
+        """Return `seconds` without what other processes are known to have taken of them."""
+        return self.seconds - (self.wall - self.cpu if self.cpu else self.queued)

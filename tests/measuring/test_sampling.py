@@ -178,30 +178,38 @@ def test_a_reply_stays_small_however_quick_the_calls_are():
     assert max(counts) <= 250
 
 
-def faulting(slow_calls):
-    """A sampler whose calls take twice as long, for page faults, until the heap has settled."""
+def faulting(slow_calls, seconds_for_the_heap=10):
+    """A sampler whose `slow_calls`, by their numbers, take twice as long for page faults."""
     made = itertools.count(1)
 
     def timer(calls, count):
         slow, quick = Timing(0.032, faults=6600), Timing(0.015)
-        return [slow if next(made) <= slow_calls else quick for _ in range(count)]
+        return [slow if next(made) in slow_calls else quick for _ in range(count)]
 
-    return Sampler([timer], [(each,) for each in timer(1, 2)]), made
-
-
-def test_warm_up_outlasts_early_calls_that_agree_in_their_page_faults():
-    sampler, _ = faulting(slow_calls=9)
-    assert sampler.warm_up(10)
-    assert (sampler.was_warm, sampler.keeps_faulting) == (False, False)
-    assert set(times(sampler.sample(AtLeast(5)))) == {0.015}
+    sampler = Sampler([timer], [(each,) for each in timer(1, 2)])
+    sampler.seconds_for_the_heap = seconds_for_the_heap
+    sampler.skip_warm_up(1)
+    return sampler, made
 
 
-@pytest.mark.parametrize(("awaits_heap", "most_calls"), [(True, 20), (False, 10)])
-def test_page_faults_that_never_pass_hold_warm_up_only_briefly(awaits_heap, most_calls):
-    sampler, made = faulting(slow_calls=math.inf)
-    assert sampler.warm_up(10, awaits_heap=awaits_heap)
+@pytest.mark.parametrize("slow_calls", [range(12), (4, 5, 9)])
+def test_early_page_faults_count_as_warm_up_even_where_that_is_skipped(slow_calls):
+    sampler, _ = faulting(slow_calls)
+    assert times(sampler.sample(AtLeast(8))) == [0.015] * 8
+    assert not sampler.keeps_faulting
+
+
+def test_later_page_faults_are_part_of_the_case():
+    sampler, _ = faulting([20])
+    assert 0.032 in times(sampler.sample(AtLeast(30)))
+
+
+@pytest.mark.parametrize(("seconds", "calls"), [(10, 21), (0.05, 9), (0, 7)])
+def test_page_faults_that_never_pass_hold_the_timings_up_only_briefly(seconds, calls):
+    sampler, made = faulting(range(1000), seconds)
+    sampler.sample(AtLeast(5))
     assert sampler.keeps_faulting
-    assert next(made) <= most_calls
+    assert next(made) == calls + 1
 
 
 def test_a_timing_counts_its_page_faults():

@@ -60,3 +60,9 @@ def test_short_calls_get_more_launches_and_calls_before_they_pass():
     assert not long.goes_on([(Timing(0.2), Timing(0.2))] * 6, calls=1)
     assert not long.goes_on([(Timing(0.001), Timing(0.002))] * 5, calls=1)
     assert long.goes_on([(Timing(0.002), Timing(0.001))] * 5, calls=1)
+
+
+def test_a_busy_machine_does_not_cut_a_long_launch_short():
+    for crowded in (Timing(0.01, cpu=0.005), Timing(0.01, queued=0.005)):
+        assert not LongLaunch(1).is_met_by([(crowded, crowded)] * 199, calls=1)
+        assert LongLaunch(1).is_met_by([(crowded, crowded)] * 201, calls=1)

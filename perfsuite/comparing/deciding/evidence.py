@@ -100,7 +100,7 @@ class Evidence:
             log_ratios=self._log_ratios(ratio) if ratio else {},
             pairs=len(rounds),
             calls=sampled.calls * len(rounds),
-            call_seconds=median(each[0].seconds for each in rounds) if rounds else None,
+            call_seconds=median(each[0].own_seconds for each in rounds) if rounds else None,
             sampling_seconds=sampled.seconds,
             overhead=launched.overhead,
             seconds_of_servers=launched.seconds_of_servers,

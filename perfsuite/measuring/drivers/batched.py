@@ -93,9 +93,8 @@ class Batched(Driver):
             sampler.skip_warm_up(self._warm_batch)
         elif self.case.warms_up:
             limit = self.case.settings.max_warmup
-            for launch in () if sampler.warm_up(limit, awaits_heap=self._awaits_heap) else launches:
+            for launch in () if sampler.warm_up(limit) else launches:
                 launch.side.note("latency had not settled when warm-up ended; raise `max_warmup`")
-            self._awaits_heap &= not sampler.keeps_faulting
         self._warm_batch = sampler.calls if sampler.was_warm else None
 
     def sample(
@@ -118,6 +117,8 @@ class Batched(Driver):
         are_alike = self.case.warms_up and all(each.facts["cycle"] == 1 for each in launches)
         retakes = Retakes(self._seconds_for_retakes if are_alike else 0)
         sampler = self.sampler(launches, first, retakes)
+        if are_alike and self._awaits_heap:
+            sampler.seconds_for_the_heap = self.case.settings.max_warmup * len(launches)
         self.warm_up(launches, sampler)
         for launch in launches:
             launch.descendants_cpu.start_again()
@@ -125,6 +126,7 @@ class Batched(Driver):
         self.sample(launches, sampler, target)
         self._satisfy_probes(launches, sampler)
         self._seconds_for_retakes -= retakes.seconds
+        self._awaits_heap &= not sampler.keeps_faulting
         for launch in launches:
             launch.side.add_launch_detail("calls_per_sample", sampler.calls)
             if len(launches) > 1:

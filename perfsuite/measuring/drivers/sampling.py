@@ -1,5 +1,6 @@
 """The timing loop, for one side or two. It sees time only through timers, which tests replace."""
 
+import itertools
 import math
 import random
 from collections.abc import Callable, Sequence
@@ -24,9 +25,9 @@ _STRETCH_TIMINGS = 3
 _SLOW_CALL = 1.0  # it averages out its own noise, and fills a stretch alone
 # Warm-up is over once a stretch is no faster than the one before it by more than this.
 _SETTLED = 0.03
-# malloc may return a call's buffers to the kernel after each of the first eight calls or so, and
-# keep them from then on. Those calls agree with one another, and can take twice as long.
-_CALLS_FOR_THE_HEAP = 10
+# malloc may ask the kernel for a call's buffers anew in any of the first dozen calls or so, and
+# keep them from then on. Those calls can agree with one another, and take twice as long.
+_CALLS_FOR_THE_HEAP = 16
 _SECONDS_OF_A_FAULT = 1e-6  # roughly
 _CHEAPEST_TIMING = 20e-6  # what keeping and sending one costs
 _INSTANT = 1e-9
@@ -61,23 +62,25 @@ class Sampler:
         self._is_sized = bool(calls)
         self.rounds = [] if calls else list(first)
         self.was_warm = False  # already, when warm-up began
-        self.keeps_faulting = False  # when warm-up ended
+        self.seconds_for_the_heap = 0.0  # of early calls with page faults, which may be left out
+        self._calls_made = len(first)
+
+    @property
+    def keeps_faulting(self) -> bool:
+        return sum(map(_is_faulting, self.rounds)) > len(self.rounds) / 2
 
     def skip_warm_up(self, calls: int) -> None:
         """Skip warm-up, as an earlier launch with batches of `calls` was warm at once."""
         self.calls = self.calls if self._is_sized else calls
         self.rounds, self.was_warm = [], True
 
-    def warm_up(self, limit: float, *, awaits_heap: bool = True) -> bool:
-        """Call until no side gets faster, for up to `limit` seconds each. Say if it settled.
-
-        With `awaits_heap`, early calls that lose time to page faults do not end it.
-        """
+    def warm_up(self, limit: float) -> bool:
+        """Call until no side gets faster, for up to `limit` seconds each. Say if it settled."""
         previous: list[Round] = []
-        spent, stretches, made = 0.0, 0, len(self.rounds)  # `made` are the calls before `previous`.
+        spent, stretches = 0.0, 0
         while True:
             stretches += 1
-            calls, earlier_calls = self.calls if self._is_sized else self._batch_size(), self.calls
+            calls = self.calls if self._is_sized else self._batch_size()
             if not (is_alike := 0.5 < calls / self.calls < 2):
                 self.calls = calls
             fewest = 1 if max(self._latest) > _SLOW_CALL else _STRETCH_TIMINGS / len(self._timers)
@@ -85,25 +88,33 @@ class Sampler:
             stretch = self.sample(AtLeast(math.ceil(fewest), _STRETCH_SECONDS))
             spent += self.seconds(stretch)
             settled = bool(previous) and all(map(_has_settled, _pace(previous), _pace(stretch)))
-            is_faulting = any(_is_faulting(turn) for each in previous + stretch for turn in each)
-            is_early = awaits_heap and made < _CALLS_FOR_THE_HEAP and is_faulting
-            if (settled and not is_early) or spent >= limit * len(self._timers):
+            if settled or spent >= limit * len(self._timers):
                 # What is left of warm-up cancels in a ratio, and would stay in a time.
                 kept = previous + stretch if settled and is_alike else stretch
                 self.rounds = kept if self._is_paired else []
-                self.was_warm, self.keeps_faulting = settled and stretches == 2, is_faulting
+                self.was_warm = settled and stretches == 2
                 return settled
-            previous, made = stretch, made + len(previous) * earlier_calls
+            previous = stretch
 
     def sample(self, rule: SamplingRule) -> list[Round]:
         while wanted := rule.rounds_wanted(self.rounds, self.seconds(self.rounds)):
             fitting = int(_REQUEST_SECONDS / self._cost(self._latest))
             taken = self._take(max(1, min(wanted, fitting, _MOST_TIMINGS)))
-            if self._drops(taken, self.seconds(taken)):
+            taken = list(itertools.filterfalse(self._is_early_fault, taken))
+            if not taken or self._drops(taken, self.seconds(taken)):
                 continue
             self._latest = _medians(taken)
             self.rounds += taken
         return self.rounds
+
+    def _is_early_fault(self, taken: Round) -> bool:
+        """Count the next round, and say whether it was spent on growing the heap."""
+        self._calls_made += self.calls
+        is_early = self._calls_made <= _CALLS_FOR_THE_HEAP and self.seconds_for_the_heap > 0
+        if is_early and _is_faulting(taken):
+            self.seconds_for_the_heap -= self.seconds([taken])
+            return True
+        return False
 
     def _take(self, count: int) -> list[Round]:
         each = 1 if self._is_paired else count
@@ -130,8 +141,8 @@ class Sampler:
         return max(sum(walls) * self.calls, _SHORTEST_TURN if self._is_paired else _CHEAPEST_TIMING)
 
 
-def _is_faulting(timing: Timing) -> bool:
-    return timing.faults * _SECONDS_OF_A_FAULT > _SETTLED * timing.seconds
+def _is_faulting(taken: Round) -> bool:
+    return any(turn.faults * _SECONDS_OF_A_FAULT > _SETTLED * turn.seconds for turn in taken)
 
 
 def _has_settled(previous: float, latest: float) -> bool:
