@@ -3,11 +3,13 @@
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path, PurePosixPath
+
+from perfsuite.environments.file_kinds import is_prose
 
 _RUNS_ANY_MODULE = frozenset(
     {
@@ -60,7 +62,17 @@ class Sources:
                 self._by_module[_module_of(PurePosixPath(file))].append(file)
         self._read = cache(lambda file: _mentions_in(top / file))
 
-    def mentions(self, loaded: Iterable[str], options: object) -> Mentions:
+    def may_use(self, loaded: Sequence[str], options: object, files: Iterable[str]) -> list[str]:
+        """List the `files` that code could come to use, which has `loaded` these so far.
+
+        Somewhere, a large library says "docs" or ".md". So prose needs a mention in loaded code.
+        """
+        near, far = (self.mentions(loaded, options, follows_imports=each) for each in (False, True))
+        return [each for each in files if (near if is_prose(each) else far).covers(each)]
+
+    def mentions(
+        self, loaded: Iterable[str], options: object, *, follows_imports: bool = True
+    ) -> Mentions:
         """Collect what the options, the `loaded` files and all they might import mention."""
         found = Mentions()
         for text in _texts(options):
@@ -69,7 +81,8 @@ class Sources:
         seen: set[str] = set()
         waiting = {file for file in loaded if file.endswith(".py")}
         while True:
-            waiting |= {file for name in found.modules for file in self._by_module[name]}
+            if follows_imports:
+                waiting |= {file for name in found.modules for file in self._by_module[name]}
             if not (waiting := waiting - seen):
                 return found
             seen |= waiting

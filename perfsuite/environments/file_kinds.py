@@ -23,6 +23,10 @@ _MARKS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
 _NEVER_NEEDED = re.compile(r"__pycache__|node_modules|\.git|\.perfsuite|.*\.(egg-info|pyc)")
 
 
+def is_prose(name: str) -> bool:
+    return bool(_PROSE.fullmatch(PurePosixPath(name).name))
+
+
 def is_bystander(name: str) -> bool:
     """Prose, ignore files, CI files and tests: they speak of what ships, and are no part of it."""
     path = PurePosixPath(name)

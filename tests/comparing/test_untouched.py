@@ -194,3 +194,11 @@ def test_a_tighter_budget_and_a_case_that_fails_are_not_passed_over(project):
 def test_what_source_may_use(tmp_path, source, file, expected):
     (tmp_path / "bench.py").write_text(source)
     assert Sources(tmp_path, ["bench.py"]).mentions(["bench.py"], {}).covers(file) == expected
+
+
+def test_prose_needs_a_mention_in_code_that_was_loaded(tmp_path):
+    (tmp_path / "bench.py").write_text("def rarely():\n    import tools\n")
+    (tmp_path / "tools.py").write_text("FOLDER = 'docs'\n")
+    sources, changed = Sources(tmp_path, ["bench.py", "tools.py"]), ["docs/a.md", "docs/a.bin"]
+    assert sources.may_use(["bench.py"], {}, changed) == ["docs/a.bin"]
+    assert sources.may_use(["bench.py", "tools.py"], {}, changed) == changed

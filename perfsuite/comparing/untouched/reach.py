@@ -58,8 +58,8 @@ class Reach:
             if any(Path(each).is_relative_to(folder) for each in self._changed):
                 yield f"it lists the folder {folder}"
         options = [subject.case.workload.options, subject.case.engine.options]
-        mentions = tree.sources.mentions(trail.own_files, options)
-        yield from (f"it may use {name}" for name in self._changed if mentions.covers(name))
+        named = tree.sources.may_use(trail.own_files, options, self._changed)
+        yield from (f"it may use {name}" for name in named)
 
     def _tree(self, subject: CaseOnSide) -> "_Tree":
         if (top := subject.setup.checkout or subject.setup.root) not in self._trees:
