@@ -7,6 +7,7 @@ perf: a warm `make perf`, beside an earlier commit's.
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,8 @@ from pathlib import Path
 from gate import commit, compare, git
 from rivals import EARLIER
 
+from perfsuite.base.locations import cache_dir
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -26,6 +29,7 @@ def itself(clone: Path) -> bool:
 
 
 def docs(clone: Path) -> float:
+    shutil.rmtree(cache_dir() / "trails", ignore_errors=True)  # what earlier runs remember
     first = _after_a_change_to_docs(clone, "--skip-untouched")[1]
     _after_a_change_to_docs(clone, "--skip-untouched")  # which may remember the first
     return first
