@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-EXTRAS := asv,diffusion,ggml,iree,onnxruntime,onnxruntime-genai,server,dev
+EXTRAS := asv,diffusion,ggml,iree,media,onnxruntime,onnxruntime-genai,parquet,server,dev
 GPU_VENV ?= .venv-gpu
 # 12 where that is the newest that the driver runs. CUDA=12 also serves a newer driver.
 CUDA ?= $(if $(shell nvidia-smi 2>/dev/null | grep -E 'CUDA[A-Z ]* Version: +12'),12,13)

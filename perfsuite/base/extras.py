@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from functools import cache
 from importlib import metadata
+from pathlib import PurePath
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -18,14 +19,18 @@ def all_extras() -> frozenset[str]:
     return frozenset(metadata.metadata("perfsuite").get_all("Provides-Extra") or ())
 
 
-def extras_for(engine_kind: str, workload_kind: str) -> set[str]:
-    """An extra is named as the kind that needs it."""
+def extras_for(engine_kind: str, workload_kind: str, dataset: str | None = None) -> set[str]:
+    """An extra is named as the kind that needs it, or as the form of the dataset."""
     kinds = (engine_kind, workload_kind)
     wanted = {*kinds, *(extra for kind in kinds for extra in _EXTRAS_OF_KINDS.get(kind, ()))}
     if workload_kind == "python" and engine_kind != "python":
         wanted.add("torch")  # to export its module
     if workload_kind == "generation" and engine_kind == "torch":
         wanted.add("transformers")
+    if dataset and (suffix := PurePath(dataset).suffix.lower()) == ".parquet":
+        wanted.add("parquet")
+    elif dataset and not suffix and workload_kind == "transformers":
+        wanted.add("media")
     return wanted & all_extras()
 
 

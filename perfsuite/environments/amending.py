@@ -111,11 +111,15 @@ def copies_of_the_project(interpreter: Interpreter, side: SideSetup) -> list[Pac
     ]
 
 
+def _extras_of(case: Case) -> set[str]:
+    return extras_for(case.engine.kind, case.workload.kind, case.workload.options.get("dataset"))
+
+
 def _lacking(
     made: Interpreter, users: Interpreter, amendment: Amendment, case: Case
 ) -> Iterator[Pin]:
     """What the user installs with pip once conda or pixi has made an environment."""
-    extras = extras_for(case.engine.kind, case.workload.kind)
+    extras = _extras_of(case)
     for need in lacking(extras, made.packages) if extras else ():
         if (name := name_of(need)) in users.packages:
             yield Pin(name, f"=={users.packages[name].version}")
@@ -132,7 +136,7 @@ def _absent(
         return set()
     others = whole.packages.keys() - doubtful - set(amendment.projects)
     staying = [*amendment.required, *asked, *map(Pin, [*others, *amendment.kept])]
-    for_engine = requirements_in(extras_for(case.engine.kind, case.workload.kind))
+    for_engine = requirements_in(_extras_of(case))
     needed = whole.closure([*requirements_of(staying), *for_engine])
     return doubtful - needed - set(amendment.projects)
 

@@ -25,7 +25,9 @@ def extras_for(matrix: Matrix) -> set[str]:
         for case in matrix.cases
         for engine in (case.engine, case.reference)
         if not (engine.options.get("optional") or engine.options.get("python"))
-        for extra in own.extras_for(engine.kind, case.workload.kind)
+        for extra in own.extras_for(
+            engine.kind, case.workload.kind, case.workload.options.get("dataset")
+        )
     }
 
 

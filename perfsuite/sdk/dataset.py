@@ -1,30 +1,41 @@
-"""Lets a workload's calls go through the user's own samples: JSON Lines, or a folder of arrays."""
+"""Lets a workload's calls go through the user's own samples."""
 
 from __future__ import annotations
 
-import io
-import json
-import re
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
 
 from perfsuite.base import paths
-from perfsuite.base.files import is_lfs_pointer
 from perfsuite.base.tensors import Leaves
 from perfsuite.errors import CaseError, suggest
 from perfsuite.sdk.components import Call, Tensors, TensorType
 from perfsuite.sdk.context import Context, Prepared
 from perfsuite.sdk.options import JOB, Doc, PathText, WorkloadOptions
+from perfsuite.sdk.samples import fields, folders, json_files, lines, tables
+from perfsuite.sdk.samples.lines import Readers
+from perfsuite.sdk.samples.tensors import as_input
 from perfsuite.sdk.workload import Workload
 
-LONGEST_LINE = 16 * 2**20  # characters
+_READERS: dict[str, Callable[[Path], Readers]] = {
+    ".json": json_files.json_file,
+    ".csv": tables.csv_file,
+    ".tsv": tables.tsv_file,
+    ".txt": lines.plain_text,
+    ".parquet": tables.parquet_file,
+}
+_FORMS = (
+    "A dataset is a .jsonl, .json, .csv, .tsv or .txt file, which may be gzipped, a .parquet file, "
+    "or a folder of .npy or .npz files, images or sounds."
+)
+_SAMPLES_TO_TELL = 100  # by which a column is taken for the text
 
 
 class Sample(NamedTuple):
-    name: str  # "line 7", or its file's
+    name: str  # such as "line 7", or its file's
     value: Any
 
 
@@ -51,53 +62,51 @@ class Dataset:
     @cached_property
     def size(self) -> int:
         if not (count := sum(1 for _ in self._readers())):
-            raise CaseError(f"the dataset {self._path.name} has no samples")
+            raise CaseError(f"the dataset {self._path.name} has no samples. {_FORMS}")
         return count
 
-    def _readers(self) -> Iterator[tuple[str, Callable[[], Any]]]:
-        """Name each sample, with a function that reads it, so that counting them is cheap."""
-        if is_lfs_pointer(self._path):
-            raise CaseError(f"{self._path} is a Git LFS pointer. Run `git lfs pull`.")
+    @cached_property
+    def text_column(self) -> str | None:
+        first = itertools.islice(self, _SAMPLES_TO_TELL)
+        return fields.text_column([sample.value for sample in first])
+
+    def left_out(self) -> str | None:
+        """Name the files of its folder that are not samples, if there are any."""
+        return folders.left_out(self._path) if self._path.is_dir() else None
+
+    def _readers(self) -> Readers:
+        folders.require_content(self._path)
         if self._path.is_dir():
-            # macOS leaves a hidden twin of each file on other systems' disks.
-            for path in sorted(self._path.glob("[!.]*.[nN][pP][yYzZ]"), key=_by_number):
-                read = read_array if path.suffix.lower() == ".npy" else read_arrays
-                yield path.name, partial(read, path)
-            return
-        with self._path.open("rb") as raw:
-            stream, number = io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4))), 0
-            lines = iter(partial(stream.readline, LONGEST_LINE + 1), "")
-            try:
-                for number, line in enumerate(lines, 1):
-                    if len(line.rstrip("\n")) > LONGEST_LINE:
-                        raise self._bad(number, f"is over the limit of {LONGEST_LINE:,} characters")
-                    # Files that were joined have a byte order mark each. DOS ends one with ^Z.
-                    if text := line.strip().strip("\ufeff\x1a"):
-                        yield f"line {number}", partial(self._parse, number, text)
-            except UnicodeDecodeError as error:  # The stream decodes some lines ahead.
-                number += len(error.object[: error.start + 1].splitlines())
-                raise self._bad(number, "is not UTF-8, as JSON must be") from None
+            yield from folders.readers(self._path)
+        elif (form := lines.form_of(self._path)) in (*_READERS, ".jsonl"):
+            yield from _READERS.get(form, json_files.json_lines)(self._path)
+        else:
+            yield from self._of_an_unknown_form()
 
-    def _parse(self, number: int, text: str) -> Any:
+    def _of_an_unknown_form(self) -> Readers:
+        """Read JSON Lines, which go by many suffixes. If they are not that, say what would do."""
         try:
-            return json.loads(text)
-        except (RecursionError, ValueError) as error:
-            raise self._bad(number, f"is not JSON: {getattr(error, 'msg', error)}") from error
-
-    def _bad(self, number: int, problem: str) -> CaseError:
-        return CaseError(f"{self._path.name}, line {number} {problem}")
+            for _, read in itertools.islice(json_files.json_lines(self._path), 1):
+                read()
+        except CaseError as error:
+            raise CaseError(f"{self._path.name} is not in a known form. {_FORMS}") from error
+        return json_files.json_lines(self._path)
 
 
 @dataclass(frozen=True, kw_only=True)
 class DatasetOptions(WorkloadOptions):
     dataset: Annotated[
-        PathText | None, JOB, Doc("A JSON Lines file, or a folder of .npy or .npz files.")
+        PathText | None, JOB, Doc("A file of samples, or a folder of arrays, images or sounds.")
+    ] = None
+    field: Annotated[
+        str | None, JOB, Doc('The column or key that is the sample. Dots go deeper: "turns.0".')
     ] = None
 
     def job_files(self) -> list[str]:
         return [*super().job_files(), *filter(None, [self.dataset])]
 
 
+T = TypeVar("T")
 DatasetOptionsT = TypeVar("DatasetOptionsT", bound=DatasetOptions)
 
 
@@ -112,7 +121,7 @@ class DatasetWorkload(Workload[DatasetOptionsT]):
     def __init__(self, options: DatasetOptionsT, context: Context) -> None:
         super().__init__(options, context)
         self._latest_name = ""
-        self._known_drawn: set[str] = set()
+        self._noted: set[str] = set()
 
     def inputs_of_sample(self, value: Any) -> Tensors:
         """Turn a sample into inputs for `bind`, or raise ValueError if it does not fit the model.
@@ -133,9 +142,11 @@ class DatasetWorkload(Workload[DatasetOptionsT]):
     def prepare(self) -> Prepared:
         """Read all of the dataset once, so that a bad line is found before anything is timed."""
         if not self.options.dataset:
+            if self.options.field:
+                raise CaseError("`field` picks a part of each sample, so it needs a `dataset`")
             return {}
-        for _ in self.dataset:
-            pass
+        for sample in self.dataset:
+            self.of_sample(sample, lambda value: value)
         return {"samples": self.dataset.size}
 
     def distinct_inputs(self) -> int:
@@ -154,11 +165,27 @@ class DatasetWorkload(Workload[DatasetOptionsT]):
         return self._only.bind(self.inputs_at(index))
 
     def inputs_at(self, index: int) -> Tensors:
-        self._latest_name, value = self.dataset[index]
+        sample = self.dataset[index]
+        self._latest_name = sample.name
+        return self.of_sample(sample, self.inputs_of_sample)
+
+    def of_sample(self, sample: Sample, use: Callable[[Any], T]) -> T:
+        """Pass the sample's `field` to `use`, and name the sample if that raises ValueError."""
+        field = self.options.field
         try:
-            return self.inputs_of_sample(value)
+            return use(fields.pick(sample.value, field) if field else sample.value)
         except ValueError as error:
-            raise CaseError(f"{self.options.dataset}, {self._latest_name}: {error}") from error
+            raise CaseError(f"{self.options.dataset}, {sample.name}: {error}") from error
+
+    def text_of(self, value: Any, usual_key: str | None = None) -> str | None:
+        """Give a sample's text: itself, its `usual_key`, or the one column that holds prose."""
+        if isinstance(value, dict) and usual_key in value:
+            value = value[usual_key]
+        elif isinstance(value, dict) and not self.options.field:
+            column = self.dataset.text_column
+            if column in value and isinstance(value := value[column], str):
+                self._note_once(f"each sample is its {column!r}. To choose another, set `field`.")
+        return value if type(value) is str else None
 
     def latest_input(self) -> str:
         return self._latest_name
@@ -169,6 +196,8 @@ class DatasetWorkload(Workload[DatasetOptionsT]):
         return self.leaves_of(result)
 
     def details(self) -> dict[str, Any]:
+        if self.options.dataset and (names := self.dataset.left_out()):
+            self._note_once(f"left out of the dataset, as unlike most of its files: {names}")
         return {"inputs_are": "samples"} if self.varies else {}
 
     def samples(self) -> Iterator[Any]:
@@ -176,56 +205,25 @@ class DatasetWorkload(Workload[DatasetOptionsT]):
 
     def arrays_of(self, value: Any, inputs: Mapping[str, TensorType]) -> dict[str, Any]:
         """Give the inputs that a sample has. It may have other keys, such as a score's label."""
+        if isinstance(value, folders.MediaFile):
+            raise ValueError(f"this model takes arrays, and has no processor for {value.kind}")
         if not isinstance(value, dict):
             if len(inputs) != 1:
                 raise ValueError(f"it needs a value for each input, by name: {', '.join(inputs)}")
             value = dict.fromkeys(inputs, value)
         if value.keys().isdisjoint(inputs):
             first = next(iter(value), "")
-            raise ValueError(f"none of its keys is an input of the model. {suggest(first, inputs)}")
-        for name in inputs.keys() - value.keys() - self._known_drawn:
-            self._known_drawn.add(name)
-            self.context.emit("note", f"a sample has no {name!r}, so that input is drawn")
-        return {name: _array(name, value[name], t) for name, t in inputs.items() if name in value}
+            hint = f"{suggest(first, inputs)} To pick one of its keys, set `field`."
+            raise ValueError(f"none of its keys is an input of the model. {hint}")
+        for name in inputs.keys() - value.keys():
+            self._note_once(f"a sample has no {name!r}, so that input is drawn")
+        return {name: as_input(name, value[name], t) for name, t in inputs.items() if name in value}
 
-
-def read_array(path: Path) -> Any:
-    import numpy as np
-
-    try:
-        with path.open("rb") as stream:
-            return np.lib.format.read_array(stream, allow_pickle=False)
-    except (OSError, ValueError) as error:
-        raise CaseError(f"{path} is not a readable .npy file: {error}") from error
-
-
-def read_arrays(path: Path) -> dict[str, Any]:
-    import numpy as np
-
-    try:
-        with np.load(path, allow_pickle=False) as arrays:
-            return dict(arrays)
-    except Exception as error:  # numpy's, zipfile's or zlib's
-        raise CaseError(f"{path} is not a readable .npz file: {error}") from error
-
-
-def _by_number(path: Path) -> list[Any]:
-    return [int(part) if n % 2 else part for n, part in enumerate(re.split("([0-9]+)", path.name))]
+    def _note_once(self, text: str) -> None:
+        if text not in self._noted:
+            self._noted.add(text)
+            self.context.emit("note", text)
 
 
 def _type_of(tensor: Any) -> TensorType:
     return TensorType(str(tensor.dtype).removeprefix("torch."), (None,) * len(tensor.shape))
-
-
-def _array(name: str, value: Any, declared: TensorType) -> Any:
-    import numpy as np
-
-    array, rank = np.asarray(value), len(declared.shape)
-    wants_text = declared.dtype == "str" or "U" in declared.dtype
-    if array.dtype.kind not in ("U" if wants_text else "biuf"):
-        raise ValueError(f"input {name!r} takes {declared.dtype}, not {value!r:.60}")
-    if "int" in declared.dtype and array.dtype.kind == "f" and (array % 1).any():
-        raise ValueError(f"input {name!r} takes whole numbers")
-    if rank and array.ndim not in (rank, rank - 1):
-        raise ValueError(f"input {name!r} has {rank} axes, not {array.ndim}")
-    return array[None] if array.ndim < rank else array  # a batch of one

@@ -10,8 +10,8 @@ from typing import Annotated, Any
 from perfsuite.base import paths
 from perfsuite.errors import CaseError, suggest
 from perfsuite.sdk import JOB, Context, Count, Doc, PathText, TensorType, one_of
-from perfsuite.sdk.dataset import read_array
 from perfsuite.sdk.options import ONE_OR_MORE, Parse, Table, at_least
+from perfsuite.sdk.samples.folders import read_array
 from perfsuite.workloads.axes import names_in, size_of
 
 Items = Annotated[Count | None, JOB, Doc("Items per call. The default is the batch size.")]

@@ -44,7 +44,8 @@ class OnnxWorkload(TrafficWorkload[OnnxOptions]):
         return self._of_sizes[index]
 
     def items_per_call(self) -> float:
-        return self.options.items or self.mean_batch_size()
+        batch = self.mean_batch_size  # Finding it checks every sample.
+        return self.options.items or batch
 
     def advice(self) -> str | None:
         if self.options.dataset:
@@ -84,11 +85,7 @@ class OnnxWorkload(TrafficWorkload[OnnxOptions]):
     def _first_sample(self) -> Tensors:
         if not self.options.dataset:
             return {}
-        name, value = self.dataset[0]
-        try:
-            return self.arrays_of(value, self._signature)
-        except ValueError as error:
-            raise CaseError(f"{self.options.dataset}, {name}: {error}") from error
+        return self.of_sample(self.dataset[0], lambda value: self.arrays_of(value, self._signature))
 
     def _draw(self, size: Size, given: Tensors) -> Tensors:
         options = self.options

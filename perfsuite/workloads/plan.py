@@ -9,8 +9,8 @@ from perfsuite.base import paths
 from perfsuite.base.tensors import leading_size
 from perfsuite.sdk.components import Component, PlanComponent, Tensors, TensorType
 from perfsuite.sdk.context import Prepared
-from perfsuite.sdk.dataset import read_array
 from perfsuite.sdk.options import JOB, UNDER_TEST, Doc, PathText, WorkloadOptions
+from perfsuite.sdk.samples.folders import read_array
 from perfsuite.sdk.workload import Workload
 from perfsuite.workloads.inputs import InputSpec, Items, draw_inputs
 

@@ -21,6 +21,8 @@ from perfsuite.sdk.components import (
 )
 from perfsuite.sdk.context import Prepared
 from perfsuite.sdk.options import JOB, UNDER_TEST, Doc, JsonValue, Parse
+from perfsuite.sdk.samples.folders import MediaFile
+from perfsuite.sdk.samples.tables import Row
 from perfsuite.workloads.axes import names_in
 from perfsuite.workloads.inputs import InputSpec, Items, advice_on_drawn, draw_inputs
 from perfsuite.workloads.seeding import seed_libraries
@@ -58,13 +60,19 @@ class PythonWorkload(TrafficWorkload[PythonOptions]):
         return {"model": PythonComponent(self._build, is_dynamic=self.varies)}
 
     def inputs_of_sample(self, value: Any) -> Tensors:
-        return super().inputs_of_sample(value) if self.inputs() else {"arguments": (value,)}
+        if self.inputs():
+            return super().inputs_of_sample(value)
+        if isinstance(value, Row):
+            text = self.text_of(value)
+            value = dict(value) if text is None else text
+        return {"arguments": (str(value) if isinstance(value, MediaFile) else value,)}
 
     def inputs_of_size(self, index: int) -> Tensors:
         return self._of_sizes[index] if self.inputs() else {"keywords": self._sizes[index]}
 
     def items_per_call(self) -> float:
-        return self.options.items or self.mean_batch_size()
+        batch = self.mean_batch_size  # Finding it checks every sample.
+        return self.options.items or batch
 
     @cached_property
     def _of_sizes(self) -> list[Tensors]:

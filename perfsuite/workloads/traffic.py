@@ -73,12 +73,13 @@ class TrafficWorkload(DatasetWorkload[TrafficOptionsT]):
     def details(self) -> dict[str, Any]:
         return {"inputs_are": "sizes"} if self.options.cycle else super().details()
 
+    @cached_property
     def mean_batch_size(self) -> float:
-        """Average over a cycle. For a dataset, take its first sample's."""
+        """Average over all samples or sizes. One that does not fit raises before any is timed."""
         if not (self.varies and self.inputs()):
             return leading_size(self.inputs())
-        batches = [leading_size(self.inputs_at(n)) for n in range(len(self._sizes) or 1)]
-        return sum(batches) / len(batches)
+        count = self.distinct_inputs()
+        return sum(leading_size(self.inputs_at(n)) for n in range(count)) / count
 
     @cached_property
     def _sizes(self) -> list[Size]:

@@ -15,15 +15,19 @@ from perfsuite.errors import CaseError, suggest
 from perfsuite.sdk.components import Component, PythonComponent, Tensors, TensorType, TorchModel
 from perfsuite.sdk.context import Prepared
 from perfsuite.sdk.options import JOB, UNDER_TEST, Count, Doc
+from perfsuite.sdk.samples.folders import MediaFile
+from perfsuite.sdk.samples.tensors import require_range
 from perfsuite.workloads import hub, language_files
 from perfsuite.workloads.detr_backbone import use_builtin_resnet
 from perfsuite.workloads.hub import ModelOptions
 from perfsuite.workloads.inputs import InputSpec, draw_inputs
+from perfsuite.workloads.media import MediaProcessor
 from perfsuite.workloads.traffic import Size, TrafficWorkload
 
 _DEFAULT_IMAGE_SIDE = 224
 _DEFAULT_TOKENS = 128
 _DEFAULT_AUDIO_SAMPLES = 16_000
+_MAIN_INPUTS = {"input_ids", "pixel_values", "input_values", "input_features"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +73,9 @@ class TransformersWorkload(TrafficWorkload[TransformersOptions]):
             module = self._load_module()
             specs = (self._input_specs(module, size) for size in self.options.sizes)
             prepared["specs"] = [{k: vars(spec) for k, spec in each.items()} for each in specs]
-        if self.options.dataset and any(_text_in(value) is not None for value in self.samples()):
+        if self.options.dataset and any(
+            self.of_sample(e, self._text) is not None for e in self.dataset
+        ):
             options = self.options
             home = language_files.without_weights(options.model, options.revision, self.context)
             prepared["tokenizer"] = str(language_files.tokenizer_file(home, self.context))
@@ -81,21 +87,37 @@ class TransformersWorkload(TrafficWorkload[TransformersOptions]):
         return {"model": PythonComponent(self._build, self._identity, is_dynamic=self.varies)}
 
     def inputs_of_sample(self, value: Any) -> Tensors:
-        if (text := _text_in(value)) is None or "input_ids" not in self.inputs():
-            return super().inputs_of_sample(value)
-        encoding = self._tokenizer.encode(text)
-        known = {
-            "input_ids": encoding.ids,
-            "attention_mask": encoding.attention_mask,
-            "token_type_ids": encoding.type_ids,
-        }
-        return super().inputs_of_sample(known)
+        if isinstance(value, MediaFile):
+            value = self._media.inputs(value)
+        elif "input_ids" in self.inputs() and (text := self._text(value)) is not None:
+            encoding = self._tokenizer.encode(text)
+            value = {
+                "input_ids": encoding.ids,
+                "attention_mask": encoding.attention_mask,
+                "token_type_ids": encoding.type_ids,
+            }
+        inputs = super().inputs_of_sample(value)
+        if "input_ids" in inputs and (tokens := self._config.get("vocab_size")):
+            require_range("input_ids", inputs["input_ids"], 0, tokens - 1)
+        return inputs
 
     def inputs_of_size(self, index: int) -> Tensors:
         return self._of_sizes[index]
 
     def items_per_call(self) -> float:
-        return self.mean_batch_size() if self.varies else self.options.batch_size
+        return self.mean_batch_size if self.varies else self.options.batch_size
+
+    def _text(self, value: Any) -> str | None:
+        has_own_inputs = isinstance(value, dict) and "text" not in value and _MAIN_INPUTS & {*value}
+        return None if has_own_inputs else self.text_of(value, "text")
+
+    @cached_property
+    def _config(self) -> dict[str, Any]:
+        return language_files.read_config(self._folder)
+
+    @cached_property
+    def _media(self) -> MediaProcessor:
+        return MediaProcessor(self._folder)
 
     @cached_property
     def _of_sizes(self) -> list[Tensors]:
@@ -105,7 +127,7 @@ class TransformersWorkload(TrafficWorkload[TransformersOptions]):
     @cached_property
     def _tokenizer(self) -> Any:
         tokenizer = language_files.load_tokenizer(Path(self._prepared["tokenizer"]))
-        room = language_files.context_length(language_files.read_config(self._folder))
+        room = language_files.context_length(self._config)
         if longest := self.options.sequence_length or room:
             tokenizer.enable_truncation(longest)
         return tokenizer
@@ -175,11 +197,6 @@ class TransformersWorkload(TrafficWorkload[TransformersOptions]):
 
     def _input_specs(self, module: Any, size: Size) -> dict[str, InputSpec]:
         return _specs_for(module, dataclasses.replace(self.options, **size), self._folder)  # type: ignore[arg-type]
-
-
-def _text_in(sample: Any) -> str | None:
-    text = sample.get("text") if isinstance(sample, dict) else sample
-    return text if isinstance(text, str) else None
 
 
 def _specs_for(module: Any, options: TransformersOptions, folder: Path) -> dict[str, InputSpec]:

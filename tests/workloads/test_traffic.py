@@ -13,8 +13,8 @@ from support.models import save_matmul
 from support.project import GATE, PLAIN_ENGINE
 
 from perfsuite.errors import CaseError
-from perfsuite.sdk import dataset
 from perfsuite.sdk.dataset import Dataset
+from perfsuite.sdk.samples import lines
 
 VALUES = st.recursive(st.text() | st.integers(), lambda inner: st.lists(inner, max_size=3))
 TORCH, ORT = {"kind": "torch"}, {"kind": "onnxruntime"}
@@ -47,7 +47,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path_factory, values, en
     ids=range(7),
 )
 def test_a_bad_dataset_is_refused_before_the_load(tmp_path, monkeypatch, content, words):
-    monkeypatch.setattr(dataset, "LONGEST_LINE", 200_000)
+    monkeypatch.setattr(lines, "LONGEST_SAMPLE", 200_000)
     (tmp_path / "d.jsonl").write_bytes(content)
     with pytest.raises(CaseError, match=words):
         jobs.load({"kind": "python", "factory": "no:ne", "dataset": "d.jsonl"}, TORCH, tmp_path)

@@ -5,7 +5,7 @@ from typing import Any
 from perfsuite.base import paths
 from perfsuite.errors import CaseError
 from perfsuite.sdk import Context
-from perfsuite.sdk.dataset import read_array, read_arrays
+from perfsuite.sdk.samples.folders import read_array, read_arrays
 from perfsuite.workloads.diffusion.options import DiffusionOptions
 
 

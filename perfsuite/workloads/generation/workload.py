@@ -51,12 +51,12 @@ class GenerationWorkload(TrafficWorkload[GenerationOptions]):
         self._prompts, config = Prompts.of(options, self._encoder), files.read_config(folder)
         prepared, longest = super().prepare(), 0 if options.dataset else self._prompts.longest
         self._require_room(longest, config)
-        for name, value in self.dataset if options.dataset else ():
+        for sample in self.dataset if options.dataset else ():
+            longest = max(longest, self.of_sample(sample, self._prompt_of).longest)
             try:
-                longest = max(longest, self._of_sample(value).longest)
                 self._require_room(longest, config)
-            except (CaseError, ValueError) as error:
-                raise CaseError(f"{options.dataset}, {name}: {error}") from error
+            except CaseError as error:
+                raise CaseError(f"{options.dataset}, {sample.name}: {error}") from error
         if self.form == "generation":
             folder = hub.fetch(options.model, options.revision, context)
             if not hub.weight_files(folder):
@@ -85,7 +85,7 @@ class GenerationWorkload(TrafficWorkload[GenerationOptions]):
         return self._only.bind(self._request_at((number - 1) % self.calls_per_cycle(), number))
 
     def inputs_of_sample(self, value: Any) -> Tensors:
-        return self._request(self._of_sample(value), {})
+        return self._request(self._prompt_of(value), {})
 
     def inputs_of_size(self, index: int) -> Tensors:
         return self._request(self._prompts, self._sizes[index])
@@ -167,10 +167,10 @@ class GenerationWorkload(TrafficWorkload[GenerationOptions]):
     def _encoder(self) -> Any:
         return files.load_tokenizer(self._tokenizer)
 
-    def _of_sample(self, value: Any) -> Prompts:
-        text = value.get("prompt") if isinstance(value, dict) else value
-        if not (isinstance(text, str) and text.strip()):
-            raise ValueError('it needs a text, or a table with a "prompt"')
+    def _prompt_of(self, value: Any) -> Prompts:
+        text = self.text_of(value, "prompt")
+        if not (text and text.strip()):
+            raise ValueError('it needs a text, a "prompt", or a `field` that picks its text')
         tokens = self._encoder.encode(text, add_special_tokens=False).ids
         return dataclasses.replace(self._prompts, texts=[tokens])
 
