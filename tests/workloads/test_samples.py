@@ -80,6 +80,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path_factory, rows, for
         ("d.ndjson", "7", {"line 1": 7}),
         ("d.txt.gz", "12\n\n a b\n", {"line 1": "12", "line 3": " a b"}),
         ("d.csv", 'sep=|\na|b\n"1\n2"|3\n|\n4|5', {"line 3": ["1\n2", "3"], "line 6": ["4", "5"]}),
+        ("d.csv", '# By me\n, a, b,\n0, "1, 2", 3,\n', {"line 3": ["1, 2", "3"]}),
         ("d.tsv", 'a\tb\n"No" he said\t"1\n', {"line 2": ['"No" he said', '"1']}),
     ],
 )
@@ -103,10 +104,12 @@ def test_each_form_names_its_samples(tmp_path, name, text, samples):
         ("d.csv", b'a,b\n1,"2\n3,4\n', "line 2 has a quote out of place"),
         ("d.csv", b"1.5,2\n3,4\n", "line 1 holds numbers"),
         ("d.csv", b"a,a\n3,4\n", "names two columns 'a'"),
+        ("d.csv", b"My report,\na,b\n3,4\n", "line 1 has no name for a cell of line 2"),
+        ("d.csv", b"My report\na,b\n3,4\n", "line 1 looks like a title"),
         ("d.xlsx", b"PK\x03\x04\x00\xff", r"not in a known form.* \.csv"),
         ("d.parquet", b"a,b", "not a readable Parquet file"),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_what_could_be_misread_is_refused(tmp_path, monkeypatch, name, content, words):
     monkeypatch.setattr(lines, "LONGEST_SAMPLE", 200_000)

@@ -17,6 +17,8 @@ from perfsuite.sdk.samples.lines import Readers, bad_sample
 _DELIMITERS = ",;\t"  # Where a comma marks decimals, spreadsheets part cells with a semicolon.
 _NO_DELIMITER = "\x1f"
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
+# This is more than a word, above what looks like the names of several columns.
+_TITLE = re.compile(r".*[^\w\n].*\n[\w ]*\w([,;\t]\w[\w ]*)+")
 _ROWS_AT_ONCE, _BUFFER_BYTES = 64, 2**16
 
 
@@ -56,7 +58,7 @@ def _cells(path: Path, quoting: Any, delimiter: str = "") -> Iterator[tuple[str,
     for first in source:
         if told := re.fullmatch(r"sep=(.)\n", first):  # which Excel reads, and does not show
             delimiter = told[1]
-        elif first.strip():
+        elif first.strip() and not first.startswith("# "):
             source = itertools.chain([first], source)
             delimiter = delimiter or _delimiter_of(first)
             break
@@ -64,7 +66,10 @@ def _cells(path: Path, quoting: Any, delimiter: str = "") -> Iterator[tuple[str,
     else:
         return
     csv.field_size_limit(max(csv.field_size_limit(), lines.LONGEST_SAMPLE))
-    reader, line = csv.reader(source, delimiter=delimiter, quoting=quoting, strict=True), start
+    is_spaced, line = f"{delimiter} " in first, start
+    reader = csv.reader(
+        source, delimiter=delimiter, quoting=quoting, skipinitialspace=is_spaced, strict=True
+    )
     try:
         for cells in reader:
             if any(cell.strip() for cell in cells):
@@ -83,12 +88,22 @@ def _delimiter_of(header: str) -> str:
 
 def _named(path: Path, rows: Iterator[tuple[str, list[str]]]) -> Readers:
     first, header = next(rows, ("", []))
-    if header and all(_NUMBER.fullmatch(each) for each in header):
-        raise bad_sample(path, first, "holds numbers. It should name the columns.")
-    columns = [each.strip() or f"column {number}" for number, each in enumerate(header, 1)]
-    for column in (column for column, count in Counter(columns).items() if count > 1):
-        raise bad_sample(path, first, f"names two columns {column!r}")
-    for name, cells in rows:
+    columns = [each.strip() for each in header]
+
+    def no_header(problem: str) -> CaseError:
+        return bad_sample(path, first, f"{problem}. The first row should name each column once.")
+
+    if columns and all(map(_NUMBER.fullmatch, columns)):
+        raise no_header("holds numbers")
+    for column in (column for column, count in Counter(columns).items() if column and count > 1):
+        raise no_header(f"names two columns {column!r}")
+    for number, (name, cells) in enumerate(rows):
         if len(cells) != len(columns):
             raise bad_sample(path, name, f"has {len(cells)} cells, and {first} has {len(columns)}")
-        yield name, partial(Row, list(zip(columns, cells, strict=True)))
+        pairs = list(zip(columns, cells, strict=True))
+        # pandas leaves the first column, which is its index, without a name.
+        if any(cell.strip() and not column for column, cell in pairs[1:]):
+            raise no_header(f"has no name for a cell of {name}")
+        if not number and len(columns) == 1 and _TITLE.fullmatch(f"{columns[0]}\n{cells[0]}"):
+            raise no_header("looks like a title")
+        yield name, partial(Row, [pair for pair in pairs if pair[0]])
