@@ -4,8 +4,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from perfsuite.sdk import CaseError, import_library
+from perfsuite.sdk import CaseError, Context, import_library
 from perfsuite.sdk.samples.folders import IMAGES, MediaFile
+from perfsuite.workloads import hub
+
+
+def processor_folder(model: str, revision: str | None, context: Context) -> Path:
+    """Find the model's processor. A model that was cached by loading it does not have that."""
+    return (
+        hub.local_folder(model, context)
+        or hub.cached_folder(model, revision, "preprocessor_config.json")
+        or hub.download(model, revision, ["*.json"], context, key="model")
+    )
 
 
 class MediaProcessor:

@@ -21,7 +21,7 @@ from perfsuite.workloads import hub, language_files
 from perfsuite.workloads.detr_backbone import use_builtin_resnet
 from perfsuite.workloads.hub import ModelOptions
 from perfsuite.workloads.inputs import InputSpec, draw_inputs
-from perfsuite.workloads.media import MediaProcessor
+from perfsuite.workloads.media import MediaProcessor, processor_folder
 from perfsuite.workloads.traffic import Size, TrafficWorkload
 
 _DEFAULT_IMAGE_SIDE = 224
@@ -73,10 +73,11 @@ class TransformersWorkload(TrafficWorkload[TransformersOptions]):
             module = self._load_module()
             specs = (self._input_specs(module, size) for size in self.options.sizes)
             prepared["specs"] = [{k: vars(spec) for k, spec in each.items()} for each in specs]
-        if self.options.dataset and any(
-            self.of_sample(e, self._text) is not None for e in self.dataset
-        ):
-            options = self.options
+        options, samples = self.options, self.dataset if self.options.dataset else ()
+        if any(isinstance(each.value, MediaFile) for each in samples):
+            home = processor_folder(options.model, options.revision, self.context)
+            prepared["processor"] = str(home)
+        elif any(self.of_sample(each, self._text) is not None for each in samples):
             home = language_files.without_weights(options.model, options.revision, self.context)
             prepared["tokenizer"] = str(language_files.tokenizer_file(home, self.context))
         return prepared
@@ -117,7 +118,7 @@ class TransformersWorkload(TrafficWorkload[TransformersOptions]):
 
     @cached_property
     def _media(self) -> MediaProcessor:
-        return MediaProcessor(self._folder)
+        return MediaProcessor(Path(self._prepared["processor"]))
 
     @cached_property
     def _of_sizes(self) -> list[Tensors]:
