@@ -51,6 +51,7 @@ EDITS = {
         "name": ["v"], "was": ["w"], "factory": ["bench:slow", "absent:make"], "seed": [1],
         "repeatable": [False], "warmup": [False], "items": [9], "params": [{"heavy": True}],
         "inputs": [{"x": {"shape": 1}}], "dataset": ["absent.jsonl"], "cycle": [{"m": [1, 2]}],
+        "field": ["text"],
     },
     "block": SETTINGS | {
         "workload": ["absent"], "engine": ["absent"], "reference": ["e"], "exclude": [{"n": 1}],
