@@ -74,7 +74,8 @@ class TransformersWorkload(TrafficWorkload[TransformersOptions]):
             specs = (self._input_specs(module, size) for size in self.options.sizes)
             prepared["specs"] = [{k: vars(spec) for k, spec in each.items()} for each in specs]
         options, samples = self.options, self.dataset if self.options.dataset else ()
-        if any(isinstance(each.value, MediaFile) for each in samples):
+        # A folder's samples are all of one kind, so the first speaks for them.
+        if options.dataset and isinstance(self.dataset[0].value, MediaFile):
             home = processor_folder(options.model, options.revision, self.context)
             prepared["processor"] = str(home)
         elif any(self.of_sample(each, self._text) is not None for each in samples):

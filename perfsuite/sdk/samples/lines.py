@@ -27,10 +27,6 @@ def bad_sample(path: Path, name: str, problem: str) -> CaseError:
     return CaseError(f"{path.name}, {name} {problem}")
 
 
-def too_long(path: Path, name: str) -> CaseError:
-    return bad_sample(path, name, f"is over the limit of {LONGEST_SAMPLE:,} characters")
-
-
 @contextmanager
 def opened(path: Path) -> Iterator[TextIO]:
     """Give the file's text, with all line ends made `\\n`."""
@@ -57,7 +53,8 @@ def lines(path: Path) -> Iterator[str]:
     with opened(path) as stream:
         for number, line in enumerate(iter(partial(stream.readline, LONGEST_SAMPLE + 1), ""), 1):
             if len(line.rstrip("\n")) > LONGEST_SAMPLE:
-                raise too_long(path, f"line {number}")
+                problem = f"is over the limit of {LONGEST_SAMPLE:,} characters"
+                raise bad_sample(path, f"line {number}", problem)
             # Files that were joined have a byte order mark each. DOS ends one with ^Z.
             yield require_text(path, f"line {number}", line.strip("\ufeff\x1a"))
 
