@@ -1,4 +1,4 @@
-"""The gate on a GPU: torch convolutions, of which half do 5% more work on HEAD.
+"""The gate on a GPU: 40 cases of torch convolutions, of which half do 5% more work on HEAD.
 
 Run nothing beside it. It exits 1 for a false alarm or a missed slowdown.
 """
@@ -27,7 +27,7 @@ def slow():
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=int, default=2, help="of each kind")
+    parser.add_argument("--cases", type=int, default=20, help="of each kind")
     names = [f"{kind}{n}" for n in range(parser.parse_args().cases) for kind in ("same", "slow")]
     tables = [f'workloads.{n} = {{ kind = "python", factory = "nets:{n[:4]}" }}\n' for n in names]
     with tempfile.TemporaryDirectory() as folder:

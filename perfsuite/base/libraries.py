@@ -23,7 +23,7 @@ def import_library(
         what = f"perfsuite's {extra!r} extra" if extra else "it"
         raise error(
             f"{name} cannot be imported ({cause}). Install {what}, "
-            f'or give the engine requires = ["{name}"].'
+            "or name its package in the engine's `requires`."
         ) from cause
 
 

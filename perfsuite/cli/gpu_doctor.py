@@ -74,6 +74,7 @@ def _finding(case: Case, result: CaseResult) -> str:
         unseen = "" if "gpu_memory" in result.metrics else ", but its GPU memory cannot be read"
         return f"{version} agrees with the CPU, and takes {latency} a call{unseen}"
     reason = textwrap.shorten((result.reason or "").partition("\n")[0], _LONGEST_REASON)
+    reason = reason.partition(". Install ")[0]  # The remedy knows better what a GPU needs.
     remedy = _WRONG if result.status == "failed" else _REMEDIES[case.engine.name]
     return f"{reason.rstrip('.')}. {remedy}"
 

@@ -146,8 +146,9 @@ class Gpu(Probe):
 
     metrics = watch.METRICS
 
-    def __init__(self, side: Observations, pids: watch.Pids, *, loaded_workers: int) -> None:
-        self._side, self._loaded_workers = side, loaded_workers
+    def __init__(self, side: Observations, pids: watch.Pids, others: Sequence[watch.Pids]) -> None:
+        """Take the processes of this side, and of each other side that is loaded with it."""
+        self._side, self._group = side, [pids, *others]
         placement = side.subject.placement
         self._watch = watch.GpuWatch(placement.gpu, pids) if placement else None
         self._figures: dict[str, float] = {}
@@ -162,7 +163,7 @@ class Gpu(Probe):
             return
         peak = {1: watch.FIRST_CALL.name, 2: watch.PEAK.name}.get(self._calls)
         # The first calls, and the turns of two sides, are too short for the energy counter.
-        energy = None if peak or self._loaded_workers > 1 else self._watch.gpu.energy()
+        energy = None if peak or len(self._group) > 1 else self._watch.gpu.energy()
         self.counts_energy, start = bool(energy), perf_counter()
         with self.peak(peak) if peak else contextlib.nullcontext():
             yield
@@ -194,7 +195,8 @@ class Gpu(Probe):
                 side.note(f"GPU memory was not measured: {why_unseen(wanted)}")
             return {}
         # An engine that makes its own calls has ended its processes by now.
-        seen.note_strangers(self._loaded_workers, in_any_sample=not self._calls)
+        loaded = {pid for pids in self._group for pid in pids()}
+        seen.note_strangers(loaded, len(self._group), in_any_sample=not self._calls)
         side.set_details(gpu=seen.gpu.name, gpu_uuid=seen.gpu.uuid, gpu_driver=seen.gpu.driver)
         side.add_launch_detail("gpu_disturbances", sorted(seen.disturbances))
         for text in sorted(seen.disturbances):

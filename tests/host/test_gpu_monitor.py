@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import subprocess
 import sys
 import time
 from types import SimpleNamespace
@@ -122,6 +123,13 @@ def test_throttling_and_strangers_mark_the_launch(job, nvml, in_container):
     nvml.in_container, nvml.strangers, nvml.reasons = in_container, [os.getppid()], 0x4
     marks = measure(CaseOnSide(*job)).details["gpu_disturbances"]
     assert marks == [["was throttled (power cap)", "was used by another process"]]
+
+
+def test_a_child_of_the_parent_that_is_no_worker_is_a_stranger(job, nvml):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+        nvml.strangers = [child.pid]
+        marks = measure(CaseOnSide(*job)).details["gpu_disturbances"]
+    assert marks == [["was used by another process"]]
 
 
 @pytest.mark.parametrize(

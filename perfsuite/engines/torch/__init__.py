@@ -90,7 +90,7 @@ class TorchEngine(Engine[TorchOptions]):
         if options.attention == "xformers":
             if options.device != "cuda" or not torch.cuda.is_available():
                 raise EngineUnavailableError('xformers needs a GPU, and device = "cuda"')
-            import_library("xformers", extra="torch")
+            import_library("xformers")
         if options.threads:
             torch.set_num_threads(options.threads)
         torch.backends.cudnn.benchmark = options.cudnn_benchmark
@@ -150,7 +150,7 @@ class TorchEngine(Engine[TorchOptions]):
         inputs = {name: self._lay_out(t.to(options.device)) for name, t in model.inputs.items()}
         part = LoadedModule(
             dataclasses.replace(model, module=module, inputs=inputs),
-            reuses_outputs=compiles and options.compile_mode in ("reduce-overhead", "max-autotune"),
+            reuses_outputs=compiles and options.replays_graphs,
         )
         if options.device == "cuda" and _uses_tf32(module):
             part.precision = coarsest([part.precision, TF32])

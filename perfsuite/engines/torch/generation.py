@@ -1,5 +1,6 @@
 """transformers' own `generate`, in its releases from 4.37 on."""
 
+from functools import partial
 from typing import Any
 
 from perfsuite.engines.torch.options import TorchOptions
@@ -30,12 +31,14 @@ _ONLY_FOR_OTHER_SEARCHES = (
 class _FirstToken:
     """A logits processor. A streamer would hear of the token a step late on a GPU."""
 
-    has_come = False
+    def __init__(self, start_decoding: Call) -> None:
+        self._start_decoding, self._has_come = start_decoding, False
 
     def __call__(self, input_ids: Any, scores: Any) -> Any:
-        if not self.has_come:
-            self.has_come = True
+        if not self._has_come:
+            self._has_come = True
             tokens_arrived()
+            self._start_decoding()
         return scores
 
 
@@ -47,12 +50,20 @@ class LoadedGenerator(LoadedComponent):
         self.device, self.precision = options.device, options.dtype or "float32"
         self._has_encoder = component.is_encoder_decoder
         _make_greedy(self.module.generation_config)
+        self._prefill = self._decode = self.module.forward
         if options.compile:
             self.module.generation_config.cache_implementation = "static"
             self.module.generation_config.disable_compile = True  # it would compile once more
-            self.module.forward = torch.compile(
+            self._decode = torch.compile(
                 self.module.forward, mode=options.compile_mode, fullgraph=options.fullgraph
             )
+            # Prefill allocates the cache. Within a CUDA graph, the next graph would reuse that
+            # memory, so transformers too leaves prefill eager.
+            if not options.replays_graphs:
+                self._prefill = self._decode
+
+    def _use(self, forward: Any) -> None:
+        vars(self.module)["forward"] = forward
 
     def bind(self, inputs: Tensors) -> Call:
         from transformers import LogitsProcessorList
@@ -62,13 +73,15 @@ class LoadedGenerator(LoadedComponent):
             "decoder_input_ids", None if self._has_encoder else arguments["input_ids"]
         )
         start = 1 if given is None else given.shape[1]
+        start_decoding = partial(self._use, self._decode)
 
         def generate() -> Any:
+            self._use(self._prefill)
             tokens = self.module.generate(
                 **arguments,
                 min_new_tokens=count,
                 max_new_tokens=count,
-                logits_processor=LogitsProcessorList([_FirstToken()]),
+                logits_processor=LogitsProcessorList([_FirstToken(start_decoding)]),
             )[:, start:]
             if tokens.shape[1] != count:
                 raise CaseError(f"generate gave {tokens.shape[1]} tokens, not {count}")

@@ -41,6 +41,11 @@ class TorchOptions(EngineOptions):
     def compiles(self, name: str) -> bool:
         return self.compile and name in (self.compile_only or [name])
 
+    @property
+    def replays_graphs(self) -> bool:
+        """Say whether compiled code runs as CUDA graphs, which keep their tensors' addresses."""
+        return self.device == "cuda" and self.compile_mode in ("reduce-overhead", "max-autotune")
+
     def traits(self) -> Traits:
         """torch's ROCm builds call their device cuda too."""
         gpu = "any" if self.device == "cuda" else None

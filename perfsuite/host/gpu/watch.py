@@ -56,11 +56,12 @@ class GpuWatch:
     def note_throttling(self) -> None:
         self.disturbances |= {f"was throttled ({reason})" for reason in self.gpu.throttling()}
 
-    def note_strangers(self, loaded_workers: int, *, in_any_sample: bool) -> None:
-        """`in_any_sample` is for a program that has left the GPU by now."""
-        import psutil
+    def note_strangers(self, loaded: set[int], loaded_workers: int, *, in_any_sample: bool) -> None:
+        """Note any process on the GPU but those of the `loaded` workers, even a test's own server.
 
-        ours = self._own_pids | {each.pid for each in psutil.Process().children(recursive=True)}
+        `in_any_sample` is for a program that has left the GPU by now.
+        """
+        ours = self._own_pids | loaded
         for running in self._sampled_users if in_any_sample else [frozenset(self.gpu.processes())]:
             # Where ids are the host's, only their count can be trusted.
             if running - ours if running & ours else len(running) > loaded_workers:

@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 
 from perfsuite.errors import CaseError
 from perfsuite.host.locks import Locks
@@ -106,9 +107,13 @@ class GroupLoading:
                 load_together(list(map(self._enter, group)))
 
     def _enter(self, side: Observations) -> Launch:
-        launch = Launch(self._loaders[side], self._how, loaded_workers=len(self._sides))
+        others = [partial(self._pids, each) for each in self._sides if each is not side]
+        launch = Launch(self._loaders[side], self._how, others)
         self._launches[side] = self._stack.enter_context(launch)
         return launch
+
+    def _pids(self, side: Observations) -> set[int]:
+        return self._launches[side].pids()
 
     def _call_first(self, side: Observations) -> None:
         launch = self._launches[side]

@@ -14,6 +14,7 @@ from typing import Any, Self, TypeVar
 import psutil
 
 from perfsuite.errors import CaseError, SetupError
+from perfsuite.host.gpu.watch import Pids
 from perfsuite.measuring.connection import Worker
 from perfsuite.measuring.launching.loader import Loader, Loading, Started
 from perfsuite.measuring.probes import DescendantsCpu, Gpu, Memory, OutsideGrowth
@@ -42,7 +43,9 @@ class Launch:
     as the side's failure.
     """
 
-    def __init__(self, loader: Loader, how: Loading | None = None, loaded_workers: int = 1) -> None:
+    def __init__(
+        self, loader: Loader, how: Loading | None = None, others: Sequence[Pids] = ()
+    ) -> None:
         self.side, self._loader = loader.side, loader
         self.is_single_threaded = False  # in its latest turn
         self._figures: dict[str, list[float]] = {}
@@ -52,7 +55,7 @@ class Launch:
         self._worker: Worker | None = None
         self._loading = loader.load(how or Loading())
         with self._own_errors():
-            self.gpu = Gpu(self.side, self._pids, loaded_workers=loaded_workers)
+            self.gpu = Gpu(self.side, self.pids, others)
         self.descendants_cpu = DescendantsCpu(self._descendants)
         self._growth = OutsideGrowth(self._descendants, self.gpu)
 
@@ -218,7 +221,7 @@ class Launch:
         """Search for them only if there have been any, as that is slow beside a quick call."""
         return self.worker.process.descendants() if self.memory.saw_descendants else []
 
-    def _pids(self) -> set[int]:
+    def pids(self) -> set[int]:
         return {self.worker.process.pid, *(each.pid for each in self.worker.process.descendants())}
 
     def describe(self) -> None:

@@ -1,0 +1,50 @@
+"""Text generation with torch on a real GPU, against the CPU."""
+
+import pytest
+from support.language_models import save_llama
+from support.project import QUICK
+
+pytestmark = pytest.mark.gpu
+ENGINES = {
+    "eager": "",
+    "bfloat16": 'dtype = "bf16"',
+    "compiled": "compile = true",
+    "graphs": 'compile = true\ncompile_mode = "reduce-overhead"',
+}
+
+
+@pytest.fixture(scope="module")
+def llama(tmp_path_factory):
+    return save_llama(tmp_path_factory.mktemp("llama"))
+
+
+@pytest.fixture
+def chat(warm_project, llama):
+    def on(engine):
+        warm_project.matrix(
+            f'[engines.cpu]\nkind = "torch"\n'
+            f'[engines.gpu]\nkind = "torch"\ndevice = "cuda"\n{ENGINES[engine]}\n'
+            f'[workloads.chat]\nkind = "generation"\nmodel = "{llama}"\n'
+            "prompt_tokens = 24\nnew_tokens = 32\n"
+            '[[matrix]]\nworkload = "chat"\nengine = "gpu"\nreference = "cpu"\nmin_time = "1s"\n'
+            'threshold = "50%"',
+            defaults=QUICK,
+        )
+        return warm_project
+
+    return on
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_the_tokens_agree_with_the_cpu(chat, engine):
+    outcome = chat(engine).perfsuite("check")
+    assert outcome.code == 0, outcome.output
+
+
+def test_the_first_token_and_the_rest_are_timed_apart_and_gated(chat):
+    outcome = chat("eager").perfsuite("compare", ".")
+    assert outcome.only["verdict"] == "unchanged", outcome.output
+    times = {name: m["summary"]["median"] for name, m in outcome.only["head"]["metrics"].items()}
+    assert times["time_to_first_token"] < times["latency"] / 2
+    assert times["time_per_token"] * 31 > times["latency"] / 2
+    assert times["gpu_memory"] > 2**20
