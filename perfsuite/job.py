@@ -28,6 +28,7 @@ from perfsuite.sdk.metric import checked_figures
 from perfsuite.sdk.options import revive
 from perfsuite.sdk.profiler import Profiler
 from perfsuite.sdk.workload import MODEL_SIZE
+from perfsuite.sdk.workload import Member as Member
 
 _DEVICE_SAMPLES = 20
 _DEVICE_SECONDS = 0.5
@@ -47,6 +48,7 @@ class Spec(TypedDict):
     workload: PartSpec
     probes: list[str]  # their targets; the last is the innermost around the load and the calls
     profiling: bool
+    trees: list[str]  # in a comparison, the top of the side's checkout and of the working tree
 
 
 class Facts(TypedDict):
@@ -63,18 +65,19 @@ class Facts(TypedDict):
 class Job:
     """The worker's only way to an engine, a workload and the probes.
 
-    `prepare` comes first, then `load`, and only then the methods that make calls.
+    `prepare` comes first, then `load`, and only within its `then` the methods that make calls.
     """
 
     # Raise this, and the worker's number with it, when a change here or in sdk.Metric or sdk.Probe
     # would break an earlier commit's worker or job.
-    PROTOCOL = 3
+    PROTOCOL = 4
     listener = LISTENER
     hold_threads = staticmethod(pools.hold_threads)  # before any library is imported
 
-    def __init__(self, spec: Spec, emit: Emit) -> None:
+    def __init__(self, spec: Spec, emit: Emit, scratch: Path = Path()) -> None:
         cache = Cache(Path(spec["cache_dir"]), emit)
-        context = Context(Path(spec["root"]), cache, emit, spec["profiling"])
+        trees = map(Path, spec["trees"])
+        context = Context(Path(spec["root"]), cache, emit, spec["profiling"], scratch, *trees)
         self._engine: Engine[Any] = _create(spec["engine"], context)
         self._workload: Workload[Any] = _create(spec["workload"], context)
         self._workload.form = next(f for f in self._workload.provides if f in self._engine.accepts)
@@ -121,12 +124,22 @@ class Job:
         _require_json(built, self._engine)
         return {"workload": fetched, "engine": built} if fetched or any(built.values()) else {}
 
-    def load(self, prepared: Mapping[str, Any]) -> None:
-        with contextlib.ExitStack() as stack:
-            for probe in self._probes:
-                stack.enter_context(probe.around_load())
+    def members(self) -> list[Member]:
+        return self._workload.members()
+
+    def load(self, prepared: Mapping[str, Any], then: Callable[[], None] = lambda: None) -> None:
+        """Load, and call `then`, within which the calls are made. See `Workload.surround`."""
+
+        def launch() -> None:
             self._load(prepared)
             self._wait()
+            loading.close()
+            then()
+
+        with contextlib.ExitStack() as loading:
+            for probe in self._probes:
+                loading.enter_context(probe.around_load())
+            self._workload.surround(launch)
 
     @contextlib.contextmanager
     def around_calls(self, count: int) -> Iterator[None]:
@@ -192,7 +205,8 @@ class Job:
             seconds = figures[DEVICE_TIME.name] = [timer(workload.call)]
             while len(seconds) < _DEVICE_SAMPLES and sum(seconds) < _DEVICE_SECONDS:
                 seconds.append(timer(workload.call))
-        figures |= checked_figures(workload.figures(), workload.metrics, workload)
+        declared = (*workload.metrics, *workload.options.own_metrics())
+        figures |= checked_figures(workload.figures(), declared, workload)
         for probe in self._probes:
             given, names = probe.figures(self._whole_call), [each.name for each in probe.metrics]
             figures |= checked_figures(given, probe.metrics, probe, may_lack=names)

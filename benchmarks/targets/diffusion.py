@@ -23,7 +23,13 @@ PAIRS = 16
 
 
 def ratio(family: str) -> float:
-    spec = {"root": ".", "cache_dir": str(cache_dir()), "probes": [], "profiling": False}
+    spec = {
+        "root": ".",
+        "cache_dir": str(cache_dir()),
+        "probes": [],
+        "profiling": False,
+        "trees": [],
+    }
     tables = {"workload": {"kind": "diffusion", "family": family}, "engine": {"kind": "torch"}}
     for role, table in tables.items():
         part = define(f"{role}s", role, table).part([role], {})

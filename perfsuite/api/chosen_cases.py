@@ -25,7 +25,8 @@ class CaseGate:
     def __init__(self, matrix: Matrix, base: Side, head: Side, **asked: Any) -> None:
         """Resolve the base's ref. `asked` holds the other fields of the `Request`."""
         old, new = side_request(base, "base"), side_request(head, "head")
-        self._request = Request(base=old, head=new, matrix=matrix.path, **asked)
+        given = None if matrix.is_a_file else matrix
+        self._request = Request(base=old, head=new, matrix=matrix.path, given=given, **asked)
         self._matrix = matrix
         self._stack = ExitStack()
         self.close = self._stack.close

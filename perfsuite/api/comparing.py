@@ -18,6 +18,7 @@ from perfsuite.environments.side import Overrides
 from perfsuite.errors import CaseError, UsageError
 from perfsuite.masking import remember_secrets_in, remember_variables
 from perfsuite.matrix.case import Matrix
+from perfsuite.matrix.load import matrix_of_one
 from perfsuite.measuring.resume import interrupted
 from perfsuite.results.comparison import Comparison
 from perfsuite.results.outputs import guard_outputs
@@ -42,6 +43,7 @@ def compare(
     head: Side | AnyPath = ".",
     *,
     matrix: Matrix | AnyPath | None = None,
+    command: Words = (),
     k: str = "",
     tags: Words = (),
     all_cases: bool = False,
@@ -59,7 +61,15 @@ def compare(
     json: AnyPath | None = None,
     cache_dir: AnyPath | None = None,
 ) -> Comparison:
-    """Say whether `head` is slower, bigger or wrong. Each side reads its own copy of the matrix."""
+    """Say whether `head` is slower, bigger or wrong. Each side reads its own copy of the matrix.
+
+    With a `command`, that is the only case, and no matrix is read.
+    """
+    if command and matrix:
+        raise UsageError("give a command or a matrix, and not both")
+    words = command if isinstance(command, str) else list(command)
+    table = {"kind": "command", "command": words}
+    given = matrix_of_one(Path.cwd(), "command", table) if words else None
     rate = as_quantity("false_alarm_rate", false_alarm_rate, PERCENT) or DEFAULT_FALSE_ALARM_RATE
     matrix_path = matrix.path if isinstance(matrix, Matrix) else as_path(matrix)
     folder = matrix_path.parent if matrix_path else Path.cwd()
@@ -67,6 +77,7 @@ def compare(
         base=_marking_files(side_request(base, "base"), folder),
         head=_marking_files(side_request(head, "head"), folder),
         matrix=matrix_path,
+        given=given,
         cache_dir=as_path(cache_dir),
         expression=k,
         tags=as_list(tags),

@@ -12,6 +12,7 @@ from perfsuite.comparing.command import command_for
 from perfsuite.comparing.deciding.outcome import outcome_of
 from perfsuite.comparing.deciding.scheduler import Scheduler
 from perfsuite.comparing.deciding.trials import CaseTrials
+from perfsuite.comparing.reach import ChangedLines
 from perfsuite.comparing.request import Request
 from perfsuite.comparing.setup.proposal import Match, Proposal
 from perfsuite.comparing.untouched.decision import Untouched
@@ -63,6 +64,7 @@ class LiveComparison:
         self._decided: dict[str, CaseComparison] = {}
         self._packages: list[PackageChange] = []
         self._earlier_files: list[ChangedFile] = []
+        self._lines = ChangedLines(self._sides.changed_files, *self._sides.setups)
 
     def narrow(self, working_cases: Sequence[Case]) -> dict[str, Case]:
         """Keep to a selection made by other means. Return HEAD's case for each id that has one."""
@@ -89,6 +91,7 @@ class LiveComparison:
         self._decided = {case.id: case for case in decided}
         if decided:
             self._packages, self._earlier_files = earlier.packages, earlier.files
+            self._lines.add(earlier.reach)
         return decided
 
     def run(self, cases: Sequence[Case]) -> Iterator[CaseComparison]:
@@ -132,6 +135,8 @@ class LiveComparison:
             command=self._command,
             model_files=self._sides.model_files,
             files=merged_files([*self._earlier_files, *self._sides.ledger.entries()]),
+            reach=self._lines.reach,
+            has_matrix=self.matrix.is_a_file,
             packages=self._packages,
             warnings=list(dict.fromkeys(self._warnings)),
             cases=cases,
@@ -168,6 +173,9 @@ class LiveComparison:
 
     def _conclude(self, trials: CaseTrials) -> CaseComparison:
         outcome = self._outcome(trials)
+        if trials.head.own_files:
+            prepared = self._launcher.loader(trials.head).prepared
+            self._warnings += filter(None, [self._lines.follow(trials.head, prepared)])
         if not (self._request.explain and trials.base and outcome.verdict == "regressed"):
             return outcome
         make_ignored_folder(self._traces.parents[1])

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from perfsuite.api.selection import load_matrix
 from perfsuite.base.files import digest_value
 from perfsuite.base.locations import MATRIX_NAME, find_matrix
 from perfsuite.base.units import BYTES, JOULES, RATE, SECONDS
 from perfsuite.errors import UsageError
 from perfsuite.matrix.case import Case, Matrix
-from perfsuite.matrix.load import load_matrix
 from perfsuite.matrix.metrics import COMMON
 from perfsuite.matrix.select import select
 

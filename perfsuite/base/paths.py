@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import unicodedata
 from pathlib import Path
 
@@ -35,3 +36,8 @@ def require(root: Path, written: str) -> Path:
     siblings = [path.name for path in missing.parent.glob(f"*{missing.suffix}")]
     hint = suggest(missing.name, siblings) if siblings else "Paths start at the matrix file."
     raise CaseError(f"{missing} does not exist. {hint}")
+
+
+def is_environment(folder: Path) -> bool:
+    """Say whether the folder is a virtual environment or a conda environment."""
+    return any(os.path.lexists(folder / mark) for mark in ("pyvenv.cfg", "conda-meta"))

@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -28,7 +28,7 @@ def build_parser() -> Parser:
     def command(name: str, target: str, summary: str) -> Parser:
         # Without abbreviations, a new flag cannot break a script.
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        sub.set_defaults(command=f"perfsuite.cli.{target}")
+        sub.set_defaults(handler=f"perfsuite.cli.{target}")
         return sub
 
     add = command(
@@ -43,7 +43,7 @@ def build_parser() -> Parser:
     _add_reading_commands(command)
     trtexec = commands.add_parser("trtexec", help="read trtexec's logs")
     parse = trtexec.add_subparsers(required=True).add_parser("parse", help="print a log as JSON")
-    parse.set_defaults(command="perfsuite.cli.trtexec:parse")
+    parse.set_defaults(handler="perfsuite.cli.trtexec:parse")
     parse.add_argument("log", type=Path, metavar="LOG", help="a file, or - for standard input")
     _add_json(parse)
     cache = command("cache", "cache:cache", "show what the cache holds, or prune it")
@@ -53,6 +53,17 @@ def build_parser() -> Parser:
     add("--clear", dest="prune", action="store_const", const=0, help="keep nothing")
     command("schema", "listing:print_schema", "print the matrix file's JSON Schema")
     return parser
+
+
+def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
+    """argparse would take the first word after `--` for `compare`'s optional HEAD."""
+    words, parser = list(argv), build_parser()
+    if words[:1] != ["compare"] or "--" not in words:
+        return parser.parse_args(words)
+    end = words.index("--")
+    if not words[end + 1 :]:
+        parser.error("there is no command after --")
+    return parser.parse_args(words[:end], argparse.Namespace(command=words[end + 1 :]))
 
 
 def check_files(arguments: argparse.Namespace, also_read: Iterable[Path] = ()) -> None:
@@ -150,6 +161,7 @@ def _add_cache(parser: Parser) -> None:
 
 
 def _add_comparison(parser: Parser) -> None:
+    parser.epilog = "To compare one command, with no matrix, end with: -- COMMAND [ARGUMENT ...]"
     add = parser.add_argument
     add("base", metavar="BASE", help="a git ref, . for the working tree, or a results file")
     add("head", metavar="HEAD", nargs="?", default=".", help="the same; default: the working tree")

@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import sys
 from collections.abc import Sequence
 from types import FrameType
 
@@ -38,12 +39,12 @@ def _run(argv: Sequence[str] | None) -> int:
     import pkgutil
 
     from perfsuite.base.log import listening
-    from perfsuite.cli.arguments import build_parser, check_files
+    from perfsuite.cli.arguments import check_files, parse_arguments
 
-    arguments = build_parser().parse_args(argv)
+    arguments = parse_arguments(sys.argv[1:] if argv is None else argv)
     check_files(arguments)
     with listening(say):
-        return int(pkgutil.resolve_name(arguments.command)(arguments))
+        return int(pkgutil.resolve_name(arguments.handler)(arguments))
 
 
 def _status_of(error: Exception) -> int:

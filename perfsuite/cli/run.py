@@ -34,7 +34,7 @@ def _report(function: Callable[..., Run], arguments: Namespace) -> ExitCode:
 def _show(run: Run, arguments: Namespace) -> None:
     show(f"\n{run_report(run.cases, width=terminal_width())}\nResults: {run.path}")
     if failed := [case.id for case in run.cases if case.status in ("failed", "error")]:
-        words = [arguments.command.rpartition(":")[2], *["--all"] * arguments.all_cases]
+        words = [arguments.handler.rpartition(":")[2], *["--all"] * arguments.all_cases]
         words += [word for tag in arguments.tags for word in ("--tag", tag)]
         words += ["--matrix", str(arguments.matrix)] * bool(arguments.matrix)
         show(f"\n{REPEAT}\n  {repeating(words, failed, [case.id for case in run.cases])}")

@@ -16,6 +16,9 @@ def command_for(request: Request, commits: Sequence[object], checkouts: Checkout
     """Build the arguments. The working tree stands for HEAD, which may be a CI-only merge."""
     base, head = (str(commit or WORKING_TREE)[:_SHORT] for commit in commits)
     words = ["compare", base, *[head] * (request.head.ref not in ("HEAD", WORKING_TREE))]
+    if request.given:
+        command = request.given.cases[0].workload.options.get("command")
+        return [*words, *_options(request), "--", *command] if command else []
     matrix = checkouts.matrix_path
     if matrix != (checkouts.repository or matrix.parent) / MATRIX_NAME:
         words += ["--matrix", os.path.relpath(matrix, checkouts.repository or Path.cwd())]

@@ -43,6 +43,7 @@ class Request:
     base: SideRequest
     head: SideRequest
     matrix: Path | None = None  # by default, the nearest
+    given: Matrix | None = None  # in place of a file, for both sides
     cache_dir: Path | None = None
     expression: str = ""
     tags: Sequence[str] = ()
@@ -65,9 +66,9 @@ class Request:
 
     @contextmanager
     def checkouts(self) -> Iterator[Checkouts]:
-        path = matrix_path(self.matrix)
+        path = self.given.path if self.given else matrix_path(self.matrix)
         with closing(Host(self.cache_dir)) as host:
-            yield Checkouts(path, host)
+            yield Checkouts(path, host, self.given)
 
     def select(self, matrix: Matrix) -> list[Case]:
         return select(

@@ -16,7 +16,7 @@ from perfsuite.environments.lending import Lender
 from perfsuite.environments.side import Loan, Overrides, SideSetup
 from perfsuite.errors import CaseError, MatrixError, UsageError
 from perfsuite.host.host import Host
-from perfsuite.matrix.case import Matrix
+from perfsuite.matrix.case import Matrix, wholes
 from perfsuite.matrix.load import load_matrix
 from perfsuite.matrix.tables import Defaults
 
@@ -31,12 +31,19 @@ class Tree:
     commit: str | None  # None for the working tree
     top: Path
     matrix_path: Path
+    given: Matrix | None = None  # by a command line, in place of a file
+
+    @property
+    def has_matrix(self) -> bool:
+        return self.given is not None or self.matrix_path.exists()
 
     @property
     def root(self) -> Path:
         return self.matrix_path.parent
 
     def read_matrix(self) -> Matrix:
+        if self.given:
+            return dataclasses.replace(self.given, cases=wholes(self.given.cases))
         try:
             return load_matrix(self.matrix_path)
         except MatrixError as error:
@@ -48,7 +55,8 @@ class Tree:
 class Checkouts:
     """Each side gets a tree of its own, the working tree too, which lasts as long as the host."""
 
-    def __init__(self, matrix_path: Path, host: Host) -> None:
+    def __init__(self, matrix_path: Path, host: Host, given: Matrix | None = None) -> None:
+        self.given = given
         self.matrix_path = matrix_path.parent.resolve() / matrix_path.name
         self.matrix_folder = self.matrix_path.parent
         self.host = host
@@ -73,7 +81,7 @@ class Checkouts:
     def tree(self, ref: str) -> Tree:
         commit = self.resolve(ref)
         if commit is None:
-            return Tree(ref, None, self._working_tree, self.matrix_path)
+            return Tree(ref, None, self._working_tree, self.matrix_path, self.given)
         top = self._new_folder()
         try:
             with self.host.lock.shared():
@@ -81,7 +89,7 @@ class Checkouts:
                 export.export_commit(self._working_tree, commit, top, warn, self._timeout)
         except CaseError as error:
             raise UsageError(f"{ref} cannot be checked out: {error}") from error
-        return Tree(ref, commit, top, self._matrix_in(top))
+        return Tree(ref, commit, top, self._matrix_in(top), self.given)
 
     def lay_out(
         self, tree: Tree, defaults: Defaults, overrides: Overrides, harness: Harness | None = None
@@ -131,7 +139,7 @@ class Checkouts:
     def _timeout(self) -> float:
         """A commit's own matrix cannot be read until it is checked out."""
         try:
-            return longest_timeout(load_matrix(self.matrix_path))
+            return longest_timeout(self.tree(WORKING_TREE).read_matrix())
         except MatrixError:
             return Defaults().timeout
 
@@ -166,6 +174,7 @@ class Checkouts:
         changed = self.changed_files(tree, self.tree(WORKING_TREE))
         matrices = filter(Path.is_file, (tree.matrix_path, self.matrix_path))
         text = "".join(decode_text(path.read_bytes()) for path in matrices)
+        text += repr([case.workload.options for case in self.given.cases]) if self.given else ""
         loan = IgnoredFiles(self._working_tree, top, changed, text, self._lender).lend(
             is_built=is_built
         )

@@ -1,8 +1,9 @@
 """What a file's name tells of its part in a project."""
 
-import os
 import re
 from pathlib import Path, PurePosixPath
+
+from perfsuite.base.paths import is_environment
 
 _PROSE = re.compile(
     r".*\.(md|mdx|markdown|rst|adoc|asciidoc|tex|ipynb|cff)"
@@ -19,7 +20,6 @@ _TEST_FILE = re.compile(r"test_.*\.py|.*_test\.\w+|conftest\.py")
 _BYSTANDERS_FOLDERS = frozenset(
     {"doc", "docs", "test", "tests", ".github", ".gitlab", ".circleci", ".buildkite", ".ci", "ci"}
 )
-_MARKS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
 _NEVER_NEEDED = re.compile(r"__pycache__|node_modules|\.git|\.perfsuite|.*\.(egg-info|pyc)")
 
 
@@ -37,8 +37,7 @@ def is_bystander(name: str) -> bool:
 
 def is_never_needed(path: Path) -> bool:
     """An environment, or what tools leave behind and make again."""
-    is_environment = any(os.path.lexists(path / mark) for mark in _MARKS_OF_AN_ENVIRONMENT)
-    return is_environment or bool(_NEVER_NEEDED.fullmatch(path.name))
+    return is_environment(path) or bool(_NEVER_NEEDED.fullmatch(path.name))
 
 
 def is_dockerfile(name: str) -> bool:

@@ -1,12 +1,10 @@
 """Joins a slowdown's causes to what the change did: lines, keys, models and packages."""
 
-import difflib
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from perfsuite.base.text import decode_text
+from perfsuite.comparing.changed_lines import edits, lines_of
 from perfsuite.environments.side import SideSetup
 from perfsuite.results.comparison import (
     CaseComparison,
@@ -22,13 +20,9 @@ _MOST_OF_A_KIND = 3
 def with_touched_lines(cause: Cause, base: SideSetup, head: SideSetup) -> Cause:
     if not (cause.file and cause.span):
         return cause
-    old, new = (_lines((side.checkout or side.root) / cause.file) for side in (base, head))
-    touched = {
-        number
-        for kind, _, _, start, end in difflib.SequenceMatcher(None, old, new, False).get_opcodes()
-        if kind != "equal"
-        for number in (range(start + 1, end + 1) or [start])  # a deletion marks the line above
-    }
+    old, new = (lines_of((side.checkout or side.root) / cause.file) for side in (base, head))
+    # A deletion marks the line above it.
+    touched = {number for each in edits(old, new) for number in each or [each.start - 1]}
     first, last = cause.span
     return cause.model_copy(update={"touched": sorted(n for n in touched if first <= n <= last)})
 
@@ -83,10 +77,3 @@ def _packages(
             break
     for each in changes:
         yield f"the package {each.name}, {versions_text(each)}"
-
-
-def _lines(path: Path) -> list[str]:
-    try:
-        return decode_text(path.read_bytes()).replace("\r\n", "\n").split("\n")
-    except OSError:
-        return []

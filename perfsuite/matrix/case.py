@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -11,16 +11,24 @@ from typing import Any
 
 from perfsuite.base.files import digest_value
 from perfsuite.masking import is_credential, without_credentials
-from perfsuite.matrix.metrics import OF_A_CALL, OF_A_GPU, metric_of, probe_metrics
+from perfsuite.matrix.metrics import (
+    OF_A_CALL,
+    OF_A_GPU,
+    OF_DRIVERS,
+    declaring,
+    metric_of,
+    probe_metrics,
+)
 from perfsuite.matrix.tables import Defaults, KnownFault, Load, Settings, Waiver
 from perfsuite.results.names import STATISTICS
 from perfsuite.sdk.metric import Metric
 from perfsuite.sdk.options import Group, Traits
-from perfsuite.sdk.workload import MODEL_SIZE
+from perfsuite.sdk.workload import MODEL_SIZE, Member
 from perfsuite.worker.drivers.each_call import OF_A_STREAM
 
 _LONGEST_ID_PART = 40
 _LONGEST_ID = 160
+_PLAIN = re.compile(r"[A-Za-z0-9_.+-]+")
 _OF_A_STREAM = frozenset(metric.name for metric in OF_A_STREAM)
 
 
@@ -39,6 +47,9 @@ class Part:
     metrics: tuple[Metric, ...] = field(default=(), repr=False)  # its own
     streams: bool = False
     is_concurrent: bool = False
+    member_key: str | None = None
+    is_a_process: bool = False
+    has_varying_outputs: bool = False
     was: str | None = None
     job_files: tuple[str, ...] = ()
 
@@ -62,6 +73,28 @@ class Case:
     known_faults: tuple[KnownFault, ...] = ()
     # The base's own matrix gates these figures or has budgets on them, so they are measured too.
     judged_by_base: frozenset[str] = frozenset()
+    # One test of a suite, say, has the case that stood for the whole suite, and its place in it.
+    family: "Case | None" = field(default=None, repr=False)
+    member: Member | None = None
+
+    @property
+    def is_a_family(self) -> bool:
+        """Say whether it stands for several cases, which only a worker can list."""
+        key = self.workload.member_key
+        return key is not None and key not in self.workload.options
+
+    def with_member(self, member: Member) -> "Case":
+        """Return one of the cases that this family stands for."""
+        chosen, workload = {str(self.workload.member_key): member["value"]}, self.workload
+        files = (*workload.job_files, *member["job_files"])
+        return replace(
+            self,
+            id=_with_member(self.id, member),
+            workload=replace(workload, options={**workload.options, **chosen}, job_files=files),
+            params={**self.params, **chosen},
+            family=self,
+            member=member,
+        )
 
     @property
     def fingerprint(self) -> str:
@@ -86,6 +119,10 @@ class Case:
 
     def on(self, engine: Part) -> "Case":
         """Return the same case on another engine."""
+        if self.family and self.member:
+            return replace(
+                self, id=_with_member(self.family.on(engine).id, self.member), engine=engine
+            )
         name = case_id(self.workload.name, engine, self.params, self.settings.load)
         return replace(self, id=name, engine=engine)
 
@@ -100,6 +137,9 @@ class Case:
         streams = self.workload.streams or traits.may_stream
         lacked = {*traits.lacks, *(() if streams else _OF_A_STREAM)}
         of_calls = (*OF_A_CALL, *self.workload.metrics, *probe_metrics())
+        if self.workload.is_a_process:
+            times = (each for each in OF_DRIVERS if not each.includes_load)
+            of_calls, lacked = (*times, *self.workload.metrics), set(_OF_A_STREAM)
         found = (
             *(each for each in of_calls if traits.is_called and each.name not in lacked),
             *self.engine.metrics,
@@ -153,10 +193,15 @@ class Case:
         """Count the gated metrics that the case is known to have before it runs."""
         return len([name for name in self.gated if name not in self.conditional] or self.gated)
 
+    def metric_of(self, figure: str) -> Metric:
+        """Find the metric of a key of its budget."""
+        with declaring(self.workload.metrics):
+            return metric_of(figure)
+
     @property
     def needs_fresh_process(self) -> bool:
         """Say whether launches must be plain and load alone. A budget takes no estimate."""
-        budgeted = {metric_of(figure).name for figure in self.budget}
+        budgeted = {self.metric_of(figure).name for figure in self.budget}
         return any(
             metric.needs_fresh_process or (metric.includes_load and name in budgeted)
             for name, metric in self.judged.items()
@@ -182,10 +227,16 @@ class Matrix:
     defaults: Defaults
     cases: tuple[Case, ...]
     waivers: tuple[Waiver, ...] = ()
+    is_a_file: bool = True  # Otherwise a command line made it, and it holds for every commit.
 
     @property
     def root(self) -> Path:
         return self.path.parent
+
+
+def wholes(cases: Iterable[Case]) -> tuple[Case, ...]:
+    """Put each family back in the place of its members."""
+    return tuple({each.id: each for each in (case.family or case for case in cases)}.values())
 
 
 @cache
@@ -204,6 +255,11 @@ def case_id(
     return _shorten("-".join([_slug(workload), _slug(engine.name), *variant, *named]), _LONGEST_ID)
 
 
+def _with_member(family: str, member: Member) -> str:
+    name = member["name"]
+    return _shorten(f"{family}-{name if _PLAIN.fullmatch(name) else _slug(name)}", _LONGEST_ID)
+
+
 def _param_slug(name: str, value: object) -> str:
     """Put a param into an id. An id is never masked, so a credential becomes a digest."""
     holds_secret = is_credential(name, value) or without_credentials(str(value)) != str(value)
@@ -216,7 +272,7 @@ def _slug(value: object) -> str:
     if isinstance(value, list) and all(type(item) is int for item in value):
         value = "x".join(map(str, value))
     text = str(value)
-    if re.fullmatch(r"[A-Za-z0-9_.+-]+", text):
+    if _PLAIN.fullmatch(text):
         return _shorten(text, _LONGEST_ID_PART)
     plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
     readable = re.sub(r"[^A-Za-z0-9.]+", "_", plain).strip("_")[: _LONGEST_ID_PART // 2]

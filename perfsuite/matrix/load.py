@@ -12,6 +12,8 @@ from perfsuite.errors import MatrixError, UsageError
 from perfsuite.masking import mask, remember_secrets_in, remember_variables
 from perfsuite.matrix.case import Matrix
 from perfsuite.matrix.expand import expand
+from perfsuite.matrix.kinds import metrics_defined_in
+from perfsuite.matrix.metrics import declaring
 from perfsuite.matrix.tables import Document, Waiver
 from perfsuite.matrix.validate import validate
 
@@ -28,13 +30,19 @@ def matrix_path(chosen: Path | None) -> Path:
     return path.relative_to(Path.cwd()) if path.parent == Path.cwd() else path
 
 
-def load_matrix(path: Path) -> Matrix:
-    """Read a matrix, or raise MatrixError with the file, the key and the fix for each problem."""
+def load_matrix(path: Path, written: dict[str, Any] | None = None) -> Matrix:
+    """Read a matrix, or raise MatrixError with the file, the key and the fix for each problem.
+
+    `written` stands in for the file's content, where a command line says all there is to say.
+    """
     try:
-        written = _read_toml(path)
-        _remember_secrets(written)
-        document = validate(Document, written, [])
-        return Matrix(path.absolute(), document.defaults, expand(document), tuple(document.accept))
+        tables = _read_toml(path) if written is None else written
+        _remember_secrets(tables)
+        with declaring(metrics_defined_in(tables)):
+            document = validate(Document, tables, [])
+            cases = expand(document)
+        waivers = tuple(document.accept)
+        return Matrix(path.absolute(), document.defaults, cases, waivers, written is None)
     except RecursionError:
         raise MatrixError(f"{path}: its lists or tables are nested too deeply.") from None
     except MatrixError as error:
@@ -45,7 +53,9 @@ def load_matrix(path: Path) -> Matrix:
 def waivers_in(text: str) -> list[Waiver]:
     """Read the waivers, whatever is wrong with the rest of the matrix. Bad ones give none."""
     try:
-        return validate(Document, {"accept": tomllib.loads(text).get("accept", [])}, []).accept
+        tables = tomllib.loads(text)
+        with declaring(metrics_defined_in(tables)):
+            return validate(Document, {"accept": tables.get("accept", [])}, []).accept
     except (MatrixError, ValueError, RecursionError):
         return []
 
@@ -79,3 +89,13 @@ def _quoted_line(text: str, message: str) -> str:
     line = mask(line)[:200].strip(" \t")
     # Escapes show what an editor does not, such as a non-breaking space.
     return f" The line is: {line if line.isprintable() else repr(line)}"
+
+
+def matrix_of_one(folder: Path, name: str, workload: dict[str, Any]) -> Matrix:
+    """Make a matrix that is in no file, with one workload on the plain engine."""
+    written = {
+        "engines": {"python": {"kind": "python"}},
+        "workloads": {name: workload},
+        "matrix": [{"workload": name, "engine": "python"}],
+    }
+    return load_matrix(folder / "(the command line)", written)

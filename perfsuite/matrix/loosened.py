@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 from perfsuite.matrix.case import Case
-from perfsuite.matrix.metrics import metric_of
 
 # Less of any of these could leave a regression unseen or undecided.
 _EFFORTS = ("compare_time", "min_time", "min_samples", "max_warmup")
@@ -53,7 +52,7 @@ def loosened(base: Case, head: Case) -> list[str]:
 def _loosened_budgets(base: Case, head: Case) -> list[str]:
     found = []
     for figure, limit in base.budget.items():
-        sign = -1 if metric_of(figure).better == "higher" else 1
+        sign = -1 if base.metric_of(figure).better == "higher" else 1
         if sign * head.budget.get(figure, sign * math.inf) > sign * limit:
             found.append(f"budget.{figure}")
     return found

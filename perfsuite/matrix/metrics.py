@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -22,6 +23,7 @@ OF_A_CALL = (*OF_DRIVERS, *memory.METRICS, *(metric for kind in _PROBES for metr
 OF_A_GPU = (*watch.METRICS, DEVICE_TIME)
 # Any other metric is a plug-in's own.
 COMMON = {metric.name: metric for metric in (*OF_A_CALL, *OF_A_GPU, MODEL_SIZE)}
+_OF_THE_MATRIX: ContextVar[tuple[Metric, ...]] = ContextVar("metrics", default=())
 
 
 def probe_targets() -> list[str]:
@@ -39,8 +41,23 @@ def installed_metrics() -> Iterator[Metric]:
                 yield from implementation(section, kind).metrics
 
 
-@cache
+@contextlib.contextmanager
+def declaring(metrics: Iterable[Metric]) -> Iterator[None]:
+    """Let the keys that are validated within this name the metrics that their matrix defines."""
+    token = _OF_THE_MATRIX.set(tuple(metrics))
+    try:
+        yield
+    finally:
+        _OF_THE_MATRIX.reset(token)
+
+
 def find_metric(name: str) -> Metric | None:
+    own = (metric for metric in _OF_THE_MATRIX.get() if metric.name == name)
+    return next(own, None) or installed_metric(name)
+
+
+@cache
+def installed_metric(name: str) -> Metric | None:
     return next((metric for metric in installed_metrics() if metric.name == name), None)
 
 
@@ -54,7 +71,7 @@ def probe_metrics() -> tuple[Metric, ...]:
 def checked_metrics(kind: Any) -> tuple[Metric, ...]:
     """Return the kind's metrics. Refuse a name that already has another unit or direction."""
     for metric in kind.metrics:
-        first = find_metric(metric.name) or metric
+        first = installed_metric(metric.name) or metric
         if (first.unit, first.better) != (metric.unit, metric.better):
             raise ValueError(
                 f"{kind.__name__} declares {metric.name!r} with another unit or direction "

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass
 from typing import Any
 
-from perfsuite.matrix.case import Case, Part
+from perfsuite.matrix.case import Case, Part, wholes
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,22 @@ SameJob = Callable[[str, str], bool]
 def pair_cases(
     base: Sequence[Case], head: Sequence[Case], same_job: Callable[[Case, Case], bool]
 ) -> dict[str, Case]:
-    """Map HEAD's ids to the base's cases. `same_job` says if a new param changes nothing."""
+    """Map HEAD's ids to the base's cases. `same_job` says if a new param changes nothing.
+
+    A family's members are part of the job, so the base has each of HEAD's if it has the family.
+    """
+    pairs = _pair_wholes(wholes(base), wholes(head), same_job)
+    found = ((case, pairs.get((case.family or case).id)) for case in head)
+    return {
+        case.id: own.with_member(case.member) if case.member and own.is_a_family else own
+        for case, own in found
+        if own
+    }
+
+
+def _pair_wholes(
+    base: Sequence[Case], head: Sequence[Case], same_job: Callable[[Case, Case], bool]
+) -> dict[str, Case]:
     workloads, engines = (_former_names(base, head, key) for key in ("workload", "engine"))
     before, after = ({case.id: case for case in side} for side in (base, head))
     pairs = pair(

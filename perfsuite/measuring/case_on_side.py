@@ -29,6 +29,7 @@ class CaseOnSide:
     host: Host
     profiling: bool = False
     leaves_footprint: bool = False
+    followed_files: Sequence[str] = ()  # It notes which of their lines run.
 
     @cached_property
     def placement(self) -> Placement | None:
@@ -52,6 +53,7 @@ class CaseOnSide:
             "workload": {"target": workload.target, "options": workload.options},
             "probes": probe_targets() if engine.traits.is_called else [],
             "profiling": self.profiling,
+            "trees": [str(each) for each in (self.setup.checkout, self.setup.working_tree) if each],
         }
 
     def environment(self, emit: Emit = log_event) -> Environment:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from perfsuite.environments.side import SideSetup
-from perfsuite.errors import CaseError
+from perfsuite.errors import CaseError, NotMeasuredError
 from perfsuite.host.host import Host
 from perfsuite.matrix.case import Case
 from perfsuite.matrix.tables import KnownFault
@@ -24,7 +24,7 @@ from perfsuite.verdict.agreement import (
     rounding_bound,
     within_bound,
 )
-from perfsuite.verdict.outputs import Limits, Outputs
+from perfsuite.verdict.outputs import Limits, Outputs, varying_note
 from perfsuite.verdict.quality import judge_outputs
 from perfsuite.verdict.tokens import generated_text
 from perfsuite.worker import outputs as requests
@@ -80,13 +80,15 @@ class Checker:
 
     def _judge(self, case: Case, traced: _Traced) -> Agreement:
         if not comparable(traced.trace.first):
-            raise CaseError("the call returns nothing that can be compared")
+            # A test or a command need not have been written to give anything.
+            kind = NotMeasuredError if case.workload.has_varying_outputs else CaseError
+            raise kind("the call returns nothing that can be compared")
         is_reference = case.engine == case.reference
         reference = traced if is_reference else self._other_reference(case)
         with self._host.lock.shared():
             if reference.oracle:
                 return _against_oracle(reference, traced, case.reference.name)
-            agreement = _agreement(case, reference.trace, traced)
+            agreement = _agreement(case, reference, traced)
         against = "its own first call" if is_reference else case.reference.name
         if agreement.problem:
             agreement.problem = f"against {against}: {agreement.problem}"
@@ -135,15 +137,20 @@ def _trace(observed: Observations, expected: Collected | None = None) -> _Traced
     return _Traced(observed, trace, checked, oracle)
 
 
-def _agreement(case: Case, expected: Collected, traced: _Traced) -> Agreement:
+def _agreement(case: Case, reference: _Traced, traced: _Traced) -> Agreement:
     given, agreement = case.settings.tolerance, Agreement()
     limits = Limits(given.rtol, given.atol, case.repeatable, psnr=given.psnr, ssim=given.ssim)
+    left_out: set[str] = set()
+    if case.workload.has_varying_outputs and (
+        left_out := reference.trace.varying(reference.checked, given)
+    ):
+        traced.observed.note(varying_note(left_out))
     # Exports keep only tensors, so what else a call returns is no difference.
     pairs = (
         each
         if generated_text(each.expected)
         else replace(each, expected=comparable(each.expected), actual=comparable(each.actual))
-        for each in traced.checked.against(expected)
+        for each in (pair.without(left_out) for pair in traced.checked.against(reference.trace))
     )
     try:
         judged = judge_outputs(

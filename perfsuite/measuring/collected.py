@@ -6,8 +6,9 @@ from tempfile import TemporaryDirectory
 
 from perfsuite.errors import CaseError
 from perfsuite.host.watchdog import Watchdog
+from perfsuite.matrix.tables import Tolerance
 from perfsuite.measuring.launching.launch import Launch
-from perfsuite.verdict.outputs import Outputs
+from perfsuite.verdict.outputs import Limits, Outputs, varying
 from perfsuite.verdict.quality import Pair
 from perfsuite.verdict.tokens import Agrees, generated_text, needs_following
 from perfsuite.worker import outputs as requests
@@ -66,6 +67,11 @@ class Collected:
             raise CaseError("the two sides do not go through the same samples or sizes")
         for index, ((_, want), (name, got)) in enumerate(zip(expected, self, strict=True)):
             yield Pair(name, want, got, self._agrees.get(index))
+
+    def varying(self, again: "Collected", tolerance: Tolerance) -> set[str]:
+        """Name the outputs that the same code gave differently when it was called `again`."""
+        limits = Limits(tolerance.rtol, tolerance.atol)
+        return {n for e in again.against(self) for n in varying(e.expected, e.actual, limits)}
 
     def __del__(self) -> None:
         if hasattr(self, "_folder"):

@@ -15,6 +15,7 @@ from perfsuite.base.units import SECONDS
 from perfsuite.environments.environment import log_event
 from perfsuite.errors import CaseError, EngineUnavailableError, NotMeasuredError
 from perfsuite.matrix.case import Case
+from perfsuite.matrix.metrics import COMMON
 from perfsuite.measuring.case_on_side import CaseOnSide
 from perfsuite.results.names import STAGE_PREFIX
 from perfsuite.results.records import CaseResult, MetricSamples, Status
@@ -98,7 +99,7 @@ class Observations:
         for name, values in figures.items():
             if name in declared or name.startswith(STAGE_PREFIX):
                 record.figures[name] = values
-            else:
+            elif name not in COMMON:
                 self.note(f"{name} was left out, as the installed plug-ins do not declare it")
         for timing in timings:
             for name, seconds in zip(timing.inputs, timing.call_seconds, strict=False):

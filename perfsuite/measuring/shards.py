@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from perfsuite.errors import UsageError
 from perfsuite.matrix.case import Case
-from perfsuite.results.comparison import Comparison, merged_files, merged_packages
+from perfsuite.results.comparison import Comparison, merged_files, merged_packages, merged_reach
 from perfsuite.results.read import read_any
 from perfsuite.results.records import MOST_SHARDS, Run, Shard
 from perfsuite.verdict.whole import judge_whole
@@ -83,6 +83,7 @@ def merge(parts: Mapping[Path, Document]) -> tuple[Document, list[str]]:
             warnings.append("these were not shards, so each had a false-alarm rate of its own")
         update["packages"] = merged_packages(each for part in documents for each in part.packages)
         update["files"] = merged_files(each for part in documents for each in part.files)
+        update["reach"] = merged_reach(part.reach for part in documents)
         errors = [text for part in documents for text in part.errors]
         update["warnings"] = list(dict.fromkeys(warnings))
         return judge_whole(first.model_copy(update=update | {"errors": errors})), problems

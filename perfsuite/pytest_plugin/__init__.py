@@ -1,4 +1,4 @@
-"""The pytest entry point. In a project with no matrix it adds options and markers, and no more."""
+"""The pytest entry point. With no matrix, it adds options and markers, and waits to be asked."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ import pytest
 from perfsuite.base.locations import MATRIX_NAME, find_matrix
 
 _MARKERS = (
-    "perf: measures the cases of the perfsuite matrix",
+    "perf: measures the cases of the perfsuite matrix, or is itself timed by --perf-compare",
     "correctness: checks the outputs of the cases of the perfsuite matrix",
     "perf_cases(expression): limits perfsuite's fixtures to the cases that match, as -k does",
     "perf_on_request: runs only with -m perf or correctness, a --perf- option, or its own path",
@@ -31,12 +31,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     for marker in _MARKERS:
         config.addinivalue_line("markers", marker)
-    if path := _matrix_path(config):
+    path, is_comparing = _matrix_path(config), config.getoption("perf_compare") is not None
+    if path or is_comparing:
         from perfsuite.pytest_plugin.activate import activate
 
         activate(config, path)
-    elif config.getoption("perf_compare") is not None:
-        raise pytest.UsageError(f"--perf-compare has nothing to compare: there is no {MATRIX_NAME}")
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:

@@ -1,8 +1,8 @@
-"""`--perf-compare`: `case.measure()` compares the working tree with a ref."""
+"""`--perf-compare`: `case.measure()`, or a test of the project's own, is compared with a ref."""
 
 import shutil
 import warnings
-from collections.abc import Sequence
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,12 @@ import pytest
 
 from perfsuite.api.chosen_cases import CaseGate
 from perfsuite.api.comparing import Side
+from perfsuite.base.locations import MATRIX_NAME
 from perfsuite.base.text import printable
+from perfsuite.errors import UsageError
 from perfsuite.matrix.case import Case, Matrix
+from perfsuite.pytest_plugin.fixtures import MatrixCase
+from perfsuite.pytest_plugin.own_tests import ComparedTest, as_cases, is_timed
 from perfsuite.pytest_plugin.recorder import Recorder
 from perfsuite.pytest_plugin.suite import Suite, case_of, junit_properties
 from perfsuite.report.accepting import paste_section
@@ -26,26 +30,57 @@ from perfsuite.verdict.whole import joined, judge_whole
 
 
 class ComparingSuite(Suite):
-    def __init__(self, config: pytest.Config, matrix: Matrix, cases: Sequence[Case]) -> None:
-        super().__init__(config, matrix, cases)
-        option = config.getoption
+    def __init__(self, config: pytest.Config, matrix: Matrix | None) -> None:
+        super().__init__(config, matrix)
+        self._parts: dict[str, Comparison] = {}
+        if matrix:
+            self._open_gate(self.matrix, tags=self._tags, everything=self._everything)
+
+    def _open_gate(self, matrix: Matrix, **selection: Any) -> None:
+        option = self._config.getoption
+        self._compared = matrix
         self._gate = CaseGate(
             matrix,
             Side(option("perf_compare")),
             Side(),
-            tags=option("perf_tag"),
-            everything=option("perf_all"),
             explain=option("perf_explain"),
             skip_untouched=option("perf_skip_untouched"),
             cache_dir=option("perf_cache_dir"),
+            **selection,
         )
-        config.add_cleanup(self._gate.close)
-        self._parts: dict[str, Comparison] = {}
+        self._config.add_cleanup(self._gate.close)
 
-    def pytest_collection_finish(self, session: pytest.Session) -> None:
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection_modifyitems(
+        self, items: list[pytest.Item]
+    ) -> Generator[None, None, None]:
+        """Choose the cases: the matrix's, or if no test asks for one, the project's own tests."""
+        yield
         # Every xdist worker collects all the tests, so the false-alarm rate covers the whole run.
-        cases = filter(None, map(case_of, session.items))
-        self._gate.chosen = list({case.id: case for case in cases}.values())
+        chosen = list({case.id: case for case in filter(None, map(case_of, items))}.values())
+        if not chosen and (tests := list(filter(is_timed, items))):
+            try:
+                matrix, chosen = as_cases(self._config, tests)
+                self._open_gate(matrix)
+            except UsageError as error:
+                raise pytest.UsageError(str(error)) from None
+            cases = dict(zip(tests, chosen, strict=True))
+            items[:] = [self._stand_in(e, cases[e]) if e in cases else e for e in items]
+        if chosen:
+            self._gate.chosen = chosen
+        elif self.matrix_path is None:
+            raise pytest.UsageError(
+                f"--perf-compare has nothing to compare: there is no {MATRIX_NAME}, "
+                "and no selected test uses `benchmark` or is marked `perf`"
+            )
+
+    def _stand_in(self, test: pytest.Item, case: Case) -> pytest.Item:
+        def run() -> None:
+            with self.listening():
+                MatrixCase(case, self).measure()
+
+        assert test.parent is not None
+        return ComparedTest.from_parent(test.parent, test=test, run=run)
 
     def measure(self, case: Case) -> CaseResult:
         __tracebackhide__ = True
@@ -65,7 +100,8 @@ class ComparingSuite(Suite):
         summary = ": ".join(filter(None, [case.id, outcome.verdict, outcome.reason]))
         if case_exit_code(outcome, strict=strict):
             lines = [*outcome.broken_budgets, *cause_lines(outcome)]
-            pasted = paste_section([outcome], [each.id for each in self.bench.matrix.cases])
+            ids = [each.id for each in self._compared.cases]
+            pasted = paste_section([outcome], ids) if self._compared.is_a_file else ""
             again = repeat_command(self._parts[case.id])
             lines += [pasted, again and f"{REPEAT} {again}"]
             pytest.fail(printable("\n".join(filter(None, [summary, *lines]))), pytrace=False)

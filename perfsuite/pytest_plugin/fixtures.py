@@ -13,6 +13,7 @@ from perfsuite.matrix.select import matching
 from perfsuite.measuring.check import EXPECTED_FAILURE
 from perfsuite.measuring.observations import failure_status
 from perfsuite.measuring.proxies import EngineProxy, WorkloadHandle
+from perfsuite.pytest_plugin.on_request import is_requested
 from perfsuite.pytest_plugin.suite import PARAMETER, SUITE, Suite, case_of
 from perfsuite.results.records import CaseResult
 
@@ -55,7 +56,11 @@ class MatrixCase:
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if PARAMETER not in metafunc.fixturenames:
         return
-    cases = metafunc.config.stash[SUITE].cases
+    suite, test = metafunc.config.stash[SUITE], metafunc.definition
+    will_run = not test.get_closest_marker("perf_on_request") or is_requested(
+        metafunc.config, test.path, suite.matrix_path
+    )
+    cases = suite.cases if will_run else suite.unlisted
     for marker in metafunc.definition.iter_markers("perf_cases"):
         try:
             cases = matching(cases, *marker.args)

@@ -12,11 +12,11 @@ def unrequested(
     config: pytest.Config, marked: list[pytest.Item], matrix: Path | None
 ) -> list[pytest.Item]:
     """`matrix` is the one in use. The tests of another folder's are left out too."""
-    wanted = {path for path in {i.path for i in marked} if _is_requested(config, path, matrix)}
+    wanted = {path for path in {i.path for i in marked} if is_requested(config, path, matrix)}
     return [item for item in marked if item.path not in wanted]
 
 
-def _is_requested(config: pytest.Config, path: Path, matrix: Path | None) -> bool:
+def is_requested(config: pytest.Config, path: Path, matrix: Path | None) -> bool:
     nearest, here = find_matrix(path.parent), config.invocation_params.dir
     if matrix is None or (nearest and not matrix.is_relative_to(nearest.parent)):
         return False

@@ -9,9 +9,8 @@ import pytest
 
 from perfsuite.base.log import listening
 from perfsuite.errors import ResultsError
-from perfsuite.matrix.case import Matrix
 from perfsuite.measuring.recording import open_run
-from perfsuite.pytest_plugin.suite import REPORT_ATTRIBUTE
+from perfsuite.pytest_plugin.suite import REPORT_ATTRIBUTE, Suite
 from perfsuite.report.terminal import run_report
 from perfsuite.results.records import CaseResult, Provenance
 from perfsuite.results.store import RunWriter
@@ -83,19 +82,17 @@ class Recorder(ABC):
 
 
 class RunRecorder(Recorder):
-    def __init__(
-        self, matrix: Matrix, copy_to: Path | None, kept: list[CaseResult], warnings: list[str]
-    ) -> None:
-        super().__init__(warnings)
+    def __init__(self, suite: Suite, copy_to: Path | None, kept: list[CaseResult]) -> None:
+        super().__init__(suite.warnings)
         self._kept = kept
-        self._matrix = matrix
+        self._suite = suite
         self._copy_to = copy_to
         self._writer: RunWriter | None = None
 
     def store(self, record: dict[str, Any]) -> None:
         origin = Provenance(**record["provenance"])
         if self._writer is None:
-            self._writer = open_run(self._matrix, origin, self._copy_to, self._kept)
+            self._writer = open_run(self._suite.matrix, origin, self._copy_to, self._kept)
         result, run = CaseResult.model_validate(record["case"]), self._writer.provenance
         if origin.machine != run.machine:
             result = result.model_copy(update={"machine": result.machine or origin.machine})

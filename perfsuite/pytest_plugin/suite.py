@@ -1,14 +1,17 @@
 """Measures cases for the tests of one process, and attaches the results to their reports."""
 
 import contextlib
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
+from functools import cached_property
 from typing import Any
 
 import pytest
 
 from perfsuite.api.running import Bench
+from perfsuite.api.selection import listed
 from perfsuite.base.log import listening
 from perfsuite.matrix.case import Case, Matrix
+from perfsuite.matrix.select import select
 from perfsuite.results.names import STATISTICS
 from perfsuite.results.records import CaseResult
 from perfsuite.verdict.budgets import figure_of
@@ -21,15 +24,33 @@ _RESUMED = "perfsuite_resumed"
 
 
 class Suite:
-    def __init__(self, config: pytest.Config, matrix: Matrix, cases: Sequence[Case]) -> None:
-        self.cases = cases
-        self.bench = Bench(matrix, config.getoption("perf_cache_dir"))
-        config.add_cleanup(self.bench.close)
+    def __init__(self, config: pytest.Config, matrix: Matrix | None) -> None:
+        self._tags, self._everything = map(config.getoption, ("perf_tag", "perf_all"))
+        self._read, self.matrix_path = matrix, matrix.path if matrix else None
+        # Listing a family's members runs the project's code, so that waits until a test needs them.
+        self.unlisted = (
+            select(matrix, tags=self._tags, everything=self._everything) if matrix else []
+        )
         self.warnings: list[str] = []
         self._config = config
         self._results: dict[str, CaseResult] = {}
         self._records: list[dict[str, Any]] = []
         self._properties: list[tuple[str, Any]] = []
+
+    @cached_property
+    def matrix(self) -> Matrix:
+        assert self._read is not None
+        return listed(self._read, {case.id for case in self.unlisted})
+
+    @cached_property
+    def cases(self) -> list[Case]:
+        return select(self.matrix, tags=self._tags, everything=self._everything)
+
+    @cached_property
+    def bench(self) -> Bench:
+        bench = Bench(self.matrix, self._config.getoption("perf_cache_dir"))
+        self._config.add_cleanup(bench.close)
+        return bench
 
     def measure(self, case: Case) -> CaseResult:
         """Once for each case, however many tests ask."""

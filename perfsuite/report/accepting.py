@@ -3,10 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from perfsuite.matrix.metrics import find_metric
 from perfsuite.report.repeating import expression_for, is_selectable
 from perfsuite.results.comparison import CaseComparison, Comparison
-from perfsuite.results.names import COMPARISON, OUTPUTS
+from perfsuite.results.names import COMPARISON, OUTPUTS, STAGE_PREFIX
 from perfsuite.verdict.cases import has_run
 from perfsuite.verdict.waivers import cost_of, has_another_cause
 from perfsuite.verdict.whole import NOTHING_COMPARED, is_the_bases
@@ -21,6 +20,8 @@ _HEADROOM, _POINTS, _STEP = 1.25, 2, 5
 def paste_lines(comparison: Comparison) -> str:
     if comparison.base.get("ref") == comparison.head.get("ref"):
         return ""  # the base would have them too
+    if not comparison.has_matrix:
+        return ""
     ids = [case.id for case in comparison.cases]
     entries = list(_entries(comparison.cases, ids))
     if NOTHING_COMPARED in comparison.errors:
@@ -58,7 +59,8 @@ def _findings(case: CaseComparison) -> Iterator[tuple[str, float]]:
     for name, change in case.unwaived.items():
         # What has no interval, or does not look worse, needs more trials and not a waiver.
         is_known = change.fails and change.bound is not None and change.is_past_threshold
-        if is_known and find_metric(name) and not has_another_cause(change, case.metrics):
+        can_be_named = not name.startswith(STAGE_PREFIX)
+        if is_known and can_be_named and not has_another_cause(change, case.metrics):
             yield cost_of(name), change.worsening
 
 

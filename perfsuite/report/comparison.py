@@ -16,6 +16,7 @@ from perfsuite.results.comparison import (
     CaseComparison,
     Comparison,
     PackageChange,
+    Reach,
     values_text,
     versions_text,
 )
@@ -72,7 +73,20 @@ def difference_lines(comparison: Comparison) -> list[str]:
         "Packages": list(map(package_text, comparison.packages)),
     }
     lines += [f"{title}: {_some(names)}" for title, names in lists.items() if names]
-    return lines + [f"Files: {_account(comparison)}"] * bool(comparison.files)
+    lines += [f"Files: {_account(comparison)}"] * bool(comparison.files)
+    return lines + _reach(comparison.reach)
+
+
+def _reach(reach: Reach) -> list[str]:
+    ran, missed = (sum(map(len, lines.values())) for lines in (reach.ran, reach.missed))
+    if not ran + missed:
+        return []
+    # Rounded down, so that 100% means every line.
+    text = f"Lines of Python: {ran + missed} changed, of which the cases ran {ran}"
+    text += f" ({100 * ran // (ran + missed)}%)"
+    most_first = sorted(reach.missed, key=lambda file: -len(reach.missed[file]))
+    files = [f"{file} ({len(reach.missed[file])})" for file in most_first]
+    return [f"{text}. Missed in: {_some(files)}" if files else text]
 
 
 def _account(comparison: Comparison) -> str:

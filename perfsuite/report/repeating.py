@@ -27,6 +27,8 @@ def expression_for(case_id: str, ids: Sequence[str]) -> str:
 def repeating(command: Sequence[str], failed: Sequence[str], ids: Sequence[str]) -> str:
     """Write the command for the first few failed cases, or else for all that `command` selects."""
     words = list(command)
+    if "--" in words:  # The command that follows is its only case.
+        failed = []
     if chosen := [
         expression_for(each, ids) for each in failed[:_MOST_NAMED] if is_selectable(each)
     ]:

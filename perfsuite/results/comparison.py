@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, FiniteFloat, SerializerFunctionWrapHandler, model_serializer
@@ -16,6 +17,7 @@ from perfsuite.results.records import (
     Shard,
     SparseRecord,
     StoredWaiver,
+    notebook_table,
 )
 
 MetricVerdict = Literal["regressed", "improved", "unchanged", "inconclusive"]
@@ -178,6 +180,13 @@ class ChangedFile(SparseRecord):
     to: str | None = None  # what it was applied to: "environment", "build" or "matrix"
 
 
+class Reach(Record):
+    """Lists HEAD's changed lines of Python, file by file, that some case ran and that none did."""
+
+    ran: dict[str, list[int]] = {}
+    missed: dict[str, list[int]] = {}
+
+
 class Comparison(Record):
     format: int = FORMAT
     kind: str = "comparison"
@@ -191,10 +200,15 @@ class Comparison(Record):
     command: list[str] = []  # the arguments that repeat it
     packages: list[PackageChange] = []
     files: list[ChangedFile] = []
+    reach: Reach = Reach()
+    has_matrix: bool = True  # Otherwise a command line named its cases.
     model_files: list[str] = []  # that git shows as changed
     errors: list[str] = []  # which fail the comparison as a whole
     warnings: list[str] = []
     cases: list[CaseComparison]
+
+    def _repr_html_(self) -> str:
+        return notebook_table(self)
 
 
 def merged_packages(changes: Iterable[PackageChange]) -> list[PackageChange]:
@@ -214,6 +228,22 @@ def merged_files(entries: Iterable[ChangedFile]) -> list[ChangedFile]:
             cases = list(dict.fromkeys([*(known.cases or ()), *entry.cases]))
             found[entry.path] = entry.model_copy(update={"cases": cases})
     return list(found.values())
+
+
+def merged_reach(parts: Iterable[Reach]) -> Reach:
+    """Join the reach of a comparison's parts. A line has run if any part has run it."""
+    ran: dict[str, set[int]] = defaultdict(set)
+    changed: dict[str, set[int]] = defaultdict(set)
+    for part in parts:
+        for whole, lines in ((ran, part.ran), (changed, part.missed)):
+            for file, numbers in lines.items():
+                whole[file].update(numbers)
+    missed = {file: numbers - ran[file] for file, numbers in changed.items()}
+    return Reach(ran=_in_order(ran), missed=_in_order(missed))
+
+
+def _in_order(lines: Mapping[str, set[int]]) -> dict[str, list[int]]:
+    return {file: sorted(lines[file]) for file in sorted(lines) if lines[file]}
 
 
 def values_text(difference: Difference) -> str:

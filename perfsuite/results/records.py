@@ -208,6 +208,16 @@ class Run(Provenance):
         """This is where the run is stored, if this process has made it."""
         return self._path
 
+    def _repr_html_(self) -> str:
+        return notebook_table(self)
+
     def stored_at(self, path: "Path") -> "Run":
         self._path = path
         return self
+
+
+def notebook_table(record: Record) -> str:
+    """Show a record as Jupyter asks it to. Reports stand on records, so that is found by name."""
+    import pkgutil
+
+    return str(pkgutil.resolve_name("perfsuite.report.notebook:as_html")(record))

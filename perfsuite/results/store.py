@@ -16,7 +16,7 @@ from perfsuite.results.comparison import Comparison
 from perfsuite.results.growing import SPARE_PATTERN, GrowingFile
 from perfsuite.results.records import FORMAT, CaseRecord, CaseResult, Provenance, Run
 
-_GROWING = {"packages", "files", "warnings"}  # of a comparison, besides its cases
+_GROWING = {"packages", "files", "reach", "warnings"}  # of a comparison, besides its cases
 _DAY = 24 * 3600
 
 

@@ -21,6 +21,7 @@ from perfsuite.sdk.onnx_export import as_onnx, export_onnx, output_name
 from perfsuite.sdk.options import (
     JOB,
     UNDER_TEST,
+    Command,
     Count,
     Doc,
     Duration,
@@ -35,13 +36,14 @@ from perfsuite.sdk.options import (
 from perfsuite.sdk.probe import Probe
 from perfsuite.sdk.profiler import Node, Profiler
 from perfsuite.sdk.server import ServerProcess
-from perfsuite.sdk.workload import Workload
+from perfsuite.sdk.workload import Member, Workload
 
 __all__ = [
     "JOB",
     "UNDER_TEST",
     "Call",
     "CaseError",
+    "Command",
     "Component",
     "Context",
     "Count",
@@ -55,6 +57,7 @@ __all__ = [
     "Figures",
     "GenerationComponent",
     "LoadedComponent",
+    "Member",
     "Metric",
     "Names",
     "Node",

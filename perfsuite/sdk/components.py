@@ -195,6 +195,21 @@ class GenerationComponent:
     name: str = "model"
 
 
+@dataclass(frozen=True)
+class ServiceComponent:
+    """The form "service" is whatever the engine's server answers. Its inputs are a request."""
+
+    ready: str | None  # a path that answers a GET with success once the service is ready
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What a call to a service returns. A stream of events has their data, one to a line."""
+
+    media_type: str
+    content: bytes
+
+
 Component = (
     PythonComponent
     | OnnxComponent
@@ -202,6 +217,7 @@ Component = (
     | PipelineComponent
     | ConvComponent
     | GenerationComponent
+    | ServiceComponent
 )
 
 

@@ -18,6 +18,7 @@ from typing import Annotated, Any, ClassVar, TypeVar
 
 from perfsuite.base.units import BYTES, PERCENT, RATE, SECONDS, parse_quantity
 from perfsuite.errors import suggest
+from perfsuite.sdk.metric import Metric
 
 T = TypeVar("T")
 
@@ -105,6 +106,15 @@ def _setting_text(value: object) -> object:
     return str(value) if isinstance(value, int | float) else value
 
 
+def _words(value: object) -> object:
+    import shlex
+
+    words = shlex.split(value) if isinstance(value, str) else value
+    if words in ([], [""]):
+        raise ValueError("is empty. Name a program, and its arguments.")
+    return words
+
+
 def _variable_name(name: str) -> str:
     if not name or "=" in name or "\0" in name:
         raise ValueError(f"{name!r} cannot name an environment variable.")
@@ -140,6 +150,10 @@ JsonValue = Annotated[Any, Parse(_json_value)]
 SettingText = Annotated[
     str, Parse(_setting_text, lambda _: {"type": ["string", "number", "boolean"]})
 ]
+Command = Annotated[
+    list[SettingText],
+    Parse(_words, lambda schema: {"anyOf": [schema, {"type": "string"}]}),
+]
 FloatType = Annotated[
     str,
     one_of(
@@ -167,6 +181,10 @@ class Options(Table):
     def job_files(self) -> list[str]:
         """List the files that the job's keys name. Both sides of a comparison read HEAD's."""
         return [spec.file for spec in getattr(self, "inputs", {}).values() if spec.file]
+
+    def own_metrics(self) -> tuple[Metric, ...]:
+        """Declare the metrics that these keys define, beyond those of the class's `metrics`."""
+        return ()
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ _POLL_SECONDS = 0.02
 _ANSWER_SECONDS = 2.0
 _DYING_SECONDS = 1.0  # from a closed connection to an exit status
 _STILL_LOADING = 503
+_SERVER_ERRORS = range(500, 600)
 
 
 class ServerProcess:
@@ -51,20 +52,50 @@ class ServerProcess:
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=0),
         )
 
-    def await_ready(self, paths: Sequence[str], seconds: float, *, advice: str = "") -> list[Any]:
-        """Wait until every path answers a GET with anything but 503, and give those replies."""
+    def await_ready(
+        self, paths: Sequence[str], seconds: float, *, advice: str = "", must_succeed: bool = False
+    ) -> list[Any]:
+        """Wait until every path answers a GET with anything but 503, and give those replies.
+
+        With `must_succeed`, any server error means that it is not ready yet, and a refusal fails.
+        """
         import httpx2
 
         deadline = time.monotonic() + seconds
+        not_yet = _SERVER_ERRORS if must_succeed else (_STILL_LOADING,)
         while time.monotonic() < deadline:
             self.require_life("before it was ready")
             with contextlib.suppress(httpx2.TransportError):
                 replies = [self.client.get(path, timeout=_ANSWER_SECONDS) for path in paths]
-                if all(each.status_code != _STILL_LOADING for each in replies):
+                if all(each.status_code not in not_yet for each in replies):
+                    for each in (e for e in replies if must_succeed and not e.is_success):
+                        raise ProgramError(
+                            f"the server answered {each.status_code} at {each.url.path}"
+                        )
                     return replies
             time.sleep(_POLL_SECONDS)
         waited = format_quantity(seconds, SECONDS)
         raise ProgramError(f"the server was not ready at {_HOST} after {waited}. {advice}".strip())
+
+    @contextlib.contextmanager
+    def reply_to(self, request: Any) -> Iterator[Any]:
+        """Send a request, and give its reply to be read. Anything but a whole success raises."""
+        import httpx2
+
+        try:
+            response = self.client.send(request, stream=True)
+            try:
+                if not response.is_success:
+                    said = response.read().decode(errors="replace").strip()[:300]
+                    raise ProgramError(f"the server answered {response.status_code}: {said}")
+                yield response
+            finally:
+                response.close()
+        except (httpx2.HTTPError, ProgramError) as error:
+            self.require_life("during a request", is_suspected=True)
+            if isinstance(error, ProgramError):
+                raise
+            raise ProgramError(f"the server's stream is broken: {error}") from error
 
     def require_life(self, when: str, *, is_suspected: bool = False) -> None:
         """Raise ProgramError if the server has ended. One that is suspected gets time to end."""

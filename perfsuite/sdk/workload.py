@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypedDict, TypeVar
 
 from perfsuite.base.tensors import Leaves, portable_leaves
 from perfsuite.errors import CaseError, suggest
@@ -20,6 +20,14 @@ MODEL_SIZE = Metric("model_size", "B", better="lower", gate="request")
 WorkloadOptionsT = TypeVar("WorkloadOptionsT", bound=WorkloadOptions)
 
 
+class Member(TypedDict):
+    """One of the cases that a workload stands for, such as one test of a suite."""
+
+    value: str  # of the workload's `member_key`
+    name: str  # for the end of the case's id
+    job_files: list[str]  # Both sides get HEAD's copy of these. The first is the one that has it.
+
+
 class Workload(ABC, Generic[WorkloadOptionsT]):
     """The defaults serve a workload with one component."""
 
@@ -28,6 +36,12 @@ class Workload(ABC, Generic[WorkloadOptionsT]):
     provides: ClassVar[tuple[str, ...]]  # the forms that its components can take, best first
     streams: ClassVar[bool] = False  # its calls tell `tokens_arrived`
     is_concurrent: ClassVar[bool] = False  # several of its calls may run at once
+    # Where this option is not set, the workload stands for a case of each of its `members`.
+    member_key: ClassVar[str | None] = None
+    # Each call is a new process, so what the worker holds and how it starts say nothing of it.
+    is_a_process: ClassVar[bool] = False
+    # Its outputs may hold ids or times. Those that the base does not repeat are not compared.
+    has_varying_outputs: ClassVar[bool] = False
     varies = False  # `nth_call` gives each call other inputs
     # A self-timed workload sets this. It finds, in a call's result, the seconds that the call took.
     seconds_of: Callable[[Any], float] | None = None
@@ -55,6 +69,18 @@ class Workload(ABC, Generic[WorkloadOptionsT]):
     def prepare(self) -> Prepared:
         """Download. A worker that did so is discarded, not measured."""
         return {}
+
+    def members(self) -> list[Member]:
+        """List the values of `member_key`. A worker that did so is discarded."""
+        raise NotImplementedError
+
+    def surround(self, launch: Callable[[], None]) -> None:
+        """Call `launch`, within which the components are loaded and all calls are made.
+
+        This is for code that has the call to time in its midst, as a test does. An error that
+        is raised after `launch` has returned still fails the case.
+        """
+        launch()
 
     @abstractmethod
     def components(self, prepared: Prepared) -> Mapping[str, Component]: ...

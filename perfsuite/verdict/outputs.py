@@ -1,6 +1,6 @@
 """Whether two sets of outputs agree."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +25,7 @@ RELATIVE_TOLERANCES = {
 
 # Across engines, an output's scale is each row's largest value, unless that is an outlier.
 _LARGEST_OVER_MEDIAN = 20
+_MOST_NAMED = 5
 _HALF = ("tfloat32", "float16", "bfloat16")
 
 
@@ -183,3 +184,16 @@ def describe_worst(
     if not index:
         return f"{verb}: it is {values}"
     return f"{verb} in {count} of {want.size} elements; the worst, {list(index)}, is {values}"
+
+
+def varying(one: Outputs, other: Outputs, limits: Limits) -> set[str]:
+    """Name the outputs in which two calls of the same code differ."""
+    both = one.keys() & other.keys()
+    differing = {n for n in both if first_difference({n: one[n]}, {n: other[n]}, limits)}
+    return differing | (one.keys() ^ other.keys())
+
+
+def varying_note(names: Collection[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    shown = ", ".join(sorted(names)[:_MOST_NAMED])
+    return f"these outputs differ from call to call, and were not compared: {shown}{more}"

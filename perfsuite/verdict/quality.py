@@ -1,8 +1,8 @@
 """Judges all of a case's outputs, by the measure that its `tolerance` chooses."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from perfsuite.verdict.outputs import Outputs
@@ -24,6 +24,10 @@ class Pair:
     expected: Outputs
     actual: Outputs
     agrees: Agrees | None = None
+
+    def without(self, names: Container[str]) -> "Pair":
+        expected, actual = _without(self.expected, names), _without(self.actual, names)
+        return replace(self, expected=expected, actual=actual)
 
 
 @dataclass
@@ -84,5 +88,5 @@ def _worse(score: tuple[float, float], tolerance: "Tolerance") -> str | None:
     )
 
 
-def _without(outputs: Outputs, names: Iterable[str]) -> Outputs:
+def _without(outputs: Outputs, names: Container[str]) -> Outputs:
     return {name: leaf for name, leaf in outputs.items() if name not in names}

@@ -2,7 +2,13 @@
 
 from collections.abc import Sequence
 
-from perfsuite.results.comparison import CaseComparison, Comparison, merged_files, merged_packages
+from perfsuite.results.comparison import (
+    CaseComparison,
+    Comparison,
+    merged_files,
+    merged_packages,
+    merged_reach,
+)
 from perfsuite.verdict.cases import UNPAIRED, as_accepted, has_run
 from perfsuite.verdict.exit_codes import case_exit_code
 
@@ -35,6 +41,7 @@ def joined(whole: Comparison, part: Comparison) -> Comparison:
         "warnings": list(dict.fromkeys([*whole.warnings, *part.warnings])),
         "packages": merged_packages([*whole.packages, *part.packages]),
         "files": merged_files([*whole.files, *part.files]),
+        "reach": merged_reach([whole.reach, part.reach]),
     }
     return whole.model_copy(update=merged)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,7 +23,9 @@ from perfsuite.worker.protocol import Activity, Channel, activity_of, doing
 from perfsuite.worker.starting import Start
 
 if TYPE_CHECKING:
-    from perfsuite.job import Facts, Job, Spec
+    from perfsuite.job import Facts, Job, Member, Spec
+
+_LINES = "lines"
 
 
 @dataclass(frozen=True)
@@ -96,9 +98,13 @@ class Server:
         self._use_scratch(str(self.scratch))
         self._places = Places(self._project)
 
-    def serve(self) -> None:
+    def serve(self, until: str | None = None) -> None:
+        """Answer requests. The one that `until` names is left for the caller to answer."""
         for request in self._channel.requests():
+            if request.method == until:
+                return
             self._channel.send(self._answer(request))
+        os._exit(0)  # The parent has gone.
 
     def _answer(self, request: Request) -> Message:
         owner, _, name = request.method.rpartition(".")
@@ -154,41 +160,57 @@ class Server:
 
     def try_out(self, spec: Spec) -> Mapping[str, str]:
         """Start the engine without loading the model, and return the libraries' versions."""
-        self.job = self._job_type(spec, self._channel.emit)
+        self.job = self._job_type(spec, self._channel.emit, self.scratch)
         self.job.try_out()
         return self._versions()
+
+    @doing(Activity("listing the workload's cases"))
+    def members(self, spec: Spec) -> Sequence[Member]:
+        return self._job_type(spec, self._channel.emit, self.scratch).members()
 
     @doing(Activity("loading"))
     def load(
         self, spec: Spec, prepared: Mapping[str, Any] | None, stops: Sequence[Sequence[str]] | None
-    ) -> Loaded | Exported | Stopped:
-        """Load the case. With `stops`, report imports, and end at any that a fork server has."""
-        if stops is None:
-            return self._load(spec, prepared)
+    ) -> Loaded | Exported | Stopped | None:
+        """Load the case. With `stops`, report imports, and end at any that a fork server has.
+
+        A workload may hold the call to time in its midst. So `Loaded` is sent from within the
+        load, later requests are answered there too, and what this returns then answers `leave`.
+        """
 
         def stop() -> None:
+            assert log is not None
             self._channel.send(Reply(Stopped(log.report())))
             os._exit(0)
 
-        log = ImportLog(self._places, stops, stop)
-        with log.listening():
-            return self._load(spec, prepared, log)
+        def serve_loaded() -> None:
+            loading.close()
+            self._unshare_memory()  # With a log it is put off, as the worker may stop early.
+            self.watch, start = self.job.watch(), self._start
+            report = log.report() if log else None
+            loaded = Loaded(self.job.facts(), start.seconds, start.was_cold, report)
+            self._channel.send(Reply(loaded))
+            self.serve(until=f"{__name__}:{Server.leave.__qualname__}")
 
-    def _load(
-        self, spec: Spec, prepared: Mapping[str, Any] | None, log: ImportLog | None = None
-    ) -> Loaded | Exported:
-        with self._start.timed():
-            self.job = self._job_type(spec, self._channel.emit)
-            if prepared is None and (prepared := self.job.prepare()):
-                return Exported(prepared, self._imported())
-        if log is None:
-            self._unshare_memory()
-        with self._start.timed(), log.timed() if log else nullcontext():
-            self.job.load(prepared)
-        self._unshare_memory()  # With a log it is put off, as the worker may stop early.
-        self.watch, start = self.job.watch(), self._start
-        report = log.report() if log else None
-        return Loaded(self.job.facts(), start.seconds, start.was_cold, report)
+        log = None if stops is None else ImportLog(self._places, stops, stop)
+        with ExitStack() as loading:
+            if log:
+                loading.enter_context(log.listening())
+            with self._start.timed():
+                self.job = self._job_type(spec, self._channel.emit, self.scratch)
+                if prepared is None and (prepared := self.job.prepare()):
+                    return Exported(prepared, self._imported())
+            if log is None:
+                self._unshare_memory()
+            loading.enter_context(self._start.timed())
+            if log:
+                loading.enter_context(log.timed())
+            self.job.load(prepared, serve_loaded)
+        return None
+
+    @doing(Activity("the end of the launch"))
+    def leave(self) -> None:
+        """Let the workload end what it began around the calls. See `load`, which answers this."""
 
     def _unshare_memory(self) -> None:
         if self._pages:
@@ -199,6 +221,16 @@ class Server:
 
     def footprint(self) -> Footprint:
         return self._footprints.report()
+
+    def follow_lines(self, files: Sequence[str]) -> None:
+        from perfsuite.worker.children import perfsuite_lines
+
+        perfsuite_lines.start(str(self.scratch / _LINES), files)
+
+    def lines_run(self) -> Mapping[str, list[int]]:
+        from perfsuite.worker.children import perfsuite_lines
+
+        return perfsuite_lines.read(str(self.scratch / _LINES))
 
     def start_memory_of_calls(self) -> None:
         self.peaks.start_calls()

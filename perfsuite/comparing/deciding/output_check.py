@@ -1,6 +1,6 @@
 """Whether the two sides of a case compute the same."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,7 +12,14 @@ from perfsuite.measuring.launcher import Launched
 from perfsuite.measuring.observations import Observations
 from perfsuite.results.comparison import Acceptance
 from perfsuite.results.names import OUTPUTS
-from perfsuite.verdict.outputs import Limits, first_difference, new_keys, non_finite_in, unchecked
+from perfsuite.verdict.outputs import (
+    Limits,
+    first_difference,
+    new_keys,
+    non_finite_in,
+    unchecked,
+    varying_note,
+)
 from perfsuite.verdict.quality import Pair, judge_outputs
 from perfsuite.verdict.waivers import excuse, waive
 
@@ -32,6 +39,7 @@ class OutputCheck:
         self._random_on: str | None = None  # a side whose outputs differ between its own launches
         self._by_old_limits: str | None = None
         self._has_new_keys = False
+        self._varying: set[str] = set()  # the outputs that the base does not repeat
         self._spoiled_on_base: set[tuple[str, str]] = set()
 
     def compare(self, base: Launched, head: Launched) -> None:
@@ -55,6 +63,7 @@ class OutputCheck:
             self._spoiled_on_base = {found for outputs in bases for found in non_finite_in(outputs)}
         if names := unchecked(kept[0][1].first):
             self.notes.append(f"these outputs cannot be compared: {', '.join(names[:5])}")
+        self.notes = list(dict.fromkeys(self.notes))
 
     @property
     def may_be_chance(self) -> bool:
@@ -63,12 +72,24 @@ class OutputCheck:
         is_exact = case.repeatable and not case.settings.tolerance.score
         return bool(self._difference and is_exact and not self._waived())
 
-    def compare_again(self, side: Observations, first: Launched, second: Launched) -> None:
-        """Find out whether one side's outputs differ from one of its launches to the next."""
-        tolerance = self._head.case.settings.tolerance
-        limits = Limits(tolerance.rtol, tolerance.atol)
-        for old, new in zip(first.outputs[side][:1], second.outputs.get(side, ()), strict=False):
-            if any(first_difference(e.expected, e.actual, limits) for e in new.against(old)):
+    def compare_again(
+        self, first: Mapping[Observations, Launched], second: Mapping[Observations, Launched]
+    ) -> None:
+        """Find out whether the sides' outputs differ from one of their launches to the next."""
+        case = self._head.case
+        for side, launched in second.items():
+            if not (again := launched.outputs.get(side)):
+                continue
+            old, *later = *first[side].outputs[side], *again
+            is_left_out = case.workload.has_varying_outputs
+            # Otherwise only like calls are held together, as outputs may change over a launch.
+            others = later if is_left_out else again[:1]
+            names = {n for each in others for n in old.varying(each, case.settings.tolerance)}
+            if is_left_out and side is self._base and names:
+                self._varying = names
+                self.notes.append(varying_note(names))
+                self.compare(first[self._base], first[self._head])
+            elif names - self._varying and self._difference:
                 self._random_on = self._random_on or ("HEAD" if side is self._head else "the base")
 
     @property
@@ -129,7 +150,10 @@ class OutputCheck:
         limits = Limits(tolerance.rtol, tolerance.atol, by.repeatable, across_engines=other_kind)
         for expected, actual in kept:
             judged = judge_outputs(
-                map(self._without_new_keys, actual.against(expected)),
+                (
+                    self._without_new_keys(e.without(self._varying))
+                    for e in actual.against(expected)
+                ),
                 tolerance,
                 partial(first_difference, limits=limits),
                 repeatable=by.repeatable,

@@ -188,13 +188,13 @@ class CaseTrials:
     def _check_outputs(self, base: Observations, first: BySide, plan: LaunchPlan) -> None:
         self.check.compare(first[base], first[self.head])
         if self.check.may_be_chance:
-            # This launch shows only whether the sides repeat themselves, which the advice needs.
+            # This launch shows only whether the sides repeat themselves.
             again = self._launch_sides(base, replace(plan, target=SamplingTarget(AtLeast(1))))
+            ran = {side: again[side] for side in self.sides if side in again and not side.error}
             for side in self.sides:
-                if side in again and not side.error:
-                    self.check.compare_again(side, first[side], again[side])
                 side.drop([side.latest])
                 side.forget_failure()
+            self.check.compare_again(first, ran)
 
     def _launch_sides(self, base: Observations, plan: LaunchPlan) -> BySide:
         if not self.why_apart:

@@ -10,6 +10,7 @@ from perfsuite.environments.side import SideSetup
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.measuring.case_on_side import CaseOnSide
 from perfsuite.measuring.launcher import measure
+from perfsuite.measuring.members import with_members
 from perfsuite.results.records import CaseResult
 
 
@@ -26,6 +27,10 @@ class Alone:
         source = Source.read(self.tree) if job else Source(self.tree, self.matrix)
         job_tree = self._working if job else self.tree
         self._contender = Contender(source, self.matrix, job_tree, own_harness=False)
+        if job is None:
+            self.matrix = with_members(self.matrix, self._lister)
+            source = Source(self.tree, self.matrix)
+            self._contender = Contender(source, self.matrix, job_tree, own_harness=False)
 
     def defines(self, job: Case) -> bool:
         return job.id in self._contender.own_cases
@@ -34,6 +39,9 @@ class Alone:
         case = self._contender.case_for(job)
         side = self._pins.side_for(0, case)
         return measure(CaseOnSide(case, side, self._checkouts.host))
+
+    def _lister(self, family: Case) -> CaseOnSide:
+        return CaseOnSide(family, self._pins.side_with_all(0, family), self._checkouts.host)
 
     @cached_property
     def _pins(self) -> Pins:
@@ -44,4 +52,6 @@ class Alone:
         lists = [contender.defaults.pins, ()]
         builds = [contender.build(self._wanted)]
         (build,) = in_own_environments(builds, [own, working], lists, self.matrix, checkouts.host)
-        return Pins([checkouts.complete(own, self.tree, build), working], lists, checkouts.host)
+        own = checkouts.complete(own, self.tree, build)
+        contender.take_members(own)
+        return Pins([own, working], lists, checkouts.host)

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from perfsuite.comparing.request import SideRequest
 from perfsuite.comparing.setup.factories import Factory, find_factory
+from perfsuite.comparing.setup.lacking_files import lacking_helpers
 from perfsuite.environments.build import Build
 from perfsuite.environments.checkouts import Checkouts, Tree, longest_timeout
 from perfsuite.environments.harness import Harness
 from perfsuite.environments.side import Overrides, SideSetup
 from perfsuite.errors import MatrixError
-from perfsuite.matrix.case import Case, Matrix
+from perfsuite.matrix.case import Case, Matrix, wholes
 from perfsuite.matrix.pairing import pair_cases
 from perfsuite.matrix.sides import as_shipped, is_same_job
 
@@ -29,7 +30,7 @@ class Source:
     @classmethod
     def read(cls, tree: Tree) -> "Source":
         try:
-            return cls(tree, tree.read_matrix() if tree.matrix_path.exists() else None)
+            return cls(tree, tree.read_matrix() if tree.has_matrix else None)
         except MatrixError as error:
             return cls(tree, None, str(error))
 
@@ -76,9 +77,8 @@ class Contender:
     def lay_out(
         self, checkouts: Checkouts, overrides: Overrides, lacking: Sequence[str] = ()
     ) -> SideSetup:
-        """Lay out the side's tree, with the harness and any `lacking` job files over it."""
-        job_files = {name for case in self.job.cases for name in case.workload.job_files}
-        job_files.update(lacking)
+        """Lay out the side's tree, under the harness and the working tree's `lacking` files."""
+        job_files = {name for case in wholes(self.job.cases) for name in case.workload.job_files}
         needed = set()
         for job in self.job.cases:
             own = self.own_cases.get(job.id)
@@ -86,7 +86,19 @@ class Contender:
             if own and factory and not self._harness_factory(own, job):
                 needed.add(factory.file)
         harness = replace(self._harness, job_files=job_files, still_needed=needed)
-        return checkouts.lay_out(self.source.tree, self.defaults, overrides, harness)
+        side = checkouts.lay_out(self.source.tree, self.defaults, overrides, harness)
+        if lacking and self.source.tree.commit:
+            Harness(checkouts.matrix_folder, (), lacking).copy_to(side.root, side.top)
+        return side
+
+    def take_members(self, side: SideSetup) -> None:
+        """Lay the files of the job's members over a built side, with new files that they need."""
+        names = {
+            name for case in self.job.cases if case.member for name in case.member["job_files"]
+        }
+        if names and side.checkout and self.source.tree.root != self.job_tree.root:
+            names.update(lacking_helpers(names, self.job_tree, side.checkout))
+            Harness(self.job_tree.root, (), names).copy_to(side.root, side.checkout)
 
     def build(self, wanted: SideRequest) -> Build | None:
         command = wanted.build or self.defaults.build

@@ -51,14 +51,17 @@ class Pins:
         """Return one side's set-up for the case. This may load the case, untimed."""
         return _with_what_it_needs(CaseOnSide(case, self._amended_side(index, case), self._host))
 
+    def side_with_all(self, index: int, case: Case) -> SideSetup:
+        """Return a side that lacks no package, for work whose needs no load can tell."""
+        side = self._amended_side(index, case)
+        return replace(side, amendment=side.amendment and replace(side.amendment, rivals=()))
+
     def for_build(self, index: int, case: Case) -> Environment | None:
         """Return the side's packages, which a build may use, or None if they are the user's."""
         plain = case.on(replace(case.engine, options={}, traits=Traits()))
-        side = self._amended_side(index, plain)
+        side = self.side_with_all(index, plain)
         if side.amendment is None:
             return None
-        # Nothing is absent, as no load can tell what a build needs.
-        side = replace(side, amendment=replace(side.amendment, rivals=()))
         try:
             return environment_for(side, plain, self._host)
         except CaseError:

@@ -1,9 +1,10 @@
 """HEAD as a proposed change to its base: which cases there are, and on what terms."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 
 from perfsuite.base.files import digest_value
 from perfsuite.comparing.deciding.pair import Terms
@@ -12,11 +13,15 @@ from perfsuite.comparing.setup.contender import Contender, Source
 from perfsuite.comparing.setup.sides import Sides
 from perfsuite.comparing.setup.waivers import waivers_between
 from perfsuite.environments.checkouts import WORKING_TREE, Checkouts, Tree
-from perfsuite.matrix.case import Case, Matrix
+from perfsuite.environments.side import SideSetup
+from perfsuite.host.host import Host
+from perfsuite.matrix.case import Case, Matrix, wholes
 from perfsuite.matrix.loosened import loosened, measured_for_both
 from perfsuite.matrix.pairing import Rename, likely_renames
 from perfsuite.matrix.sides import differences
 from perfsuite.matrix.waivers import naming
+from perfsuite.measuring.case_on_side import CaseOnSide
+from perfsuite.measuring.members import with_members
 from perfsuite.results.comparison import CaseComparison, Difference
 from perfsuite.results.names import COMPARISON
 from perfsuite.results.records import StoredWaiver
@@ -53,32 +58,66 @@ class Proposal:
         self, request: Request, checkouts: Checkouts, working: Matrix | None = None
     ) -> None:
         """Match the cases. `working`, the working tree's matrix, has those that HEAD lacks."""
-        self._request = request
+        self._request, self._working = request, working
         base_tree, head_tree = (checkouts.tree(s.ref) for s in (request.base, request.head))
         base, head = Source.read(base_tree), _read_head(head_tree, checkouts, working)
         job_tree = head_tree if head.matrix else checkouts.tree(WORKING_TREE)
         job = head.matrix or working or job_tree.read_matrix()
+        # This comes before any build, so that a wrong selection is refused at once.
+        self._match_up(base, head, Source(job_tree, job))
+        # Where neither commit has a matrix, no case is new, so each must run on both.
+        self._may_be_new = not base.problem and bool(working or head.matrix or base.matrix)
+        failure = base.problem and f"its matrix is not valid: {base.problem}"
+        self.sides = Sides(request, checkouts, self._base, self._head, base_failure=failure)
+        self._new_members: set[str] = set()
+        if any(case.is_a_family or case.member for case in self.matrix.cases):
+            self._list_members(base, head, Source(job_tree, job), checkouts.host)
+        self._waivers = waivers_between(base_tree, head_tree, self.matrix, checkouts)
+
+    def _match_up(self, base: Source, head: Source, of_job: Source) -> None:
+        job, working, request = of_job.matrix, self._working, self._request
+        assert job is not None
         self.heirs = {case.id: case for case in job.cases}  # by the working tree's id
         self._heads_own = set(self.heirs) if head.matrix else set()
         if working and job is not working:
-            job = self._with_cases_of(working, job, base, head_tree)
+            job = self._with_cases_of(working, job, base, head.tree)
         self.matrix = job
-        # This comes before any build, so that a wrong selection is refused at once.
         self.selected = (request.select_in_other if working else request.select)(job)
         request.check_gate(() if working else self.selected)
-        # Where neither commit has a matrix, no case is new, so each must run on both.
-        self._may_be_new = not base.problem and bool(working or head.matrix or base.matrix)
-        self._base = Contender(base, job, job_tree, own_harness=True)
-        self._head = Contender(head, job, job_tree, own_harness=False)
+        self._base = Contender(base, job, of_job.tree, own_harness=True)
+        self._head = Contender(head, job, of_job.tree, own_harness=False)
         self.paired = self._base.own_cases  # the base's own cases, by HEAD's id
-        self._waivers = waivers_between(base_tree, head_tree, job, checkouts)
-        failure = base.problem and f"its matrix is not valid: {base.problem}"
-        self.sides = Sides(request, checkouts, self._base, self._head, base_failure=failure)
+
+    def _list_members(self, base: Source, head: Source, job: Source, host: Host) -> None:
+        """Have each built side list its own families, and then give both HEAD's members."""
+
+        def listed(source: Source, on_side: Callable[[Case], CaseOnSide]) -> Source:
+            if source.matrix is None:
+                return source
+            by_tags = replace(self._request, expression="").select_in_other(source.matrix)
+            matrix = with_members(source.matrix, on_side, {case.id for case in by_tags})
+            return replace(source, matrix=matrix)
+
+        base, head = (listed(s, partial(self.sides.lister, n)) for n, s in enumerate((base, head)))
+        users = SideSetup.of(self.matrix)
+        job = head if head.matrix else listed(job, lambda case: CaseOnSide(case, users, host))
+        self._match_up(base, head, job)
+        known = {case.id for case in base.matrix.cases} if base.matrix else set()
+        for case in self.matrix.cases:
+            if case.member and (own := self.paired.get(case.id)) and own.id not in known:
+                # A base that could not list the family may have this member all the same.
+                is_listed = (own.family or own).id not in known
+                files = [self.sides.setups[0].root / name for name in case.member["job_files"][:1]]
+                if is_listed or not all(map(Path.exists, files)):
+                    self._new_members.add(case.id)
+        for contender, side in zip((self._base, self._head), self.sides.setups, strict=True):
+            contender.take_members(side)
 
     def match(self, case: Case) -> Match:
         job = self._request.adjust(case)
         own = self.paired.get(job.id)
-        terms = Terms(self._waivers_for(job), may_be_new=own is None and self._may_be_new)
+        may_be_new = (own is None and self._may_be_new) or job.id in self._new_members
+        terms = Terms(self._waivers_for(job), may_be_new=may_be_new)
         if own and (changes := loosened(stricter := self._request.adjust(own), job)):
             terms = replace(terms, stricter=stricter, loosened=changes)
             job = measured_for_both(stricter, job)
@@ -100,10 +139,11 @@ class Proposal:
 
         A selection that `is_narrowed` by other means cannot be applied to the base's matrix.
         """
-        if (matrix := self._base.source.matrix) is None:
+        if (matrix := self._base.source.matrix) is None or not matrix.is_a_file:
             return []
         on_base = set() if is_narrowed else {c.id for c in self._request.select_in_other(matrix)}
-        compared = {self.paired[case.id].id for case in selected if case.id in self.paired}
+        own = [self.paired[case.id] for case in selected if case.id in self.paired]
+        compared = {case.id for case in (*own, *wholes(own))}
         kept = {case.id for case in self.paired.values()}
         renames = (each for case in selected for each in self._renames_of(case))
         former = {(each.section, each.old) for each in renames if each.is_sure}
@@ -150,5 +190,5 @@ class Proposal:
 def _read_head(tree: Tree, checkouts: Checkouts, working: Matrix | None) -> Source:
     if working and tree.commit is None:
         return Source(tree, working)
-    is_before_the_matrix = not tree.matrix_path.exists() and checkouts.matrix_path.exists()
+    is_before_the_matrix = not tree.has_matrix and checkouts.matrix_path.exists()
     return Source.read(tree) if is_before_the_matrix else Source(tree, tree.read_matrix())

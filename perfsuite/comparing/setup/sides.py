@@ -13,10 +13,10 @@ from perfsuite.comparing.deciding.pair import CasePair, Terms
 from perfsuite.comparing.deciding.trials import CaseTrials
 from perfsuite.comparing.request import Request
 from perfsuite.comparing.setup.contender import Contender
-from perfsuite.comparing.setup.factory_files import lacking_factory_files
+from perfsuite.comparing.setup.lacking_files import lacking_factory_files
 from perfsuite.comparing.setup.pins import Pins, in_own_environments
 from perfsuite.environments.changes import describe_tree
-from perfsuite.environments.checkouts import Checkouts, Tree
+from perfsuite.environments.checkouts import WORKING_TREE, Checkouts, Tree
 from perfsuite.environments.environment import interpreter_of
 from perfsuite.environments.packages import package_changes
 from perfsuite.environments.pins.files import Listed
@@ -57,9 +57,11 @@ class Sides:
             )
             for side, tree in zip((request.base, request.head), trees, strict=True)
         ]
-        has_matrix = head.source.matrix is not None
-        lacking = [] if has_matrix else lacking_factory_files(head.job, head.job_tree, trees)
-        sides = self._set_up(checkouts, lacking)
+        lacking = []
+        if checkouts.given or head.source.matrix is None:
+            commits = [tree for tree in trees if tree.commit]
+            lacking = lacking_factory_files(head.job, checkouts.tree(WORKING_TREE), commits)
+        sides = self.setups = self._set_up(checkouts, lacking)
         if base_failure:
             sides[0] = replace(sides[0], failure=base_failure)
         self._pins = Pins(sides, self._pin_lists, self._host)
@@ -72,6 +74,10 @@ class Sides:
             return CaseOnSide(case, self._pins.side_for(index, case), self._host)
 
         return CasePair(on_side(0, base) if base else None, on_side(1, head), terms)
+
+    def lister(self, index: int, family: Case) -> CaseOnSide:
+        """Give a family as one side has it, to have its members listed."""
+        return CaseOnSide(family, self._pins.side_with_all(index, family), self._host)
 
     def why_not_compared(self, trials: CaseTrials) -> str | None:
         """Tell of a change that bears on the case, and that has reached both sides or neither."""

@@ -16,6 +16,8 @@ from perfsuite.verdict.waivers import cost_of
 def waivers_between(
     base: Tree, head: Tree, job: Matrix, checkouts: Checkouts
 ) -> list[StoredWaiver]:
+    if not job.waivers:
+        return []
     path = base.matrix_path
     text = decode_text(path.read_bytes()) if path.is_file() else ""
     if not head.matrix_path.exists():

@@ -4,7 +4,7 @@ from perfsuite.base.log import log
 from perfsuite.comparing.deciding.pair import CasePair
 from perfsuite.comparing.request import Request
 from perfsuite.comparing.setup.proposal import Match, Proposal
-from perfsuite.comparing.untouched.reach import Reach
+from perfsuite.comparing.untouched.touches import Touches
 from perfsuite.errors import CaseError
 from perfsuite.matrix.case import Case
 from perfsuite.measuring.case_on_side import CaseOnSide
@@ -15,13 +15,13 @@ class Untouched:
 
     def __init__(self, proposal: Proposal, request: Request) -> None:
         self._paired, self._sides, self._request = proposal.paired, proposal.sides, request
-        self._reach = Reach(self._sides.changed_files)
+        self._touches = Touches(self._sides.changed_files)
 
     def holds_for(self, match: Match, pair: CasePair) -> bool:
         own, base, head = self._paired.get(match.head.id), pair.base, pair.head
         if own is None or base is None:
             return False
-        why = self._difference(own, match, base, head) or self._reach.why_touched(base, head)
+        why = self._difference(own, match, base, head) or self._touches.why_touched(base, head)
         if why:
             log.info(f"  {match.head.id} is measured, as {why}")
         return not why

@@ -11,9 +11,7 @@ from perfsuite.measuring.case_on_side import CaseOnSide
 from perfsuite.measuring.launching.launch import Launch, load_together
 from perfsuite.measuring.launching.loader import Loader, Loading
 from perfsuite.measuring.observations import Observations
-from perfsuite.worker.drivers.each_call import SingleCalls
 from perfsuite.worker.footprint import Footprint
-from perfsuite.worker.messages import Turn
 from perfsuite.worker.open_watch import OpenWatch
 from perfsuite.worker.server import Server
 
@@ -81,8 +79,7 @@ class Follower:
 
 
 def _through_all_inputs(launch: Launch) -> Footprint:
-    for _ in range(launch.facts["cycle"] - len(launch.first_calls())):
-        launch.take(SingleCalls.take, Turn(calls=1, is_paired=False))  # `timeout` is for each.
+    launch.call_each_input()
     footprint = launch.worker.ask(Server.footprint)
     footprint["starts_processes"] |= bool(launch.worker.process.descendants())
     return footprint

@@ -1,16 +1,17 @@
-"""Starts a server for each launch, and times its completions as a client sees them."""
+"""Starts a server for each launch, and times its answers as a client sees them."""
 
-import shlex
 import shutil
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from perfsuite.engines.server.completion import Completion
+from perfsuite.engines.server.service import LoadedService
 from perfsuite.sdk import (
     JOB,
     UNDER_TEST,
     Call,
     CaseError,
+    Command,
     Component,
     Doc,
     Duration,
@@ -21,22 +22,17 @@ from perfsuite.sdk import (
     LoadedComponent,
     Names,
     Prepared,
-    ProgramError,
     ServerProcess,
     Tensors,
     Traits,
     import_library,
     one_of,
 )
-from perfsuite.sdk.options import JsonValue, Parse, SettingText
+from perfsuite.sdk.components import ServiceComponent
+from perfsuite.sdk.options import JsonValue
 
 # They make the job, and the same one on both sides.
 _OWN_FIELDS = ("prompt", "max_tokens", "stream", "temperature")
-
-_WORDS = Parse(
-    lambda value: shlex.split(value) if isinstance(value, str) else value,
-    lambda schema: {"anyOf": [schema, {"type": "string"}]},
-)
 
 _READY_PATHS = ("/health", "/v1/models")
 # The fewest bytes for each weight that a precision takes.
@@ -45,9 +41,7 @@ _BYTES_OF_A_WEIGHT = {"float32": 3.5, "float16": 1.75, "int8": 1.0, "int4": 0}
 
 @dataclass(frozen=True, kw_only=True)
 class ServerOptions(EngineOptions):
-    command: Annotated[
-        list[SettingText], UNDER_TEST, _WORDS, Doc("Starts the server, on 127.0.0.1 and {port}.")
-    ]
+    command: Annotated[Command, UNDER_TEST, Doc("Starts the server, on 127.0.0.1 and {port}.")]
     startup: Annotated[Duration, JOB, Doc("How long it may take to get ready.")] = 300.0
     device: Annotated[
         str, UNDER_TEST, one_of("cpu", "gpu", cuda="gpu"), Doc("Where the server computes.")
@@ -72,7 +66,7 @@ class ServerOptions(EngineOptions):
 
     def traits(self) -> Traits:
         gpu = "any" if self.device == "gpu" else None
-        return Traits(gpu=gpu, is_concurrent=True, is_dynamic=True)
+        return Traits(gpu=gpu, may_stream=True, is_concurrent=True, is_dynamic=True)
 
 
 class LoadedServer(LoadedComponent):
@@ -105,26 +99,14 @@ class LoadedServer(LoadedComponent):
     def _complete(self, request: Any, completion: Completion) -> Completion:
         import httpx2
 
-        try:
-            response = self._server.client.send(request, stream=True)
-            try:
-                if not response.is_success:
-                    said = response.read().decode(errors="replace").strip()[:300]
-                    raise ProgramError(f"the server answered {response.status_code}: {said}")
-                completion.read(each.data for each in httpx2.EventSource(response) if each.data)
-            finally:
-                response.close()
-        except (httpx2.HTTPError, ProgramError) as error:
-            self._server.require_life("during a request", is_suspected=True)
-            if isinstance(error, ProgramError):
-                raise
-            raise ProgramError(f"the server's stream is broken: {error}") from error
+        with self._server.reply_to(request) as response:
+            completion.read(each.data for each in httpx2.EventSource(response) if each.data)
         return completion
 
 
 class ServerEngine(Engine[ServerOptions]):
     options_type = ServerOptions
-    accepts = frozenset({"completion"})
+    accepts = frozenset({"completion", "service"})
 
     _server: ServerProcess | None = None
 
@@ -137,9 +119,14 @@ class ServerEngine(Engine[ServerOptions]):
             raise EngineUnavailableError(f"there is no program {program!r}")
 
     def load(self, component: Component, prepared: Prepared) -> LoadedComponent:
-        assert isinstance(component, GenerationComponent)
         options, advice = self.options, "If it needs longer, raise the engine's `startup`."
-        self._server = ServerProcess(options.command, self.context.root, threads=options.threads)
+        command = self.context.own_command(options.command)
+        self._server = ServerProcess(command, self.context.root, threads=options.threads)
+        if isinstance(component, ServiceComponent):
+            paths, is_named = [component.ready or _READY_PATHS[0]], bool(component.ready)
+            self._server.await_ready(paths, options.startup, advice=advice, must_succeed=is_named)
+            return LoadedService(self._server)
+        assert isinstance(component, GenerationComponent)
         _, listed = self._server.await_ready(_READY_PATHS, options.startup, advice=advice)
         model = _first_model(listed)
         facts = model.get("meta") or {}

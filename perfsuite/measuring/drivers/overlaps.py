@@ -2,13 +2,13 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import partial
 from pathlib import Path
 
 from perfsuite.matrix.case import Case
 from perfsuite.measuring.launching.launch import Launch, on_each
-from perfsuite.verdict.outputs import Limits, first_difference
+from perfsuite.verdict.outputs import Limits, first_difference, varying
 from perfsuite.verdict.quality import Pair, judge_outputs
 from perfsuite.worker.drivers.load import OverlappingCalls
 from perfsuite.worker.messages import LoadPlan
@@ -41,18 +41,32 @@ def _volley(launch: Launch, plan: LoadPlan) -> None:
     alone, together = (launch.worker.process.scratch / name for name in ("alone", "together"))
     launch.worker.ask(OverlappingCalls.volley, str(alone), inputs, inputs, 1)
     launch.worker.ask(OverlappingCalls.volley, str(together), inputs, calls, callers)
-    if problem := _difference(case, alone, together):
-        launch.worker.ask(OverlappingCalls.volley, str(together), inputs, inputs, 1)
-        if not _difference(case, alone, together):  # Otherwise even single calls do not repeat.
-            launch.side.races.append(f"when calls overlap, {problem}")
+    if not _difference(case, alone, together):
+        return
+    again = alone.with_name("again")
+    launch.worker.ask(OverlappingCalls.volley, str(again), inputs, inputs, 1)
+    left_out = _varying(case, alone, again) if case.workload.has_varying_outputs else set()
+    problem = _difference(case, alone, together, left_out)
+    # If even single calls do not repeat, nothing can be blamed on the overlap.
+    if problem and not _difference(case, alone, again, left_out):
+        launch.side.races.append(f"when calls overlap, {problem}")
 
 
-def _difference(case: Case, alone: Path, later: Path) -> str | None:
+def _varying(case: Case, alone: Path, again: Path) -> set[str]:
+    first, tolerance = dict(read_spool(alone)), case.settings.tolerance
+    limits = Limits(tolerance.rtol, tolerance.atol)
+    return {name for key, each in read_spool(again) for name in varying(first[key], each, limits)}
+
+
+def _difference(case: Case, alone: Path, later: Path, left_out: Container[str] = ()) -> str | None:
     expected, tolerance = dict(read_spool(alone)), case.settings.tolerance
     # A score lets outputs differ freely, so only their form can be held to anything.
     is_repeatable = case.repeatable and not tolerance.score
     return judge_outputs(
-        (Pair("", expected[name], outputs) for name, outputs in read_spool(later)),
+        (
+            Pair("", expected[name], outputs).without(left_out)
+            for name, outputs in read_spool(later)
+        ),
         tolerance,
         partial(first_difference, limits=Limits(tolerance.rtol, tolerance.atol, is_repeatable)),
         repeatable=is_repeatable,

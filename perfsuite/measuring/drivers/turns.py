@@ -12,7 +12,7 @@ import psutil
 
 from perfsuite.host.machine import available_memory
 from perfsuite.matrix.case import Case
-from perfsuite.matrix.metrics import OF_DRIVERS, metric_of
+from perfsuite.matrix.metrics import OF_DRIVERS
 from perfsuite.measuring.drivers.sampling import Timer
 from perfsuite.measuring.launching.launch import Launch, Take
 from perfsuite.measuring.shortcuts import SLICES
@@ -91,7 +91,7 @@ class Turns:
     def _can_be_sliced(self) -> bool:
         case, launches = self._case, self._launches
         # The sides share their caches too, which cancels in a ratio and not in a time.
-        has_budget = any(metric_of(name) in OF_DRIVERS for name in case.budget)
+        has_budget = any(case.metric_of(name) in OF_DRIVERS for name in case.budget)
         return (
             case.settings.alternate == "slices"
             and case.warms_up

@@ -108,6 +108,11 @@ class Launch:
         self._figures |= {FIRST_CALL.name: [first], STARTUP.name: [self.started.seconds + first]}
         return self._first_calls
 
+    def call_each_input(self) -> None:
+        """Go through all the samples or sizes once, to see what the calls do."""
+        for _ in range(self.facts["cycle"] - len(self.first_calls())):
+            self.take(SingleCalls.take, Turn(calls=1, is_paired=False))  # `timeout` is for each.
+
     def call_each_size(self) -> None:
         """Finish the first pass through a cycle, in which each size may compile or allocate."""
         calls, sizes = list(self.first_calls()), self.facts["cycle"]
@@ -202,6 +207,7 @@ class Launch:
         self.side.add_launch_detail("forked", self._loader.has_forked)
         self.side.latest.cold_seconds = self._cold_seconds
         self.describe()
+        self.worker.ask(Server.leave)
         return self._figures
 
     def _read(self, probe: Memory | Gpu) -> None:
@@ -241,6 +247,8 @@ class Launch:
         if self._is_open and self.worker.alive:
             self._is_open = False
             with contextlib.suppress(CaseError):  # The figures are in already.
+                self.worker.ask(Server.leave)
+            with contextlib.suppress(CaseError):
                 self.worker.ask(Server.close)
             self.worker.process.kill()
 

@@ -89,9 +89,12 @@ class Loader:
                 worker.ask(Server.shuffle, how.layout)
             if self._subject.leaves_footprint:
                 worker.ask(Server.start_footprint)
+            if self._subject.followed_files:
+                worker.ask(Server.follow_lines, self._subject.followed_files)
             await_reply = worker.start(Server.load, self._subject.spec, self.prepared, stops)
             yield None
             reply = await_reply()
+            assert reply is not None
             if isinstance(reply, Stopped):
                 imports.go_on(reply.imports)
             elif isinstance(reply, Exported):

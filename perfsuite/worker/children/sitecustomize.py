@@ -20,6 +20,10 @@ def _join_the_side():  # type: () -> None
         from perfsuite_redirect import Redirect  # type: ignore[import-not-found]
 
         Redirect.of_parent().install()
+    if "PERFSUITE_LINES" in os.environ:
+        import perfsuite_lines  # type: ignore[import-not-found]
+
+        perfsuite_lines.follow()
 
 
 def _run_the_usual_one():  # type: () -> None

@@ -15,7 +15,7 @@ from perfsuite.errors import CaseError, UsageError
 from perfsuite.measuring.case_on_side import CaseOnSide
 
 
-class Reach:
+class Touches:
     """Finds out whether a case reaches a changed file. A case it cannot follow counts as one.
 
     HEAD does what the base does until it finds something else. So HEAD is run only where the

@@ -1,0 +1,1 @@
+"""Any program, which is started anew for each call."""
