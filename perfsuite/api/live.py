@@ -173,9 +173,7 @@ class LiveComparison:
 
     def _conclude(self, trials: CaseTrials) -> CaseComparison:
         outcome = self._outcome(trials)
-        if trials.head.own_files:
-            prepared = self._launcher.loader(trials.head).prepared
-            self._warnings += filter(None, [self._lines.follow(trials.head, prepared)])
+        self._warnings += filter(None, [self._lines.follow(trials.head, self._launcher)])
         if not (self._request.explain and trials.base and outcome.verdict == "regressed"):
             return outcome
         make_ignored_folder(self._traces.parents[1])

@@ -1,19 +1,15 @@
 """Finds which of the changed lines of Python the cases run. It changes no verdict."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 from perfsuite.comparing.changed_lines import changed_statements
 from perfsuite.environments.file_kinds import is_bystander
 from perfsuite.environments.side import SideSetup
 from perfsuite.errors import CaseError
-from perfsuite.measuring.launching.launch import loaded
-from perfsuite.measuring.launching.loader import Loader
+from perfsuite.measuring.launcher import WorkerLauncher
 from perfsuite.measuring.observations import Observations
 from perfsuite.results.comparison import Reach, merged_reach
-from perfsuite.worker.server import Server
 
 
 class ChangedLines:
@@ -37,7 +33,7 @@ class ChangedLines:
     def add(self, earlier: Reach) -> None:
         self._ran = merged_reach([self._ran, Reach(ran=earlier.ran)])
 
-    def follow(self, head: Observations, prepared: Mapping[str, Any] | None) -> str | None:
+    def follow(self, head: Observations, launcher: WorkerLauncher) -> str | None:
         """Add the lines that one case runs. Give a warning if they could not be followed."""
         names = [
             name
@@ -47,9 +43,8 @@ class ChangedLines:
         if head.error or not names:
             return None
         files = {str(self._new / name): name for name in names}
-        side = Observations(replace(head.subject, followed_files=list(files)))
         try:
-            seen = _lines_run(Loader(side, prepared))
+            seen = launcher.lines_run(head, list(files))
         except CaseError as error:
             why = str(error).partition("\n")[0]
             return f"the lines that {head.case.id} runs are not known, and count as missed: {why}"
@@ -63,9 +58,3 @@ class ChangedLines:
     @cached_property
     def _statements(self) -> dict[str, dict[int, frozenset[int]]]:
         return {n: changed_statements(self._old / n, self._new / n) for n in self._names}
-
-
-def _lines_run(loader: Loader) -> Mapping[str, list[int]]:
-    with loaded(loader) as launch, launch.awake():
-        launch.call_each_input()
-        return launch.worker.ask(Server.lines_run)

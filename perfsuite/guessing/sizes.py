@@ -107,7 +107,10 @@ class Sizes:
             if re.search(pattern, axis):
                 is_sound = kind is LENGTH and re.search(r"input_values|audio|wav", name.lower())
                 return _AUDIO if is_sound and rank == 2 and "float" in tensor.dtype else kind
-        return _by_position(tensor, index)
+        # A recurrent layer's state has its layers first, and then the batch.
+        is_a_state = rank == 3 and re.search(r"(^|_)(state|[hc][\dnx]?)($|_)", name.lower())
+        is_layered = is_a_state and isinstance(tensor.shape[0], int)
+        return BATCH if is_layered and index == 1 else _by_position(tensor, index)
 
     def _by_config(self, name: str, axis: str, index: int) -> int | None:
         if (name, index) == ("input_features", 2) and "max_source_positions" in self._config:

@@ -23,6 +23,8 @@ _STOP_SECONDS, _STOP_POLL_SECONDS = 2.0, 1e-4
 _TAIL_BYTES = 16_384
 _TAIL_LINES = 25
 _LONGEST_LINE = 300
+# In the stack of a crash, these would crowd out what the case has printed.
+_WORKERS_FRAME = re.compile(r'(?m)^ +File ".*/perfsuite/(worker/.*|job.py)", line \d+ in .*')
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -158,7 +160,8 @@ class GuardedProcess:
 
     def with_last_output(self, message: str) -> str:
         text = _CONTROL.sub("", self._tail.decode(errors="replace").replace("\r", "\n"))
-        text = mask(text)  # before lines are cut, as a part of a secret would not be recognised
+        # Secrets are masked before lines are cut, as a part of one would not be recognised.
+        text = mask(_WORKERS_FRAME.sub("", text))
         lines = [line[:_LONGEST_LINE] for line in text.split("\n") if line.strip()][-_TAIL_LINES:]
         return "\n    ".join([f"{message}\n  Last output:", *lines]) if lines else message
 

@@ -15,11 +15,12 @@ from perfsuite.measuring.drivers.choice import driver_for
 from perfsuite.measuring.drivers.driver import Driver, Driving, Sampled, SamplingTarget
 from perfsuite.measuring.launching.forks.rotation import Rotation
 from perfsuite.measuring.launching.group_loading import DoesNotFitError, GroupLoading
-from perfsuite.measuring.launching.launch import Launch, on_each
+from perfsuite.measuring.launching.launch import Launch, loaded, on_each
 from perfsuite.measuring.launching.loader import Loader, Loading
 from perfsuite.measuring.observations import Observations
 from perfsuite.measuring.shortcuts import FORKS, PLAIN, SLICES, Choice, Shortcuts
 from perfsuite.results.records import CaseResult
+from perfsuite.worker.server import Server
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,13 @@ class WorkerLauncher:
         if (key := tuple(sides)) not in self._groups:
             self._groups[key] = LaunchGroup(list(map(self.loader, sides)))
         return self._groups[key].run(plan)
+
+    def lines_run(self, side: Observations, files: Sequence[str]) -> Mapping[str, list[int]]:
+        """Load and call a side once more, untimed, and list the lines of `files` that this runs."""
+        followed = Observations(replace(side.subject, followed_files=files))
+        with loaded(Loader(followed, self.loader(side).prepared)) as launch, launch.awake():
+            launch.call_each_input()
+            return launch.worker.ask(Server.lines_run)
 
     def loader(self, side: Observations) -> Loader:
         if side not in self._loaders:

@@ -13,8 +13,9 @@ from perfsuite.base.log import log
 from perfsuite.base.onnx_files import with_external_data
 from perfsuite.environments.git import ask_git
 from perfsuite.scaffold.absent_in_ci import propose_build, warn_of_absent
-from perfsuite.scaffold.matrix_text import example_matrix, models_matrix, slug
+from perfsuite.scaffold.matrix_text import first_matrix, slug
 from perfsuite.scaffold.models import choose_models
+from perfsuite.scaffold.own_work import OwnWork, find_own_work
 from perfsuite.scaffold.workflow import workflow_files
 
 Files = dict[Path, Callable[[], str | bytes]]  # each is made only if it is not there
@@ -42,17 +43,19 @@ def _matrix_files(root: Path, top: Path, named: Sequence[str]) -> Files:
             log.warning(f"the models were not added, as {MATRIX_NAME} is there already")
         return {matrix: str}
     files, transformers = choose_models(root, named)
-    if files or transformers:
+    work = OwnWork([], []) if named else find_own_work(root)
+    text = partial(first_matrix, files, transformers, work)
+    if files or transformers or work.tests:
         needed = [path for model in files for path in with_external_data(root / model.path)]
         others = [*transformers, *(library for model in files for library in model.libraries)]
         warn_of_absent([*needed, *filter(Path.exists, map(root.joinpath, others))], top)
         build = propose_build([*needed, *map(root.joinpath, transformers)], root, top)
-        return {matrix: partial(models_matrix, files, transformers, build)}
+        return {matrix: partial(text, build=build)}
     # setuptools refuses to guess between two modules at the top.
     is_built = any((root / name).exists() for name in ("pyproject.toml", "setup.py"))
     folder = _TESTS if is_built else "."
     example = root / folder / "perfsuite_example.py"
-    return {matrix: partial(example_matrix, folder), example: partial(_template, "example.py.txt")}
+    return {matrix: partial(text, example_in=folder), example: partial(_template, "example.py.txt")}
 
 
 def _pytest_file(root: Path, top: Path) -> Files:

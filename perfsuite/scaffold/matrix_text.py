@@ -3,19 +3,19 @@
 import json
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 from perfsuite.scaffold.models import OnnxModel
+from perfsuite.scaffold.own_work import OwnWork
+
+SCRIPT_TAG = "script"
 
 _DEFAULTS = '[defaults]\nthreshold = "2%"\nthreads = 1\n'
 _TORCH = '[engines.torch]\nkind = "torch"\n'
 _ONNXRUNTIME = '[engines.ort-cpu]\nkind = "onnxruntime"\nprovider = "cpu"\n'
-_EXAMPLE = """
-[engines.plain]
-kind = "python"
-
-[workloads.example]
+_PLAIN = '[engines.plain]\nkind = "python"\n'
+_EXAMPLE = """[workloads.example]
 kind = "python"
 factory = "perfsuite_example:make"
 
@@ -24,37 +24,86 @@ workload = "example"
 engine = "plain"
 params = { size = [256, 512] }
 """
+_SCRIPTS_NOTE = f"""\
+# These scripts have not been run, and run only with --tag {SCRIPT_TAG}. To gate one, give it any
+# arguments that it needs, and move it to a block that has no such tag.
+"""
+_SAYS_NOTHING = re.compile(r"(?i)(onnx|models?|weights|checkpoints?|data|assets|main|run)?")
 
 
-def example_matrix(folder: str) -> str:
-    """`folder` holds the example's code."""
-    return _DEFAULTS + f"pythonpath = {_value([folder])}\n" * (folder != ".") + _EXAMPLE
-
-
-def models_matrix(
-    files: Sequence[OnnxModel], transformers: Sequence[str], build: str | None = None
+def first_matrix(
+    files: Sequence[OnnxModel],
+    transformers: Sequence[str],
+    work: OwnWork,
+    *,
+    build: str | None = None,
+    example_in: str | None = None,
 ) -> str:
-    """`build` is a line to propose. It is not switched on, as it would run a command."""
-    tables: dict[str, str] = {}
-    for model in files:
-        name = _free_name([model.path.stem, f"{model.path.parent.name}_{model.path.stem}"], tables)
-        tables[name] = "\n".join([f"[workloads.{name}]", *_onnx_keys(model), ""])
-    blocks = [_block(list(tables), "ort-cpu")] if files else []
-    for each in transformers:
-        name = _free_name([PurePath(each).name, each], tables)
-        tables[name] = f'[workloads.{name}]\nkind = "transformers"\nmodel = {_value(each)}\n'
-    if transformers:
-        blocks.append(_block(list(tables)[len(files) :], ["torch", "ort-cpu"]))
-    onnxruntime = _ONNXRUNTIME
-    if libraries := sorted({each for model in files for each in model.libraries}):
-        onnxruntime += f"custom_operators = {_value(libraries)}  # guessed: a model needs them\n"
-    engines = [onnxruntime, *[_TORCH] * bool(transformers)]
-    defaults = _DEFAULTS
+    """`build` is proposed, and not switched on. `example_in` is the example's folder, if any."""
+    taken = {"example"} if example_in else set()
+    models = dict(zip(_names([each.path for each in files], taken), files, strict=True))
+    on_torch = dict(
+        zip(_names(list(map(PurePath, transformers)), taken, whole=True), transformers, strict=True)
+    )
+    parts = [_defaults(build, example_in, has_scripts=bool(work.scripts))]
+    parts += [_onnxruntime(files)] * bool(files or transformers) + [_TORCH] * bool(transformers)
+    parts += [_PLAIN] * bool(example_in or work.tests or work.scripts)
+    parts += [_table(name, *_onnx_keys(model)) for name, model in models.items()]
+    parts += [
+        _table(name, 'kind = "transformers"', f"model = {_value(model)}")
+        for name, model in on_torch.items()
+    ]
+    parts += [_block(list(models), "ort-cpu")] if models else []
+    parts += [_block(list(on_torch), ["torch", "ort-cpu"])] if on_torch else []
+    return "\n".join([*parts, *[_EXAMPLE] * bool(example_in), *_own_work(work, taken)])
+
+
+def _defaults(build: str | None, example_in: str | None, *, has_scripts: bool) -> str:
+    text = _DEFAULTS + f"opt_in_tags = {_value(['slow', SCRIPT_TAG])}\n" * has_scripts
+    if example_in not in (None, "."):
+        text += f"pythonpath = {_value([example_in])}\n"
     if build:
-        defaults += (
-            f"# With this line, each side makes its own copy of what git ignores:\n# {build}\n"
-        )
-    return "\n".join([defaults, *engines, *tables.values(), *blocks])
+        text += f"# With this line, each side makes its own copy of what git ignores:\n# {build}\n"
+    return text
+
+
+def _onnxruntime(files: Sequence[OnnxModel]) -> str:
+    if not (libraries := sorted({each for model in files for each in model.libraries})):
+        return _ONNXRUNTIME
+    return f"{_ONNXRUNTIME}custom_operators = {_value(libraries)}  # guessed: a model needs them\n"
+
+
+def _own_work(work: OwnWork, taken: set[str]) -> Iterator[str]:
+    if work.tests:
+        name = _free_name(["tests"], taken)
+        chosen = f"select = {_value(work.tests)}", 'arguments = ["-m", "benchmark or perf"]'
+        yield from (_table(name, 'kind = "pytest"', *chosen), _block([name], "plain"))
+    if names := _names(list(map(PurePath, work.scripts)), taken):
+        for name, script in zip(names, work.scripts, strict=True):
+            yield _table(name, 'kind = "command"', f"command = {_value(['python', script])}")
+        yield f"{_SCRIPTS_NOTE}{_block(names, 'plain')}tags = {_value(SCRIPT_TAG)}\n"
+
+
+def _names(paths: Sequence[PurePath], taken: set[str], *, whole: bool = False) -> list[str]:
+    """Name each file, by its folder where its own name says nothing or is another's too.
+
+    With `whole`, a dot starts no suffix, as in a Hub id.
+    """
+    stems = [path.name if whole else path.stem for path in paths]
+    names = []
+    for path, stem in zip(paths, stems, strict=True):
+        folders = [each for each in reversed(path.parts[:-1]) if not _SAYS_NOTHING.fullmatch(each)]
+        with_folders = ["_".join([*folders[n::-1], stem]) for n in range(len(folders))]
+        if _SAYS_NOTHING.fullmatch(stem):
+            wishes = [*folders[:1], *with_folders, stem]
+        else:
+            wishes = [*with_folders, stem] if stems.count(stem) > 1 else [stem, *with_folders]
+        names.append(_free_name(wishes, taken))
+    return names
+
+
+def _table(name: str, *keys: str) -> str:
+    return "\n".join([f"[workloads.{name}]", *keys, ""])
 
 
 def slug(text: str) -> str:
@@ -80,9 +129,10 @@ def _block(workloads: list[str], engine: str | list[str]) -> str:
     return f"[[matrix]]\nworkload = {_value(workloads)}\nengine = {_value(engine)}\n"
 
 
-def _free_name(wishes: list[str], taken: Collection[str]) -> str:
+def _free_name(wishes: list[str], taken: set[str]) -> str:
     numbered = (f"{slug(wishes[0])}_{number}" for number in range(2, len(taken) + 3))
-    return next(name for name in (*map(slug, wishes), *numbered) if name not in taken)
+    taken.add(name := next(each for each in (*map(slug, wishes), *numbered) if each not in taken))
+    return name
 
 
 def _comment(why: str) -> str:

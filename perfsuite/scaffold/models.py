@@ -13,13 +13,13 @@ from typing import Any
 from perfsuite.base.files import is_lfs_pointer
 from perfsuite.base.locations import MATRIX_NAME
 from perfsuite.base.log import log
+from perfsuite.base.onnx_files import digest
 from perfsuite.base.variables import NO_TELEMETRY
 from perfsuite.errors import UsageError
+from perfsuite.scaffold.own_work import files_under
 
 MOST_MODELS = 20
 
-_NOT_THE_PROJECTS = ("node_modules", "site-packages", "__pycache__")
-_NOT_ITS_FOLDER = ("pyvenv.cfg", "conda-meta", MATRIX_NAME)
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _SECONDS_FOR_A_MODEL = 600
 _EXTENSIONS = "onnxruntime_extensions"
@@ -37,7 +37,9 @@ class OnnxModel:
 
 def choose_models(root: Path, named: Sequence[str]) -> tuple[list[OnnxModel], list[str]]:
     """The usable ONNX files, and the transformers models. By default, the files under `root`."""
-    files, others = ([], []) if named else (list(_files(root, ".onnx")), [])
+    files, others = (
+        ([], []) if named else (_without_copies(list(files_under(root, ".onnx")), root), [])
+    )
     for name in dict.fromkeys(named):
         if (root / name).is_file():
             files.append(root / name)
@@ -56,17 +58,24 @@ def choose_models(root: Path, named: Sequence[str]) -> tuple[list[OnnxModel], li
     return models, others
 
 
-def _files(root: Path, *suffixes: str) -> Iterator[Path]:
-    for folder, subfolders, files in os.walk(root):
-        subfolders[:] = sorted(
-            name
-            for name in subfolders
-            if not (name.startswith(".") or name in _NOT_THE_PROJECTS)
-            and not any(Path(folder, name, mark).exists() for mark in _NOT_ITS_FOLDER)
+def _without_copies(files: Sequence[Path], root: Path) -> list[Path]:
+    """Keep one of each model. Those in a package come first, as they are the ones that ship."""
+
+    def is_in_a_package(path: Path) -> bool:
+        return any(
+            (root / each / "__init__.py").exists() for each in path.relative_to(root).parents
         )
-        for name in sorted(files):
-            if name.lower().endswith(suffixes) and not name.startswith("."):
-                yield Path(folder, name)
+
+    kept: dict[str, Path] = {}
+    for path in sorted(files, key=lambda each: (not is_in_a_package(each), each.is_symlink())):
+        try:
+            content = digest(path)
+        except (OSError, ValueError):
+            content = str(path)  # Loading it says what is wrong.
+        if kept.setdefault(content, path) != path:
+            same = (each.relative_to(root) for each in (path, kept[content]))
+            log.info("%s is left out, as it is a copy of %s", *same)
+    return list(kept.values())
 
 
 def _try_model(path: Path, root: Path) -> OnnxModel | None:
@@ -108,6 +117,6 @@ def _guess(path: Path, root: Path, libraries: list[str]) -> dict[str, Any]:
 
 
 def _operator_libraries(root: Path) -> Iterator[str]:
-    for path in _files(root, ".so", ".dylib"):
+    for path in files_under(root, ".so", ".dylib"):
         if path.is_file() and b"RegisterCustomOps" in path.read_bytes():
             yield path.relative_to(root).as_posix()

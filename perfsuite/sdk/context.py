@@ -47,5 +47,5 @@ class Context:
         program, *arguments = words
         if "/" in program:
             program = str(users / self.root.relative_to(checkout) / program)
-        within = re.compile(rf"{re.escape(str(users))}(/[^\s'\"]*|$)")
+        within = re.compile(rf"{re.escape(str(users))}(/[^\s'\"]*|(?![\w.-]))")
         return [within.sub(moved, word) for word in (program, *arguments)]

@@ -15,8 +15,9 @@ from perfsuite.errors import CaseError
 from perfsuite.guessing.model import findings
 from perfsuite.guessing.refining import shortened
 from perfsuite.guessing.sizes import BATCH, LENGTH
-from perfsuite.scaffold.matrix_text import models_matrix
+from perfsuite.scaffold.matrix_text import first_matrix
 from perfsuite.scaffold.models import OnnxModel
+from perfsuite.scaffold.own_work import OwnWork
 from perfsuite.workloads.axes import names_in, size_of
 
 pytestmark = pytest.mark.engines
@@ -36,7 +37,9 @@ def guessed(project):
     def load(graph, weights=None):
         save(project, graph, weights)
         *_, found = findings(project.root / "m.onnx", project.root, [])
-        text = models_matrix([OnnxModel(Path("m.onnx"), **json.loads(json.dumps(found)))], [])
+        text = first_matrix(
+            [OnnxModel(Path("m.onnx"), **json.loads(json.dumps(found)))], [], OwnWork([], [])
+        )
         guesses = [line for line in text.splitlines() if line.startswith(("params", "inputs"))]
         assert all("# guessed: " in line for line in guesses)
         job = jobs.load(
@@ -62,6 +65,13 @@ def test_a_decoders_mask_and_positions_cover_its_cache(guessed, whole):
     assert job.given["attention_mask"].tolist() == [[1] * 65]
     assert job.given["position_ids"].tolist() == [[64]]
     assert jobs.outputs(job)["y"].shape == (1, 65, 4)
+
+
+def test_a_recurrent_state_has_the_batch_after_its_layers(guessed):
+    job = guessed(
+        "(float[?, 4] x, float[2, ?, 4] state) => (float[?, ?, ?] y) { y = Add(x, state) }"
+    )
+    assert job.given["state"].shape == (2, 1, 4)
 
 
 def test_indices_reach_the_whole_table_and_no_further(guessed):

@@ -65,6 +65,9 @@ class ScriptedLauncher:
         self._now = 0.0
         self.history = []  # of each launch: its sides, its plan, and what it gave
 
+    def lines_run(self, side, files):
+        return dict.fromkeys(files, ())
+
     def now(self):
         return self._now
 
