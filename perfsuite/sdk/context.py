@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -46,6 +47,6 @@ class Context:
 
         program, *arguments = words
         if "/" in program:
-            program = str(users / self.root.relative_to(checkout) / program)
+            program = os.path.normpath(users / self.root.relative_to(checkout) / program)
         within = re.compile(rf"{re.escape(str(users))}(/[^\s'\"]*|(?![\w.-]))")
         return [within.sub(moved, word) for word in (program, *arguments)]

@@ -116,13 +116,14 @@ def by_test(outcome):
 
 def test_what_is_timed_is_the_call_or_the_body_and_never_a_fixture(project):
     suite(project, FORMS)
-    project.edit("perfsuite.toml", '"10ms"', '"200ms"')
+    project.edit("perfsuite.toml", '["latency"]', '["memory_growth"]')
     project.write("pytest.ini", "[pytest]\naddopts = -n 2 --strict-markers --junitxml=report.xml")
     outcome = project.perfsuite("run")
     assert outcome.code == 0, outcome.output
     assert len(outcome.cases) == 5
     for case in outcome.cases.values():
         assert case["metrics"]["latency"]["summary"]["median"] < 0.01
+        assert "the call changes" not in str(case["notes"])
     kept = by_test(outcome)["test_context_stays_open"]["metrics"]["memory_growth"]
     assert kept["summary"]["max"] < 1000
     assert (project.root / "events.log").read_text().split() == ["loaded", "unloaded"]

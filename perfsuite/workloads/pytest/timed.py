@@ -13,15 +13,23 @@ class Timed(NamedTuple):
 
 def with_set_up(set_up: Callable[[], Call], tear_down: Callable[[], None]) -> Timed:
     """Time a call that uses up what `set_up` has made for it, starting with a new set-up."""
-    ready: list[Call] = [set_up()]
+    calls = _SingleUse(set_up, tear_down)
+    return Timed(calls.call, calls.renew)
 
-    def renew() -> None:
-        if not ready:
-            tear_down()
-            ready.append(set_up())
 
-    def call() -> Any:
-        renew()  # This does nothing, unless a probe has made a call of its own.
-        return ready.pop()()
+class _SingleUse:
+    # With no __dict__, nothing looks into it for inputs that a call changes, as these calls may.
+    __slots__ = ("_ready", "_set_up", "_tear_down")
 
-    return Timed(call, renew)
+    def __init__(self, set_up: Callable[[], Call], tear_down: Callable[[], None]) -> None:
+        self._set_up, self._tear_down = set_up, tear_down
+        self._ready = [set_up()]
+
+    def renew(self) -> None:
+        if not self._ready:
+            self._tear_down()
+            self._ready.append(self._set_up())
+
+    def call(self) -> Any:
+        self.renew()  # This does nothing, unless a probe has made a call of its own.
+        return self._ready.pop()()
