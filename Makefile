@@ -90,6 +90,8 @@ targets: install
 	$(BIN)/python benchmarks/targets/explain_python.py
 	$(BIN)/python benchmarks/targets/generation.py engines transformers llama planted unchanged overhead
 	$(BIN)/python benchmarks/targets/traffic.py faults unchanged loadgen quality scale
+	$(BIN)/python benchmarks/targets/own_work.py accuracy
+	$(BIN)/python benchmarks/targets/own_work.py noisy
 	$(BIN)/python benchmarks/targets/onnx_samples.py
 	$(BIN)/python benchmarks/targets/lock_bump.py
 	$(BIN)/python benchmarks/targets/scale.py

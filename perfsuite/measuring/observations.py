@@ -2,12 +2,9 @@
 
 import heapq
 import re
-from array import array
-from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import zip_longest
 from statistics import median
 from typing import Any, TypeVar
 
@@ -17,6 +14,7 @@ from perfsuite.errors import CaseError, EngineUnavailableError, NotMeasuredError
 from perfsuite.matrix.case import Case
 from perfsuite.matrix.metrics import COMMON
 from perfsuite.measuring.case_on_side import CaseOnSide
+from perfsuite.measuring.input_times import CallsByInput, SlowestInputs, seconds_by_input
 from perfsuite.results.names import STAGE_PREFIX
 from perfsuite.results.records import CaseResult, MetricSamples, Status
 from perfsuite.sdk.metric import Metric
@@ -49,7 +47,7 @@ class LaunchRecord:
     looks_cached: bool = False
     # The first call in which each output held each of "NaN" and "Inf". None if nobody looked.
     non_finite: dict[tuple[str, str], int] | None = None
-    by_input: Sequence[float] = ()  # seconds, in the order of the side's inputs; 0 for none
+    by_input: CallsByInput = field(default_factory=CallsByInput)
 
 
 class Observations:
@@ -60,7 +58,8 @@ class Observations:
         self.case = subject.case
         self.records: list[LaunchRecord] = []  # of the launches that count
         self.latest = LaunchRecord()  # of the launch that is under way, or was last
-        self._inputs: dict[str, None] = {}  # the names of its samples or sizes
+        self.slowest_inputs = SlowestInputs()
+        self.calls_per_cycle = 1
         self.error: CaseError | None = None
         self.notes: list[str] = []
         self.disturbances: list[str] = []  # the notes that bear on the other side's verdict too
@@ -95,17 +94,14 @@ class Observations:
 
     def add_launch(self, figures: Mapping[str, list[float]], timings: Sequence[Timing]) -> None:
         """Make the latest launch count, with these figures."""
-        declared, calls, record = self.case.metrics, defaultdict(list), self.latest
+        declared, record = self.case.metrics, self.latest
         for name, values in figures.items():
             if name in declared or name.startswith(STAGE_PREFIX):
                 record.figures[name] = values
             elif name not in COMMON:
                 self.note(f"{name} was left out, as the installed plug-ins do not declare it")
-        for timing in timings:
-            for name, seconds in zip(timing.inputs, timing.call_seconds, strict=False):
-                calls[name].append(seconds)
-        self._inputs |= dict.fromkeys(calls)
-        record.by_input = array("f", (median(calls.get(name, [0])) for name in self._inputs))
+        timings = list(map(self.slowest_inputs.take_names, timings))
+        record.by_input = CallsByInput.of(timings, self.calls_per_cycle)
         typical = [each.cpu or each.wall for each in timings] or figures.get("latency")
         record.typical_seconds = median(typical) if typical else None
         if timings and timings[0].call_seconds:
@@ -138,11 +134,9 @@ class Observations:
     def add_imports(self, modules: Iterable[str]) -> None:
         self.imported = _one_copy(self.imported.union(modules))
 
-    def by_input(self) -> dict[str, float]:
-        """Return the seconds of each sample or size."""
-        launches = zip_longest(*(each.by_input for each in self.records), fillvalue=0)
-        timed = zip(self._inputs, (list(filter(None, each)) for each in launches), strict=False)
-        return {name: median(seconds) for name, seconds in timed if seconds}
+    def by_input(self, names: Iterable[str]) -> dict[str, float]:
+        """Return the seconds of these samples or sizes."""
+        return seconds_by_input((each.by_input for each in self.records), names)
 
     def shown_inputs(self, sizes: Mapping[str, float]) -> list[str]:
         """Choose all of a cycle, in natural order, or the samples with the largest `sizes`."""
@@ -186,7 +180,7 @@ class Observations:
             self.note(f"output {name!r} holds {kind}")
         for text in self.races[:1]:
             self.note(text)
-        if seconds := self.by_input():
+        if seconds := self.by_input(self.slowest_inputs.names):
             self.details["by_input"] = {name: seconds[name] for name in self.shown_inputs(seconds)}
         elif change := drift(self.samples.get("latency", [])):
             self.note(f"latency keeps drifting: {change:+.0%} from start to end of a launch")

@@ -79,6 +79,7 @@ class Timing(Message):
     parts: Mapping[str, Timing] = field(default_factory=dict)  # of a call, by their metrics' names
     call_seconds: Sequence[float] = ()  # each call's duration; empty when calls were batched
     inputs: Sequence[str] = ()  # the name of each call's sample or size, if they differ
+    input_keys: Sequence[int] = ()  # The parent keeps these in place of the names.
     period: float | None = None  # from one call's end to the next, when calls overlap
     spent: float | None = None  # the time that passed, where some of it is not timed
     is_single_threaded: bool = False

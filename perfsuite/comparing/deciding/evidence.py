@@ -168,7 +168,8 @@ class Evidence:
 
     def inputs(self) -> list[InputChange]:
         """Give each size of a cycle, or the samples that slowed most."""
-        before, after = self._base.by_input(), self._head.by_input()
+        names = self._head.slowest_inputs.names
+        before, after = self._base.by_input(names), self._head.by_input(names)
         added = {name: after[name] - before[name] for name in after if name in before}
         return [
             InputChange(name=name, before=before[name], after=after[name])

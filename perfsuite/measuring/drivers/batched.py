@@ -117,6 +117,7 @@ class Batched(Driver):
         are_alike = self.case.warms_up and all(each.facts["cycle"] == 1 for each in launches)
         retakes = Retakes(self._seconds_for_retakes if are_alike else 0)
         sampler = self.sampler(launches, first, retakes)
+        sampler.calls_per_cycle = launches[-1].facts["cycle"]
         if are_alike and self._awaits_heap:
             sampler.seconds_for_the_heap = self.case.settings.max_warmup * len(launches)
         self.warm_up(launches, sampler)

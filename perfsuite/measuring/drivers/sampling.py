@@ -20,6 +20,7 @@ _MOST_CALLS = 100_000
 # Requests stay short, so that `timeout` in effect limits one call.
 _REQUEST_SECONDS = 0.25
 _MOST_TIMINGS = 250  # in a reply, whose size would otherwise show in the worker's peak memory
+_MOST_TIMINGS_OF_A_CYCLE = 2500  # so that the parent's memory does not follow a dataset's size
 _STRETCH_SECONDS = 0.075
 _STRETCH_TIMINGS = 3
 _SLOW_CALL = 1.0  # it averages out its own noise, and fills a stretch alone
@@ -63,6 +64,7 @@ class Sampler:
         self.rounds = [] if calls else list(first)
         self.was_warm = False  # already, when warm-up began
         self.seconds_for_the_heap = 0.0  # of early calls with page faults, which may be left out
+        self.calls_per_cycle = 1
         self._calls_made = len(first)
 
     @property
@@ -130,7 +132,9 @@ class Sampler:
 
     def _batch_size(self) -> int:
         shortest = _SHORTEST_TURN if self._is_paired else _SHORTEST_TIMING
-        long_enough = math.ceil(shortest / min(self._latest))
+        long_enough = math.ceil(
+            max(shortest / min(self._latest), self.calls_per_cycle / _MOST_TIMINGS_OF_A_CYCLE)
+        )
         return max(1, min(long_enough, int(_REQUEST_SECONDS / max(self._latest)), _MOST_CALLS))
 
     def seconds(self, rounds: Sequence[Round]) -> float:

@@ -78,6 +78,7 @@ class Launch:
             else:
                 return True
         self.facts, self._is_open = self.started.facts, True
+        self.side.calls_per_cycle = self.facts["cycle"]
         with self.awake():
             self.memory = Memory(self.worker)
         self.worker.process.await_stop()  # before the lock goes to another process
@@ -164,7 +165,7 @@ class Launch:
 
         lacking = min(self.facts["cycle"], _MOST_COLD_CALLS) - len(self._cold_seconds)
         self._cold_seconds += islice((s for each in timings for s in each.call_seconds), lacking)
-        return list(map(known, timings))
+        return [self.side.slowest_inputs.take_names(known(each)) for each in timings]
 
     def outputs(self, inputs: Mapping[str, Any]) -> NamedLeaves:
         arrays = {name: {"array": array} for name, array in inputs.items()}
