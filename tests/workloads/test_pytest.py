@@ -150,10 +150,16 @@ def test_a_test_that_does_not_pass_is_not_measured(project):
 
 
 @pytest.mark.parametrize(
-    ("tests", "words"), [("import absent", "No module named 'absent'"), ("", "selects no tests")]
+    ("tests", "words"),
+    [
+        ("import absent", "No module named 'absent'"),
+        ("", "selects no tests"),
+        ("def test_slow(): pass", "-m or -k leaves them out"),
+    ],
 )
 def test_a_suite_that_cannot_be_listed_is_an_error(project, tests, words):
     suite(project, tests)
+    project.write("pytest.ini", "[pytest]\naddopts = -k 'not test_slow'")
     outcome = project.perfsuite("run")
     assert (outcome.code, words in outcome.only["reason"]) == (3, True)
 

@@ -19,6 +19,7 @@ from perfsuite.verdict.stopping import AtLeast, UntilPrecise
 
 _SHORTEST_LAUNCH = 0.15  # seconds of timings, of both sides
 _LAUNCHES_IN_ITS_TIME = 30  # the fewest that `compare_time` must have room for
+_LAUNCHES_FOR_MIN_SAMPLES = {False: 2, True: 5}
 _FIRST_PRECISION = 1 / 2  # of the threshold
 _PATIENCE = 2  # times the planned timings, for a launch that is noisier than the others
 _OF_THE_WHOLE_CALL = ("latency", "throughput")
@@ -41,7 +42,9 @@ class Planner:
     def __init__(self, case: Case, evidence: Evidence) -> None:
         self._case, self._settings, self._evidence = case, case.settings, evidence
         self._limit = math.log1p(case.settings.threshold)
-        self._fewest_pairs = math.ceil(case.settings.min_samples / 2)
+        # Where each call is a new process, a launch costs little, and more trials decide sooner.
+        launches = _LAUNCHES_FOR_MIN_SAMPLES[case.workload.is_a_process]
+        self._fewest_pairs = math.ceil(case.settings.min_samples / launches)
         self._needs_long = any(metric.needs_long_launch for metric in case.judged.values())
 
     def shortfall(self, seconds: float) -> str | None:

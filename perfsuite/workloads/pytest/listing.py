@@ -19,7 +19,8 @@ def list_tests(select: Sequence[str], arguments: Sequence[str], context: Context
     listing = _Listing(context)
     listing.run(list(map(_as_argument, select)), arguments)
     if not listing.found:
-        raise CaseError(f"{', '.join(select)} selects no tests")
+        why = ", as -m or -k leaves them out. Override that in `arguments`." * listing.has_left_out
+        raise CaseError(f"{', '.join(select)} selects no tests{why}")
     counts = Counter(each["name"] for each in listing.found)
     for each in listing.found:
         if counts[each["name"]] > 1:
@@ -31,7 +32,11 @@ class _Listing(Session):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.found: list[Member] = []
+        self.has_left_out = False
         self._top = context.checkout or context.root
+
+    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        self.has_left_out |= bool(items)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
