@@ -18,7 +18,7 @@ from gate import NEIGHBOURS, compare, neighbours
 
 SECONDS = 0.05
 ROUNDS = 5
-COMPARISONS = 8  # of each kind
+COMPARISONS = 5  # of each kind
 LOOP = "awk 'BEGIN { for (i = 0; i < %d; i++) sum += i; print \"done\" }'\n"
 MATRIX = """engines.plain.kind = "python"
 workloads.it = %s

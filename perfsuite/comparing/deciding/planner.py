@@ -183,10 +183,12 @@ class Planner:
         """Return the fewest seconds of timings for a launch of an undecided case.
 
         Wall times wander, so a few can agree and all be off. After a slow load, more cost little.
+        Whole processes scatter most, and in short launches would use up the limit on trials.
         """
         if self._paired[-1].has_cpu_times:
             return _SHORTEST_LAUNCH
-        return max(_SHORTEST_LAUNCH, min(self._overhead, 2 * self._settings.min_time))
+        worth = math.inf if self._case.workload.is_a_process else self._overhead
+        return max(_SHORTEST_LAUNCH, min(worth, 2 * self._settings.min_time))
 
     def _costs(self, company: Company) -> Costs:
         pair = median(each.sampling_seconds / each.pairs for each in self._paired)
