@@ -7,6 +7,7 @@ from support.project import GATE
 
 from perfsuite.errors import MatrixError
 from perfsuite.matrix.load import load_matrix
+from perfsuite.matrix.sides import differences
 
 starts_servers = pytest.mark.engines
 SERVICE = """
@@ -133,3 +134,9 @@ def test_load_applies_and_an_id_is_no_race(project):
 def test_a_path_cannot_name_another_host(project, path):
     with pytest.raises(MatrixError, match="needs only a path"):
         load_matrix(service(project, f'path = "{path}"'))
+
+
+def test_a_header_that_differs_between_the_sides_is_not_shown(project):
+    old, new = (load_matrix(service(project, f'{USUAL}\nheaders.Cookie = "{v}"')) for v in "ab")
+    (found,) = differences(*old.cases, *new.cases, (old.defaults, new.defaults))
+    assert (found.key, found.base, found.head) == ("workload.headers.Cookie", "****", "****")
