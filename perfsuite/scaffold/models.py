@@ -15,6 +15,7 @@ from perfsuite.base.locations import MATRIX_NAME
 from perfsuite.base.log import log
 from perfsuite.base.onnx_files import digest
 from perfsuite.base.variables import NO_TELEMETRY
+from perfsuite.environments.git import ask_git
 from perfsuite.errors import UsageError
 from perfsuite.scaffold.own_work import files_under
 
@@ -59,15 +60,19 @@ def choose_models(root: Path, named: Sequence[str]) -> tuple[list[OnnxModel], li
 
 
 def _without_copies(files: Sequence[Path], root: Path) -> list[Path]:
-    """Keep one of each model. Those in a package come first, as they are the ones that ship."""
+    """Keep one of each model. Those that git has, within a package, are the ones that ship."""
 
     def is_in_a_package(path: Path) -> bool:
         return any(
             (root / each / "__init__.py").exists() for each in path.relative_to(root).parents
         )
 
+    def least_likely_last(path: Path) -> tuple[bool, ...]:
+        is_ignored = bool(ask_git(root, "check-ignore", "--", str(path)))
+        return is_ignored, not is_in_a_package(path), path.is_symlink()
+
     kept: dict[str, Path] = {}
-    for path in sorted(files, key=lambda each: (not is_in_a_package(each), each.is_symlink())):
+    for path in sorted(files, key=least_likely_last):
         try:
             content = digest(path)
         except (OSError, ValueError):

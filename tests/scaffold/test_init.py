@@ -34,7 +34,7 @@ def test_it_finds_onnx_files_and_pytest_measures_them(project):
     quicken(project)
     outcome = project.pytest("-m", "perf")
     assert outcome.code == 0, outcome.output
-    assert set(outcome.cases) == {"my_net-ort-cpu", "other_my_net-ort-cpu"}
+    assert set(outcome.cases) == {"modeles_my_net-ort-cpu", "other_my_net-ort-cpu"}
 
 
 def test_an_empty_folder_gets_an_example_that_runs(project):
@@ -107,8 +107,8 @@ def test_asv_runs_the_configuration_that_stands_apart(project, tmp_path):
 
 @pytest.mark.engines
 def test_it_warns_of_models_that_ci_will_not_have(project, tmp_path):
-    for name in ("kept", "out/ignored", "../far", "cloned/nested"):
-        save_matmul(project.root / f"{name}.onnx")
+    for scale, name in enumerate(("kept", "out/ignored", "../far", "cloned/nested"), 3):
+        save_matmul(project.root / f"{name}.onnx", scale=scale)
     save_matmul(project.root / "split.onnx", save_as_external_data=True, location="split.data")
     (project.root / "linked.onnx").symlink_to(tmp_path / "far.onnx")
     project.write(".gitignore", "out\n*.data\n")

@@ -51,7 +51,10 @@ def test_a_model_is_named_by_its_folder_where_its_own_name_does_not_tell(project
 @pytest.mark.engines
 def test_of_several_copies_the_one_that_ships_is_kept(project):
     project.write("src/app/__init__.py", "")
-    for folder in ("assets/v3", "src/app/v3"):
+    project.write("build/app/__init__.py", "")
+    project.write(".gitignore", "build")
+    project.git("init", "-q")
+    for folder in ("assets/v3", "build/app/v3", "src/app/v3"):
         (project.root / folder).mkdir(parents=True)
         save_matmul(project.root / folder / "model.onnx")
     outcome = project.command("init")
