@@ -17,12 +17,11 @@ from perfsuite.measuring.case_on_side import CaseOnSide
 from perfsuite.measuring.input_times import CallsByInput, SlowestInputs, seconds_by_input
 from perfsuite.results.names import STAGE_PREFIX
 from perfsuite.results.records import CaseResult, MetricSamples, Status
-from perfsuite.sdk.metric import Metric
+from perfsuite.sdk.metric import CPU_TIME, Metric
 from perfsuite.verdict.budgets import broken_budgets
 from perfsuite.verdict.drift import drift
 from perfsuite.verdict.metric import Thresholds
 from perfsuite.verdict.outputs import Outputs
-from perfsuite.worker.drivers.batched import CPU_TIME
 from perfsuite.worker.messages import Timing
 from perfsuite.worker.server import Description, Findings
 

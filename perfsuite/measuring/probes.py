@@ -13,7 +13,7 @@ from perfsuite.host.polling import polling
 from perfsuite.measuring.connection import Worker
 from perfsuite.measuring.observations import Observations
 from perfsuite.sdk import Call, Probe
-from perfsuite.worker.drivers.batched import CPU_TIME
+from perfsuite.sdk.metric import CPU_TIME
 from perfsuite.worker.probes import memory
 from perfsuite.worker.probes.growth import Growth, Kept, resident_bytes
 from perfsuite.worker.server import Server

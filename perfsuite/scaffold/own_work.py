@@ -9,11 +9,11 @@ from pathlib import Path
 
 from perfsuite.base.locations import MATRIX_NAME
 from perfsuite.base.log import log
+from perfsuite.base.paths import is_environment
 
 MOST_SCRIPTS = 10
 
 _NOT_THE_PROJECTS = ("node_modules", "site-packages", "__pycache__")
-_NOT_ITS_FOLDER = ("pyvenv.cfg", "conda-meta", MATRIX_NAME)
 _OF_A_BENCHMARK = re.compile(r"(?i)bench|(?<![a-z])(perf|speed|latency|throughput)(?![a-z])")
 _OF_AN_EXAMPLE = re.compile(r"(?i)(?<![a-z])(examples?|demos?)(?![a-z])")
 _HINT = re.compile(rb"benchmark|mark\.perf\b")
@@ -55,7 +55,8 @@ def files_under(root: Path, *suffixes: str) -> Iterator[Path]:
             name
             for name in subfolders
             if not (name.startswith(".") or name in _NOT_THE_PROJECTS)
-            and not any(Path(folder, name, mark).exists() for mark in _NOT_ITS_FOLDER)
+            and not is_environment(Path(folder, name))
+            and not Path(folder, name, MATRIX_NAME).exists()
         )
         for name in sorted(files):
             if name.lower().endswith(suffixes) and not name.startswith("."):

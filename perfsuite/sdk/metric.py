@@ -59,6 +59,19 @@ class Metric:
             raise ValueError(f"{self.name}: give it in {base[0]!r}, not in {self.unit!r}")
 
 
+# A driver measures this, unless a workload knows it better, as that of a command does.
+CPU_TIME = Metric(
+    "cpu_time",
+    "s",
+    better="lower",
+    floor=1e-6,
+    threshold_key="cpu_threshold",
+    least_change=1e-3,
+    may_be_unknown=True,  # A call that times itself does not say which of its work counts.
+    follows="latency",
+)
+
+
 def check_declarations(owner: type, metrics: object) -> None:
     if not (isinstance(metrics, tuple | list) and all(isinstance(m, Metric) for m in metrics)):
         raise TypeError(f"{owner.__name__}.metrics must be a tuple of Metric, not {metrics!r}")

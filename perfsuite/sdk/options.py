@@ -109,8 +109,11 @@ def _setting_text(value: object) -> object:
 def _words(value: object) -> object:
     import shlex
 
-    words = shlex.split(value) if isinstance(value, str) else value
-    if words in ([], [""]):
+    return shlex.split(value) if isinstance(value, str) else value
+
+
+def _command(value: object) -> object:
+    if (words := _words(value)) in ([], [""]):
         raise ValueError("is empty. Name a program, and its arguments.")
     return words
 
@@ -150,10 +153,8 @@ JsonValue = Annotated[Any, Parse(_json_value)]
 SettingText = Annotated[
     str, Parse(_setting_text, lambda _: {"type": ["string", "number", "boolean"]})
 ]
-Command = Annotated[
-    list[SettingText],
-    Parse(_words, lambda schema: {"anyOf": [schema, {"type": "string"}]}),
-]
+WORDS = Parse(_words, lambda schema: {"anyOf": [schema, {"type": "string"}]})
+Command = Annotated[list[SettingText], Parse(_command, WORDS.written)]
 FloatType = Annotated[
     str,
     one_of(

@@ -19,8 +19,9 @@ from perfsuite.measuring.connection import Worker
 from perfsuite.measuring.launching.loader import Loader, Loading, Started
 from perfsuite.measuring.probes import DescendantsCpu, Gpu, Memory, OutsideGrowth
 from perfsuite.results.names import STAGE_PREFIX
+from perfsuite.sdk.metric import CPU_TIME
 from perfsuite.worker import protocol
-from perfsuite.worker.drivers.batched import CPU_TIME, CYCLE_STARTUP, FIRST_CALL, STARTUP
+from perfsuite.worker.drivers.batched import CYCLE_STARTUP, FIRST_CALL, STARTUP
 from perfsuite.worker.drivers.each_call import SingleCalls
 from perfsuite.worker.messages import Timing, Turn
 from perfsuite.worker.outputs import Outputs

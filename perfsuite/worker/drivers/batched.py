@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
-from perfsuite.sdk.metric import Metric
+from perfsuite.sdk.metric import CPU_TIME, Metric
 from perfsuite.worker import clock
 from perfsuite.worker.messages import Timing, Turn
 from perfsuite.worker.protocol import A_TIMED_CALL, doing
@@ -27,16 +27,6 @@ STARTUP = Metric(
 )
 # This sums the first call of each size, apart from the very first, which is part of `startup`.
 CYCLE_STARTUP = replace(STARTUP, name="cycle_startup", includes_load=False, only_with="cycle")
-CPU_TIME = Metric(
-    "cpu_time",
-    "s",
-    better="lower",
-    floor=1e-6,
-    threshold_key="cpu_threshold",
-    least_change=1e-3,
-    may_be_unknown=True,  # A call that times itself does not say which of its work counts.
-    follows="latency",
-)
 
 
 class Calls:

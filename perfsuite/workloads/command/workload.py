@@ -5,7 +5,7 @@ import shutil
 import time
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
@@ -28,6 +28,7 @@ from perfsuite.sdk import (
     Workload,
     WorkloadOptions,
 )
+from perfsuite.sdk.metric import CPU_TIME
 from perfsuite.sdk.options import ONE_OR_MORE
 from perfsuite.workloads.command.figures import PrintedFigure
 from perfsuite.workloads.command.program import Program
@@ -68,18 +69,7 @@ class CommandWorkload(Workload[CommandOptions]):
     options_type = CommandOptions
     provides = ("python",)
     is_a_process = has_varying_outputs = varies = True
-    metrics = (
-        Metric("peak_rss", "B", better="lower"),
-        Metric(
-            "cpu_time",
-            "s",
-            better="lower",
-            floor=1e-6,
-            threshold_key="cpu_threshold",
-            least_change=1e-3,
-            follows="latency",
-        ),
-    )
+    metrics = (Metric("peak_rss", "B", better="lower"), replace(CPU_TIME, may_be_unknown=False))
 
     _has_run = _is_unread = False
 

@@ -19,17 +19,11 @@ from perfsuite.sdk import (
     WorkloadOptions,
     import_library,
 )
-from perfsuite.sdk.options import Parse
+from perfsuite.sdk.options import WORDS
 from perfsuite.workloads.seeding import seed_libraries
 
 if TYPE_CHECKING:
     from perfsuite.workloads.pytest.timed import Timed
-
-
-def _arguments(value: object) -> object:
-    import shlex
-
-    return shlex.split(value) if isinstance(value, str) else value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +35,7 @@ class PytestOptions(WorkloadOptions):
     arguments: Annotated[
         list[str],
         JOB,
-        Parse(_arguments, lambda schema: {"anyOf": [schema, {"type": "string"}]}),
+        WORDS,
         Doc('More for pytest, as in "-m benchmark".'),
     ] = field(default_factory=list)
     test: Annotated[str | None, JOB, Doc("One case's test. perfsuite sets this.")] = None
