@@ -4,7 +4,7 @@ description: Fails the job if inference got slower, bigger or wrong. Check out w
 inputs:
   base:
     description: The branch or commit whose merge base with HEAD is compared.
-    default: origin/${{ github.base_ref || github.event.repository.default_branch }}
+    default: ${{ github.event.merge_group.base_sha || format('origin/{0}', github.base_ref || github.event.repository.default_branch) }}
   matrix:
     description: The matrix file.
     default: perfsuite.toml
@@ -44,6 +44,8 @@ runs:
         EXTRAS: ${{ inputs.extras }}
         VENV: ${{ runner.temp }}/perfsuite-venv
       run: |
+        # Outside a hosted runner, that Python finds its own library only in this way.
+        export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}${OWN_PYTHON%/bin/*}/lib"
         "$OWN_PYTHON" -m venv "$VENV"
         "$VENV/bin/pip" install "$GITHUB_ACTION_PATH"
         # After its own packages, it sees the project's, for their plug-ins.
@@ -54,6 +56,7 @@ runs:
     - name: Compare
       shell: bash
       env:
+        OWN_PYTHON: ${{ steps.perfsuites-python.outputs.python-path }}
         PERFSUITE_PYTHON: ${{ inputs.python }}
         EXTRAS: ${{ inputs.extras }}
         BASE: ${{ inputs.base }}
@@ -65,7 +68,11 @@ runs:
         OUT: ${{ runner.temp }}/perfsuite
       run: |
         python="$VENV/bin/python"
-        if [ "$EXTRAS" = none ]; then python=$PERFSUITE_PYTHON; fi
+        if [ "$EXTRAS" = none ]; then
+          python=$PERFSUITE_PYTHON
+        else
+          export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}${OWN_PYTHON%/bin/*}/lib"
+        fi
         read -rd '' -a more <<<"$ARGUMENTS" || true
         if [ "$SKIP_UNTOUCHED" = true ]; then more+=(--skip-untouched); fi
         export -n BASE BEFORE # What a case reaches is remembered only while its variables stay.

@@ -7,6 +7,7 @@ another. `Job.PROTOCOL` tells whether the two fit together.
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import math
 import pkgutil
@@ -28,6 +29,7 @@ from perfsuite.sdk.metric import checked_figures
 from perfsuite.sdk.options import revive
 from perfsuite.sdk.profiler import Profiler
 from perfsuite.sdk.workload import MODEL_SIZE
+from perfsuite.sdk.workload import Followed as Followed
 from perfsuite.sdk.workload import Member as Member
 
 _DEVICE_SAMPLES = 20
@@ -49,6 +51,7 @@ class Spec(TypedDict):
     probes: list[str]  # their targets; the last is the innermost around the load and the calls
     profiling: bool
     trees: list[str]  # in a comparison, the top of the side's checkout and of the working tree
+    refused: list[str]  # See `Context.refused`.
 
 
 class Facts(TypedDict):
@@ -60,6 +63,7 @@ class Facts(TypedDict):
     inputs: int  # how many samples or sizes there are; 0 for one set of inputs
     varies: bool
     is_self_timed: bool
+    refused: list[str]
 
 
 class Job:
@@ -70,14 +74,17 @@ class Job:
 
     # Raise this, and the worker's number with it, when a change here or in sdk.Metric or sdk.Probe
     # would break an earlier commit's worker or job.
-    PROTOCOL = 4
+    PROTOCOL = 5
     listener = LISTENER
     hold_threads = staticmethod(pools.hold_threads)  # before any library is imported
 
     def __init__(self, spec: Spec, emit: Emit, scratch: Path = Path()) -> None:
         cache = Cache(Path(spec["cache_dir"]), emit)
-        trees = map(Path, spec["trees"])
-        context = Context(Path(spec["root"]), cache, emit, spec["profiling"], scratch, *trees)
+        checkout, working_tree = [*map(Path, spec["trees"]), None, None][:2]
+        root, refused = Path(spec["root"]), set(spec["refused"])
+        context = Context(
+            root, cache, emit, spec["profiling"], scratch, checkout, working_tree, refused
+        )
         self._engine: Engine[Any] = _create(spec["engine"], context)
         self._workload: Workload[Any] = _create(spec["workload"], context)
         self._workload.form = next(f for f in self._workload.provides if f in self._engine.accepts)
@@ -183,6 +190,7 @@ class Job:
             "inputs": workload.distinct_inputs(),
             "varies": workload.varies,
             "is_self_timed": workload.seconds_of is not None,
+            "refused": sorted(workload.context.refused),
         }
 
     def watch(self) -> CallWatch:
@@ -248,12 +256,16 @@ class Job:
         """Give the outputs in what a `checked_call` has returned."""
         return self._with_precision(self._workload.leaves_of(result))
 
-    def follow(self, tokens: list[list[int]], index: int = 0) -> list[list[bool]]:
-        return self._workload.follow(tokens, index)
+    def text_to_follow(self, number: int) -> Mapping[str, Any]:
+        return self._workload.text_to_follow(number)
 
-    def score(self, target: str, outputs: Iterable[Any]) -> float:
-        """Call the user's own function on the outputs, of which each sample has one."""
-        figure = _resolve(target)(zip(self._workload.samples(), outputs, strict=True))
+    def follow(self, text: Mapping[str, Any], number: int, *, as_control: bool) -> list[Followed]:
+        return self._workload.follow(text, number, as_control=as_control)
+
+    def score(self, target: str, outputs: Iterable[Any], chosen: Iterable[bool]) -> float:
+        """Call the user's own function on the `chosen` samples, each with its output."""
+        pairs = zip(self._workload.samples(), outputs, strict=True)
+        figure = _resolve(target)(itertools.compress(pairs, chosen))
         with contextlib.suppress(TypeError, ValueError):
             if math.isfinite(float(figure)):
                 return float(figure)

@@ -87,6 +87,9 @@ class PerfsuiteEnvironment(Environment):
         """The matrix's benchmarks are answered here. Discovery gets a process, as usual."""
         _, tracks = _matrix_and_tracks(self._benchmark_dir)
         if args[1:2] == ["run"] and args[3] in tracks:
+            # asv means it for the benchmark's process, and our workers inherit it from this one.
+            if cores := json.loads(args[4]).get("cpu_affinity"):
+                os.sched_setaffinity(0, cores)
             try:
                 with _as_asv_error():
                     value = self._source().answer(tracks[args[3]], self.installed_commit_hash)

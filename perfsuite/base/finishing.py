@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any
 
 from perfsuite.base.lazy_search import Kind, LazySearch, Place, kind_of
-from perfsuite.base.streaming import tokens_arrived
+from perfsuite.base.streaming import is_empty, tokens_arrived
 from perfsuite.errors import CaseError
 
 MOST_ITEMS = 1_000_000
@@ -145,24 +145,33 @@ async def _as_task(value: Any, kind: Kind, arrived: Callable[[], None]) -> Any:
 
 
 def _collect(stream: Iterator[Any], arrived: Callable[[], None]) -> list[Any]:
-    items: list[Any] = []
+    taken = _Taken(arrived)
     for item in stream:
-        _take(item, items, arrived)
-    return items
+        taken.add(item)
+    return taken.items
 
 
 async def _gather(stream: AsyncIterator[Any], arrived: Callable[[], None]) -> list[Any]:
-    items: list[Any] = []
+    taken = _Taken(arrived)
     async for item in stream:
-        _take(item, items, arrived)
-    return items
+        taken.add(item)
+    return taken.items
 
 
-def _take(item: Any, items: list[Any], arrived: Callable[[], None]) -> None:
-    arrived()
-    items.append(item)
-    if len(items) > MOST_ITEMS:
-        raise CaseError(f"one call yields over {MOST_ITEMS:,} items. Does it ever end?")
+class _Taken:
+    """A stream's items. Each counts as a token, from the first that is not empty."""
+
+    def __init__(self, arrived: Callable[[], None]) -> None:
+        self.items: list[Any] = []
+        self._arrived, self._has_begun = arrived, False
+
+    def add(self, item: Any) -> None:
+        if self._has_begun or not is_empty(item):
+            self._has_begun = True
+            self._arrived()
+        self.items.append(item)
+        if len(self.items) > MOST_ITEMS:
+            raise CaseError(f"one call yields over {MOST_ITEMS:,} items. Does it ever end?")
 
 
 def _uncounted() -> None:

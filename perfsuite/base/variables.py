@@ -8,6 +8,7 @@ THREADS_VARIABLE = "PERFSUITE_THREADS"
 # Any workload may import these libraries. Each switch is set unless the user has set it.
 NO_TELEMETRY = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "OLLAMA_NO_CLOUD": "1",
     "ORT_DISABLE_TELEMETRY": "1",
     "VLLM_NO_USAGE_STATS": "1",
 }

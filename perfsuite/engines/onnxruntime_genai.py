@@ -31,10 +31,12 @@ from perfsuite.sdk import (
     one_of,
     tokens_arrived,
 )
+from perfsuite.sdk.components import LIKELIEST, token_key
 from perfsuite.sdk.options import SettingText
 
 _LIBRARY, _EXTRA = "onnxruntime_genai", "onnxruntime-genai"
 _FOR_THE_BUILDER = ("torch", "transformers", "onnx_ir")
+_NO_TOKEN = -1
 _PRECISIONS = {"float32": "fp32", "int4": "int4"}
 
 
@@ -48,12 +50,12 @@ class GenAiOptions(EngineOptions):
     ] = field(default_factory=dict)
 
     def traits(self) -> Traits:
-        return Traits(is_concurrent=True, is_dynamic=True)
+        return Traits(is_dynamic=True)  # It holds the GIL, so its callers would take turns.
 
 
 class LoadedGenAi(LoadedComponent):
-    def __init__(self, library: Any, model: Any, precision: str) -> None:
-        self._library, self._model, self.precision = library, model, precision
+    def __init__(self, library: Any, model: Any, search: dict[str, Any]) -> None:
+        self._library, self._model, self._search = library, model, search
 
     def bind(self, inputs: Tensors) -> Call:
         import numpy as np
@@ -68,20 +70,31 @@ class LoadedGenAi(LoadedComponent):
             batch_size=batch,
             min_length=start + count,
             max_length=start + count,
+            **self._search,
         )
 
         def generate() -> Any:
-            generator = self._library.Generator(self._model, search)
+            generator, steps = self._library.Generator(self._model, search), []
             generator.append_tokens(given)
             while not generator.is_done():
+                if inputs["is_checked"]:
+                    steps.append(list(map(_likeliest, generator.get_logits()[:, -1])))
                 generator.generate_next_token()
                 tokens_arrived()
             tokens = [generator.get_sequence(row)[start:].tolist() for row in range(batch)]
             if len(tokens[0]) != count:
                 raise CaseError(f"onnxruntime-genai gave {len(tokens[0])} tokens, not {count}")
-            return {"tokens": tokens}
+            by_row = {"likeliest": list(map(list, zip(*steps, strict=True)))} if steps else {}
+            return {"tokens": tokens, **by_row}
 
         return generate
+
+
+def _likeliest(logits: Any) -> dict[str, float]:
+    import numpy as np
+
+    logs = logits.astype("float64") - np.logaddexp.reduce(logits.astype("float64"))
+    return {token_key(int(token)): float(logs[token]) for token in np.argsort(-logs)[:LIKELIEST]}
 
 
 class GenAiEngine(Engine[GenAiOptions]):
@@ -120,7 +133,20 @@ class GenAiEngine(Engine[GenAiOptions]):
         if threads := self.options.threads or default_threads():
             session = {"session_options": {"intra_op_num_threads": threads}}
             config.overlay(json.dumps({"model": {"decoder": session}}))
-        return LoadedGenAi(self._library, self._library.Model(config), self.options.precision)
+        # It would skip a prompt's tokens that equal the padding, which is often the end of a turn.
+        config.overlay(json.dumps({"model": {"pad_token_id": _NO_TOKEN}}))
+        part = LoadedGenAi(self._library, self._library.Model(config), self._search(component))
+        part.precision = self.options.precision
+        part.rounding = json.dumps([_LIBRARY, self.options.builder_options], sort_keys=True)
+        return part
+
+    def _search(self, component: Component) -> dict[str, Any]:
+        """Give the keys of the model's generation config that the builder leaves out."""
+        assert isinstance(component, GenerationComponent)
+        config = component.generation_config
+        if config.get("no_repeat_ngram_size"):
+            self.context.emit("note", "onnxruntime-genai does not apply `no_repeat_ngram_size`")
+        return {"repetition_penalty": float(config.get("repetition_penalty") or 1)}
 
     def _build(self, component: GenerationComponent, into: Path) -> None:
         self.probe()

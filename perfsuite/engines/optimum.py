@@ -109,11 +109,11 @@ class OptimumEngine(OnnxRuntimeEngine):
                 session_options=self._session_options(),
                 use_io_binding=self.options.io_binding,
             )
+            for name, part in _parts(pipeline).items():
+                self._require_provider(part.session)
+                if name != "vae_encoder":  # which text-to-image never calls
+                    self._count_nodes(part.session, name, part.path)
         self.details["export"] = prepared["export"]
-        for name, part in _parts(pipeline).items():
-            self._require_provider(part.session)
-            if name != "vae_encoder":  # which text-to-image never calls
-                self._count_nodes(part.session, name)
         rounding = precision(self.options.provider, self._provider_options())
         return LoadedPipeline(pipeline, coarsest([component.dtype, rounding]))
 

@@ -40,10 +40,12 @@ class Host:
         return self._cache_dir
 
     def locks(self, *placements: Placement | None, tunes: bool = False) -> Locks:
-        """None stands for the CPU."""
-        uuids = sorted({each.gpu.uuid for each in placements if each})  # one order: no deadlock
+        """None stands for the CPU, and a case that may use no GPU has the CPU's lock too."""
+        # They are always taken in one order, so that there is no deadlock.
+        uuids = sorted({gpu.uuid for each in placements if each for gpu in each.gpus})
         gpus = [self._gpu_locks.setdefault(uuid, DeviceLock(uuid)) for uuid in uuids]
-        return Locks(gpus, self.lock, times_cpu=None in placements, tunes=tunes)
+        times_cpu = not all(each and each.is_certain for each in placements)
+        return Locks(gpus, self.lock, times_cpu=times_cpu, tunes=tunes)
 
     def once(self, key: str, build: Callable[[], T]) -> T:
         """A build that fails is not tried again for each case."""

@@ -1,6 +1,5 @@
 """What is recorded of the machine, and how many cores and how much memory it has for us."""
 
-import contextlib
 import math
 import os
 import platform
@@ -46,13 +45,20 @@ def usable_cores(process: Path = Path("/proc/self")) -> int:
     A quota is rounded down, as one more thread would have all of them stopped in each period.
     """
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else psutil.cpu_count() or 1
-    return max(1, math.floor(min([cores, *map(_quota, _cpu_groups(process))])))
+    return max(1, math.floor(min([cores, *map(_quota, _groups(process, "cpu"))])))
 
 
-def _cpu_groups(process: Path) -> Iterator[Path]:
-    """Yield the folders of the process's cgroups and of all above them, whose quotas hold too."""
+def times_throttled(process: Path = Path("/proc/self")) -> int:
+    """Count the periods in which a CPU quota has stopped the process's groups."""
+    return sum(
+        _counts(each / "cpu.stat").get("nr_throttled", 0) for each in _groups(process, "cpu")
+    )
+
+
+def _groups(process: Path, controller: str) -> Iterator[Path]:
+    """Yield the folders of the process's cgroups and of all above them, whose limits hold too."""
     groups = _read(process / "cgroup")
-    patterns = {"cgroup2": r"^0::(.*)", "cgroup": r"^\d+:(?:[^:]*,)?cpu(?:,[^:]*)?:(.*)"}
+    patterns = {"cgroup2": r"^0::(.*)", "cgroup": rf"^\d+:(?:[^:]*,)?{controller}(?:,[^:]*)?:(.*)"}
     mounts = r"(?m)^(?:\S+ ){3}(\S+) (\S+) .* - (cgroup2?) "
     for root, mounted, version in re.findall(mounts, _read(process / "mountinfo")):
         if own := re.search(patterns[version], groups, re.MULTILINE):
@@ -69,16 +75,23 @@ def _quota(group: Path) -> float:
     return int(words[0]) / int(words[1]) if len(words) == 2 and words[0].isdigit() else math.inf
 
 
-def available_memory() -> int:
-    """In bytes, within this container's limit if it has one."""
-    available = psutil.virtual_memory().available
-    with contextlib.suppress(OSError, ValueError, KeyError):  # no cgroup v2, or a limit of "max"
-        own = Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip()
-        group = Path("/sys/fs/cgroup", own)
-        usage = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
-        unreclaimable = int(usage["anon"]) + int(usage["shmem"])
-        available = min(available, int((group / "memory.max").read_text()) - unreclaimable)
-    return available
+def available_memory(process: Path = Path("/proc/self")) -> int:
+    """In bytes, within the limits of this container and of any group above it."""
+    return int(min([psutil.virtual_memory().available, *map(_room, _groups(process, "memory"))]))
+
+
+def _room(group: Path) -> float:
+    limit = (_read(group / "memory.max") or _read(group / "memory.limit_in_bytes")).strip()
+    if not limit.isdigit():
+        return math.inf
+    # What files back can be reclaimed. The first version of cgroups has names of its own.
+    usage = _counts(group / "memory.stat")
+    names = ("anon", "shmem") if "anon" in usage else ("total_rss", "total_shmem")
+    return int(limit) - sum(usage.get(name, 0) for name in names)
+
+
+def _counts(file: Path) -> dict[str, int]:
+    return {name: int(count) for name, count in re.findall(r"(?m)^(\w+) (\d+)$", _read(file))}
 
 
 def _read(path: str | Path) -> str:

@@ -143,7 +143,7 @@ class Case:
         found = (
             *(each for each in of_calls if traits.is_called and each.name not in lacked),
             *self.engine.metrics,
-            *(OF_A_GPU if traits.gpu else ()),
+            *(OF_A_GPU if traits.gpu or traits.may_use_gpu else ()),
             MODEL_SIZE,
         )
         load = self.settings.load
@@ -185,8 +185,9 @@ class Case:
 
     @property
     def conditional(self) -> frozenset[str]:
-        """Name the metrics that the case has only if its calls turn out to stream."""
-        return frozenset() if self.workload.streams else _OF_A_STREAM
+        """Name the metrics that the case has only if it turns out to stream, or to use a GPU."""
+        of_a_gpu = () if self.engine.traits.gpu else (each.name for each in OF_A_GPU)
+        return frozenset([*(() if self.workload.streams else _OF_A_STREAM), *of_a_gpu])
 
     @property
     def tests(self) -> int:

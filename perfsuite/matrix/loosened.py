@@ -7,6 +7,7 @@ from perfsuite.matrix.case import Case
 
 # Less of any of these could leave a regression unseen or undecided.
 _EFFORTS = ("compare_time", "min_time", "min_samples", "max_warmup")
+_FINEST_FIRST = ("float32", "float16", "bfloat16", "int8", "int4")
 
 
 def measured_for_both(base: Case, head: Case) -> Case:
@@ -26,7 +27,7 @@ def loosened(base: Case, head: Case) -> list[str]:
     floors = [key for key in vars(new) if key.endswith(("_floor", "_threshold"))]
     found += [name for name in floors if getattr(new, name) > getattr(old, name)]
     found += [name for name in _EFFORTS if getattr(new, name) < getattr(old, name)]
-    for name in ("rtol", "atol"):
+    for name in ("rtol", "atol", "kl"):
         before, after = getattr(old.tolerance, name), getattr(new.tolerance, name)
         # The default depends on the outputs, so a move from or to it may be a loosening.
         if before != after and (None in (before, after) or after > before):
@@ -37,6 +38,7 @@ def loosened(base: Case, head: Case) -> list[str]:
         if getattr(old.tolerance, name) != getattr(new.tolerance, name)
         and (getattr(new.tolerance, name) or 0) < (getattr(old.tolerance, name) or math.inf)
     ]
+    found += _loosened_precision(base.engine.traits.precision, head.engine.traits.precision)
     scores = [(each.tolerance.score, each.tolerance.better) for each in (old, new)]
     if scores[0] != scores[1] or new.tolerance.drop > old.tolerance.drop:
         found.append("tolerance.score")
@@ -47,6 +49,15 @@ def loosened(base: Case, head: Case) -> list[str]:
     if head.is_optional and not base.is_optional:
         found.append("the engine, with optional = true")
     return found + _loosened_budgets(base, head)
+
+
+def _loosened_precision(before: str | None, after: str | None) -> list[str]:
+    """The default is what the server tells, so a move from or to it may be a loosening."""
+    if before == after or (
+        before and after and _FINEST_FIRST.index(after) < _FINEST_FIRST.index(before)
+    ):
+        return []
+    return [f"precision from {before or 'the default'} to {after or 'the default'}"]
 
 
 def _loosened_budgets(base: Case, head: Case) -> list[str]:

@@ -51,7 +51,7 @@ def differences(base: Case, head: Case, defaults: tuple[Defaults, Defaults]) -> 
 
 def _difference(key: str, base: Any, head: Any) -> Difference:
     """Record a difference. A variable's or a header's value is masked, as it may be secret."""
-    if key.startswith(("engine.env.", "workload.headers.")):
+    if key.split(".")[1:2] in (["env"], ["headers"]):
         base, head = (None if value is None else MASK for value in (base, head))
     return Difference(key=key, base=base, head=head)
 

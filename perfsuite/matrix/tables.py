@@ -80,6 +80,9 @@ class Tolerance(Table):
     top1: Annotated[
         float | None, Field(ge=0, le=1), Doc("The share of best choices that must agree.")
     ] = None
+    kl: Annotated[
+        float | None, Field(ge=0), Doc("The most KL divergence of a generated token, on average.")
+    ] = None
     cosine: Annotated[float | None, Field(gt=0, le=1), Doc("The lowest for any row.")] = None
     score: Annotated[
         Annotated[str, Parse(_function)] | None,

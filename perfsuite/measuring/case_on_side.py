@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from perfsuite.base.cache import Emit
 from perfsuite.environments.environment import Environment, environment_for, log_event
 from perfsuite.environments.side import SideSetup
-from perfsuite.host.gpu.placement import Placement, place
+from perfsuite.host.gpu.placement import Placement, place, variables_for
 from perfsuite.host.host import Host
 from perfsuite.host.locks import Locks
 from perfsuite.matrix.case import Case
@@ -33,11 +33,9 @@ class CaseOnSide:
 
     @cached_property
     def placement(self) -> Placement | None:
-        """Return the case's GPU, or None on the CPU or where no GPU can be seen."""
+        """Return the GPUs that the case uses or may use, if any can be seen."""
         engine = self.case.engine
-        variables = {**engine.options.get("env", {}), **self.setup.overrides.env}
-        vendor, index = engine.traits.gpu, engine.traits.gpu_index
-        return place(vendor, index, variables) if vendor else None
+        return place(engine.traits, {**engine.options.get("env", {}), **self.setup.overrides.env})
 
     @property
     def lock(self) -> Locks:
@@ -54,13 +52,13 @@ class CaseOnSide:
             "probes": probe_targets() if engine.traits.is_called else [],
             "profiling": self.profiling,
             "trees": [str(each) for each in (self.setup.checkout, self.setup.working_tree) if each],
+            "refused": [],
         }
 
     def environment(self, emit: Emit = log_event) -> Environment:
         environment = environment_for(self.setup, self.case, self.host, emit)
-        if self.placement:
-            variables = {**environment.variables, **self.placement.variables}
-            environment = dataclasses.replace(environment, variables=variables)
+        if placed := variables_for(self.case.engine.traits, self.placement):
+            return dataclasses.replace(environment, variables={**environment.variables, **placed})
         return environment
 
     def start_worker(self, emit: Emit = log_event) -> Worker:

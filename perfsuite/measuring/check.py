@@ -3,6 +3,8 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 from perfsuite.environments.side import SideSetup
 from perfsuite.errors import CaseError, NotMeasuredError
@@ -11,11 +13,13 @@ from perfsuite.matrix.case import Case
 from perfsuite.matrix.tables import KnownFault
 from perfsuite.measuring.case_on_side import CaseOnSide
 from perfsuite.measuring.collected import Collected
+from perfsuite.measuring.following import ReferenceAnswers
 from perfsuite.measuring.launching.launch import loaded
 from perfsuite.measuring.launching.loader import Loader
 from perfsuite.measuring.observations import Observations, failure_status
 from perfsuite.measuring.pictures import failure_pictures
 from perfsuite.results.records import CaseResult, MetricSamples, Status
+from perfsuite.sdk.components import COMPLETIONS
 from perfsuite.verdict.agreement import (
     METRICS,
     Agreement,
@@ -25,7 +29,7 @@ from perfsuite.verdict.agreement import (
     within_bound,
 )
 from perfsuite.verdict.outputs import Limits, Outputs, varying_note
-from perfsuite.verdict.quality import judge_outputs
+from perfsuite.verdict.quality import Judged, judge_outputs
 from perfsuite.verdict.tokens import generated_text
 from perfsuite.worker import outputs as requests
 
@@ -38,14 +42,23 @@ class _Traced:
     trace: Collected
     checked: Collected  # the same, or for the reference a second call
     oracle: Outputs
+    prepared: Mapping[str, Any] | None
+
+    def loader(self) -> Loader:
+        return Loader(Observations(self.observed.subject, self.observed.refused), self.prepared)
+
+    @cached_property
+    def answers(self) -> ReferenceAnswers:
+        return ReferenceAnswers(self.loader())
 
 
 class Checker:
     def __init__(self, side: SideSetup, host: Host) -> None:
         self._side = side
         self._host = host
-        # Only the latest, as traces are large and the cases of one workload come together.
-        self._reference: tuple[object, _Traced | CaseError] | None = None
+        # Only the latest one's, as traces are large and the cases of one workload come together.
+        self._latest: object = None
+        self._references: dict[frozenset[str], _Traced | CaseError] = {}
 
     def check(self, case: Case) -> CaseResult:
         """Whatever goes wrong with the case is in the result, not raised."""
@@ -72,11 +85,18 @@ class Checker:
     def _trace_other(self, case: Case, observed: Observations) -> _Traced:
         """Where the reference does not run, what is wrong with the case itself comes first."""
         try:
-            expected = self._other_reference(case).trace
+            reference = self._other_reference(case)
         except CaseError:
             _trace(observed)
             raise
-        return _trace(observed, expected)
+        observed.refused = _changing_the_prompt(reference.observed)
+        traced = _trace(observed, reference.trace)
+        if (
+            case.settings.tolerance.score
+            and (like := self._reference_like(case, traced)) is not reference
+        ):
+            return _trace(observed, like.trace)
+        return traced
 
     def _judge(self, case: Case, traced: _Traced) -> Agreement:
         if not comparable(traced.trace.first):
@@ -84,11 +104,16 @@ class Checker:
             kind = NotMeasuredError if case.workload.has_varying_outputs else CaseError
             raise kind("the call returns nothing that can be compared")
         is_reference = case.engine == case.reference
-        reference = traced if is_reference else self._other_reference(case)
+        reference = traced if is_reference else self._reference_like(case, traced)
         with self._host.lock.shared():
             if reference.oracle:
                 return _against_oracle(reference, traced, case.reference.name)
-            agreement = _agreement(case, reference, traced)
+            judged = _judged(case, reference, traced)
+        if judged.to_follow:
+            judged.add_following(reference.answers.followed_by(traced.loader(), judged.to_follow))
+        for note in judged.notes:
+            traced.observed.note(note)
+        agreement = Agreement(judged.problem, judged.figures)
         against = "its own first call" if is_reference else case.reference.name
         if agreement.problem:
             agreement.problem = f"against {against}: {agreement.problem}"
@@ -100,24 +125,30 @@ class Checker:
                     )
         return agreement
 
-    def _other_reference(self, case: Case) -> _Traced:
+    def _reference_like(self, case: Case, traced: _Traced) -> _Traced:
+        """Give the reference's trace of the prompts that this engine has had."""
+        reference, refused = self._other_reference(case), _changing_the_prompt(traced.observed)
+        is_alike = refused == _changing_the_prompt(reference.observed)
+        return reference if is_alike else self._other_reference(case, refused)
+
+    def _other_reference(self, case: Case, refused: frozenset[str] = frozenset()) -> _Traced:
         try:
-            return self._reference_of(case)
+            return self._reference_of(case, refused)
         except CaseError as error:
             missing = failure_status(case.on(case.reference), error) == "skipped"
             kind = type(error) if missing else CaseError
             raise kind(f"its reference, {case.reference.name}, does not run: {error}") from error
 
-    def _reference_of(self, case: Case) -> _Traced:
-        key = (case.workload, case.reference)
-        if self._reference is None or self._reference[0] != key:
-            self._reference = None
+    def _reference_of(self, case: Case, refused: frozenset[str] = frozenset()) -> _Traced:
+        if (key := (case.workload, case.reference)) != self._latest:
+            self._latest, self._references = key, {}
+        if refused not in self._references:
+            subject = CaseOnSide(case.on(case.reference), self._side, self._host)
             try:
-                subject = CaseOnSide(case.on(case.reference), self._side, self._host)
-                self._reference = key, _trace(Observations(subject))
+                self._references[refused] = _trace(Observations(subject, refused))
             except CaseError as error:
-                self._reference = key, error
-        found = self._reference[1]
+                self._references[refused] = error
+        found = self._references[refused]
         if isinstance(found, CaseError):
             raise found
         return found
@@ -127,17 +158,21 @@ def _trace(observed: Observations, expected: Collected | None = None) -> _Traced
     """Without `expected`, it is the reference."""
     if not observed.case.engine.traits.gives_outputs:
         raise CaseError("it gives no outputs. Name another `reference`.")
-    with loaded(Loader(observed)) as launch:
+    with loaded(loader := Loader(observed)) as launch:
         checked = trace = Collected.of(launch, as_trace=True)
         oracle = {} if expected else launch.leaves(requests.Outputs.oracle)
         if not (expected or oracle):
             checked = Collected.of(launch, as_trace=True)
-        checked.meet(expected or trace, launch)
+        checked.score(expected or trace, launch)
         launch.describe()
-    return _Traced(observed, trace, checked, oracle)
+    return _Traced(observed, trace, checked, oracle, loader.prepared)
 
 
-def _agreement(case: Case, reference: _Traced, traced: _Traced) -> Agreement:
+def _changing_the_prompt(observed: Observations) -> frozenset[str]:
+    return observed.refused & {COMPLETIONS}
+
+
+def _judged(case: Case, reference: _Traced, traced: _Traced) -> Judged:
     given, agreement = case.settings.tolerance, Agreement()
     limits = Limits(given.rtol, given.atol, case.repeatable, psnr=given.psnr, ssim=given.ssim)
     left_out: set[str] = set()
@@ -159,12 +194,11 @@ def _agreement(case: Case, reference: _Traced, traced: _Traced) -> Agreement:
             lambda want, got: agree(want, got, limits, agreement).problem,
             repeatable=case.repeatable,
             scores=traced.checked.scores,
+            precisions=[each.traits.precision for each in (case.reference, case.engine)],
         )
     except ImportError as error:
         raise CaseError(f"{error}. Install perfsuite's 'diffusion' extra.") from error
-    for note in judged.notes:
-        traced.observed.note(note)
-    return Agreement(judged.problem, agreement.figures | judged.figures)
+    return replace(judged, figures=agreement.figures | judged.figures)
 
 
 def _against_oracle(reference: _Traced, traced: _Traced, name: str) -> Agreement:

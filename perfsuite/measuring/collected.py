@@ -1,6 +1,7 @@
 """One side's outputs for all of a case's inputs, and what judging them needs a worker for."""
 
-from collections.abc import Iterator
+import contextlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,9 +10,10 @@ from perfsuite.host.watchdog import Watchdog
 from perfsuite.matrix.tables import Tolerance
 from perfsuite.measuring.launching.launch import Launch
 from perfsuite.verdict.outputs import Limits, Outputs, varying
-from perfsuite.verdict.quality import Pair
-from perfsuite.verdict.tokens import Agrees, generated_text, needs_following
+from perfsuite.verdict.quality import Pair, Score
 from perfsuite.worker import outputs as requests
+
+_MOST_GROUPS = 20  # of samples, of which each is left out once for a score's interval
 
 
 class Collected:
@@ -19,8 +21,7 @@ class Collected:
 
     def __init__(self, only: Outputs | None = None, count: int = 0) -> None:
         self._only, self._count = only, count
-        self._agrees: dict[int, Agrees] = {}
-        self.scores: dict[str, tuple[float, float]] = {}
+        self.scores: dict[str, Score] = {}
 
     @classmethod
     def of(cls, launch: Launch, *, as_trace: bool = False) -> "Collected":
@@ -44,29 +45,29 @@ class Collected:
     def first(self) -> Outputs:
         return next(iter(self))[1]
 
-    def meet(self, expected: "Collected", launch: Launch) -> None:
-        """Follow the other side's tokens, and score both sides, while this `launch` lives.
+    def score(self, expected: "Collected", launch: Launch) -> None:
+        """Score both sides with this `launch`'s function, so that a change to it hides no drop."""
+        tolerance = launch.side.case.settings.tolerance
+        if not ((target := tolerance.score) and self._count == expected._count > 0):
+            return
 
-        One side's function gives both scores, so that a change to it cannot hide a drop.
-        """
-        tolerance, ask = launch.side.case.settings.tolerance, launch.worker.ask
-        for index, pair in enumerate(
-            self.against(expected) if launch.side.case.workload.streams else ()
-        ):
-            want, got = generated_text(pair.expected), generated_text(pair.actual)
-            if want and got and needs_following(want, got, tolerance.top1):
-                self._agrees[index] = ask(requests.Outputs.follow, want["ids"], index)
-        if (target := tolerance.score) and self._count == expected._count > 0:
-            before, after = (
-                ask(requests.Outputs.score, target, str(c._path)) for c in (expected, self)
-            )
-            self.scores[target] = before, after
+        def of(chosen: Sequence[bool]) -> Score:
+            ask, paths = launch.worker.ask, (str(each._path) for each in (expected, self))
+            return Score(*(ask(requests.Outputs.score, target, path, chosen) for path in paths))
+
+        score, groups = of([True]), range(min(_MOST_GROUPS, self._count))
+        if score.before != score.after and len(groups) > 1:
+            # A function that cannot score a part of the samples is held to its one figure.
+            with contextlib.suppress(CaseError):
+                parts = [of([group != left_out for group in groups]) for left_out in groups]
+                score = score.with_interval([each.after - each.before for each in parts])
+        self.scores[target] = score
 
     def against(self, expected: "Collected") -> Iterator[Pair]:
         if self._count != expected._count:  # as where a workload has changed its kind
             raise CaseError("the two sides do not go through the same samples or sizes")
-        for index, ((_, want), (name, got)) in enumerate(zip(expected, self, strict=True)):
-            yield Pair(name, want, got, self._agrees.get(index))
+        for (_, want), (name, got) in zip(expected, self, strict=True):
+            yield Pair(name, want, got)
 
     def varying(self, again: "Collected", tolerance: Tolerance) -> set[str]:
         """Name the outputs that the same code gave differently when it was called `again`."""

@@ -6,13 +6,15 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 from perfsuite.errors import CaseError, NotMeasuredError
+from perfsuite.host.machine import times_throttled
 from perfsuite.measuring.case_on_side import CaseOnSide, locks_of
 from perfsuite.measuring.collected import Collected
 from perfsuite.measuring.drivers.choice import driver_for
 from perfsuite.measuring.drivers.driver import Driver, Driving, Sampled, SamplingTarget
+from perfsuite.measuring.following import ReferenceAnswers
 from perfsuite.measuring.launching.forks.rotation import Rotation
 from perfsuite.measuring.launching.group_loading import DoesNotFitError, GroupLoading
 from perfsuite.measuring.launching.launch import Launch, loaded, on_each
@@ -20,6 +22,7 @@ from perfsuite.measuring.launching.loader import Loader, Loading
 from perfsuite.measuring.observations import Observations
 from perfsuite.measuring.shortcuts import FORKS, PLAIN, SLICES, Choice, Shortcuts
 from perfsuite.results.records import CaseResult
+from perfsuite.verdict.following import Following, TextLimits
 from perfsuite.worker.server import Server
 
 
@@ -55,6 +58,9 @@ class Launcher(Protocol):
 
         The last side's case has the settings. Nothing that is wrong with a case is raised.
         """
+
+    def follow(self, base: Observations, head: Observations, limits: TextLimits) -> Following:
+        """Have HEAD follow the base's generated text, or raise CaseError."""
 
     def now(self) -> float:
         """Read the clock, in seconds, by which a time budget is spent."""
@@ -93,10 +99,17 @@ class WorkerLauncher:
 
     def lines_run(self, side: Observations, files: Sequence[str]) -> Mapping[str, list[int]]:
         """Load and call a side once more, untimed, and list the lines of `files` that this runs."""
-        followed = Observations(replace(side.subject, followed_files=files))
-        with loaded(Loader(followed, self.loader(side).prepared)) as launch, launch.awake():
+        with loaded(self._apart(side, followed_files=files)) as launch, launch.awake():
             launch.call_each_input()
             return launch.worker.ask(Server.lines_run)
+
+    def follow(self, base: Observations, head: Observations, limits: TextLimits) -> Following:
+        return ReferenceAnswers(self._apart(base)).followed_by(self._apart(head), limits)
+
+    def _apart(self, side: Observations, **changes: Any) -> Loader:
+        """Load a side so that nothing of it is recorded."""
+        unrecorded = Observations(replace(side.subject, **changes), side.refused)
+        return Loader(unrecorded, self.loader(side).prepared)
 
     def loader(self, side: Observations) -> Loader:
         if side not in self._loaders:
@@ -148,7 +161,10 @@ class LaunchGroup:
                 driver = self._driver = self._driver or driver_for(launches)
                 keep, may_slice = partial(kept.add, launches), SLICES in plan.shortcuts
                 driving = Driving(plan.target, keep, may_slice, plan.times_stages)
+                throttled = times_throttled()
                 sampled = driver.drive(launches, driving)
+                if times_throttled() > throttled:
+                    self._sides[-1].note("a CPU quota held its calls back while they were timed")
                 figures = on_each(launches, Launch.finish)
                 on_each(launches, Launch.start_closing)
         for index, launch in enumerate(launches):
@@ -172,7 +188,7 @@ class _KeptOutputs:
         self.why_none: dict[Observations, str] = {}
 
     def add(self, launches: Sequence[Launch]) -> None:
-        """Keep the outputs, the base's first, as HEAD's worker may follow or score them."""
+        """Keep the outputs, the base's first, as HEAD's worker may score them."""
         if self._lacks_glimpses and launches[-1].side.case.engine.traits.is_called:
             self._lacks_glimpses = False
             on_each(launches, Launch.take_glimpse)
@@ -187,5 +203,5 @@ class _KeptOutputs:
                         raise
                     self.why_none[launch.side] = str(error)
                 if 0 < len(kept) <= len(expected):
-                    kept[-1].meet(expected[len(kept) - 1], launch)
+                    kept[-1].score(expected[len(kept) - 1], launch)
             expected = kept

@@ -52,8 +52,9 @@ class LaunchRecord:
 class Observations:
     """All that the launches of one case on one side have shown."""
 
-    def __init__(self, subject: CaseOnSide) -> None:
+    def __init__(self, subject: CaseOnSide, refused: Iterable[str] = ()) -> None:
         self.subject = subject
+        self.refused = frozenset(refused)  # See `Context.refused`.
         self.case = subject.case
         self.records: list[LaunchRecord] = []  # of the launches that count
         self.latest = LaunchRecord()  # of the launch that is under way, or was last
@@ -87,6 +88,11 @@ class Observations:
     def own_files(self) -> Sequence[str]:
         """Return the project's files that the side has used, from the top of its checkout."""
         return self.description.own_files
+
+    def start_over(self, refused: Iterable[str]) -> None:
+        """Forget its launches, as the next ones are to be asked in another way."""
+        self.refused, self.is_described = frozenset(refused), False
+        self.records, self.races = [], []
 
     def start_launch(self) -> None:
         self.latest = LaunchRecord()
@@ -200,6 +206,8 @@ class Observations:
     def record(
         self, status: Status, reason: str, metrics: dict[str, MetricSamples], duration: float | None
     ) -> CaseResult:
+        if requests := self.description.details.get("requests"):
+            self.note(f"its requests were {requests}")
         return CaseResult(
             **self.case.identity(),
             status=status,

@@ -3,22 +3,19 @@
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from time import clock_gettime, perf_counter
+from time import clock_gettime
 
 import psutil
 
-from perfsuite.host.gpu import watch
-from perfsuite.host.gpu.placement import why_unseen
 from perfsuite.host.polling import polling
 from perfsuite.measuring.connection import Worker
-from perfsuite.measuring.observations import Observations
+from perfsuite.measuring.gpu_probe import Gpu
 from perfsuite.sdk import Call, Probe
 from perfsuite.sdk.metric import CPU_TIME
 from perfsuite.worker.probes import memory
 from perfsuite.worker.probes.growth import Growth, Kept, resident_bytes
 from perfsuite.worker.server import Server
 
-_UNREADABLE = "the monitor may not read it, as where MIG splits the GPU into several instances"
 _CPU_CLOCK = 2  # Linux makes the id of a process's CPU clock from this and its inverted pid.
 
 Descendants = Callable[[], Sequence[psutil.Process]]
@@ -126,7 +123,7 @@ class DescendantsCpu(Probe):
 class OutsideGrowth(Growth):
     """Reads the memory that is kept for each call on the GPU and by the worker's descendants."""
 
-    def __init__(self, descendants: Descendants, gpu: "Gpu") -> None:
+    def __init__(self, descendants: Descendants, gpu: Gpu) -> None:
         def read() -> Kept:
             return Kept(gpu.own_bytes(), sum(resident_bytes(e.pid) or 0 for e in descendants()))
 
@@ -136,70 +133,3 @@ class OutsideGrowth(Growth):
         """Also follow a rise that is still within the noise, as there is no exact counter here."""
         is_judged = self.metrics[0].name in floors
         return is_judged and (super().wants_more_calls(floors) or self.rises_within_noise)
-
-
-class Gpu(Probe):
-    """Reads a launch's GPU memory and energy, and notes what disturbed the GPU.
-
-    It is made before the worker starts, so that it knows what was in use already.
-    """
-
-    metrics = watch.METRICS
-
-    def __init__(self, side: Observations, pids: watch.Pids, others: Sequence[watch.Pids]) -> None:
-        """Take the processes of this side, and of each other side that is loaded with it."""
-        self._side, self._group = side, [pids, *others]
-        placement = side.subject.placement
-        self._watch = watch.GpuWatch(placement.gpu, pids) if placement else None
-        self._figures: dict[str, float] = {}
-        self._calls = 0
-        self.counts_energy = False  # of the calls that are being made
-
-    @contextmanager
-    def around_calls(self, count: int) -> Iterator[None]:
-        self._calls += count
-        if self._watch is None:
-            yield
-            return
-        peak = {1: watch.FIRST_CALL.name, 2: watch.PEAK.name}.get(self._calls)
-        # The first calls, and the turns of two sides, are too short for the energy counter.
-        energy = None if peak or len(self._group) > 1 else self._watch.gpu.energy()
-        self.counts_energy, start = bool(energy), perf_counter()
-        with self.peak(peak) if peak else contextlib.nullcontext():
-            yield
-        self._watch.add_energy(energy, calls=count, seconds=perf_counter() - start)
-        self._watch.note_throttling()
-
-    def own_bytes(self) -> int:
-        return self._watch.own_bytes() if self._watch else 0
-
-    @contextmanager
-    def peak(self, metric: str = watch.PEAK.name) -> Iterator[None]:
-        if self._watch is None:
-            yield
-            return
-        with polling(self._watch.sample):
-            yield
-        if peak := self._watch.take_peak():
-            method, self._figures[metric] = peak
-            self._side.set_details(gpu_memory_method=method)
-        elif self._watch.before is None:
-            self._side.note(f"GPU memory was not measured: {_UNREADABLE}")
-        else:
-            self._side.note("GPU memory was not measured: the monitor saw none in use by this case")
-
-    def figures(self, call: Call) -> Mapping[str, float]:
-        side, seen = self._side, self._watch
-        if seen is None:
-            if wanted := side.case.engine.traits.gpu:
-                side.note(f"GPU memory was not measured: {why_unseen(wanted)}")
-            return {}
-        # An engine that makes its own calls has ended its processes by now.
-        loaded = {pid for pids in self._group for pid in pids()}
-        seen.note_strangers(loaded, len(self._group), in_any_sample=not self._calls)
-        side.set_details(gpu=seen.gpu.name, gpu_uuid=seen.gpu.uuid, gpu_driver=seen.gpu.driver)
-        side.add_launch_detail("gpu_disturbances", sorted(seen.disturbances))
-        for text in sorted(seen.disturbances):
-            side.note_disturbance(f"in launch {side.launches + 1}, the GPU {text}")
-        found = {watch.BEFORE.name: seen.before, watch.ENERGY.name: seen.energy_per_call()}
-        return self._figures | {name: value for name, value in found.items() if value is not None}

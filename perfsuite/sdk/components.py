@@ -192,7 +192,20 @@ class GenerationComponent:
     is_encoder_decoder: bool
     longest: int  # tokens, of a prompt with its answer
     sample: Tensors  # for `bind`, as a timed call has them
+    generation_config: Mapping[str, Any]  # laid over the model's config
+    text_of: Callable[[list[int]], str]  # for an engine that tokenizes a prompt itself
+    tokens_in: Callable[[str], int]
     name: str = "model"
+
+
+# If an engine refuses this, it puts every prompt into a chat template, and so must the others.
+COMPLETIONS = "completions"
+LIKELIEST = 20  # A checked call tells this many tokens at each step, which is vLLM's most.
+
+
+def token_key(token: int) -> str:
+    """Name a token among the `likeliest`, in the way that vLLM does."""
+    return f"token_id:{token}"
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,17 @@ class Context:
     # Only in a comparison: the top of this side's files, and of the user's own.
     checkout: Path | None = None
     working_tree: Path | None = None
+    # The ways of asking that this engine, or the one that it is compared with, does not take.
+    # An engine adds its own as it loads. Both are then loaded with them all.
+    refused: set[str] = field(default_factory=set)
+
+    def require_program(self, words: Sequence[str], error: type[Exception]) -> None:
+        """Raise that `error` unless this side has the command's program."""
+        import shutil
+
+        program = self.own_command(words)[0]
+        if not shutil.which(self.root / program if "/" in program else program):
+            raise error(f"there is no program {words[0]!r}")
 
     def own_command(self, words: Sequence[str]) -> list[str]:
         """Turn paths into the working tree to this side's checkout, or both would run the same.

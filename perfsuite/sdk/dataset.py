@@ -146,8 +146,11 @@ class DatasetWorkload(Workload[DatasetOptionsT]):
                 raise CaseError("`field` picks a part of each sample, so it needs a `dataset`")
             return {}
         for sample in self.dataset:
-            self.of_sample(sample, lambda value: value)
+            self.of_sample(sample, self.check_sample)
         return {"samples": self.dataset.size}
+
+    def check_sample(self, value: Any) -> None:
+        """Raise ValueError for a sample that cannot be used, as far as is known before the load."""
 
     def distinct_inputs(self) -> int:
         return self.dataset.size if self.options.dataset else 0
@@ -184,7 +187,7 @@ class DatasetWorkload(Workload[DatasetOptionsT]):
         elif isinstance(value, dict) and not self.options.field:
             column = self.dataset.text_column
             if column in value and isinstance(value := value[column], str):
-                self._note_once(f"each sample is its {column!r}. To choose another, set `field`.")
+                self.note_once(f"each sample is its {column!r}. To choose another, set `field`.")
         return value if type(value) is str else None
 
     def latest_input(self) -> str:
@@ -197,7 +200,7 @@ class DatasetWorkload(Workload[DatasetOptionsT]):
 
     def details(self) -> dict[str, Any]:
         if self.options.dataset and (names := self.dataset.left_out()):
-            self._note_once(f"left out of the dataset, as unlike most of its files: {names}")
+            self.note_once(f"left out of the dataset, as unlike most of its files: {names}")
         return {"inputs_are": "samples"} if self.varies else {}
 
     def samples(self) -> Iterator[Any]:
@@ -216,10 +219,10 @@ class DatasetWorkload(Workload[DatasetOptionsT]):
             hint = f"{suggest(first, inputs)} To pick one of its keys, set `field`."
             raise ValueError(f"none of its keys is an input of the model. {hint}")
         for name in inputs.keys() - value.keys():
-            self._note_once(f"a sample has no {name!r}, so that input is drawn")
+            self.note_once(f"a sample has no {name!r}, so that input is drawn")
         return {name: as_input(name, value[name], t) for name, t in inputs.items() if name in value}
 
-    def _note_once(self, text: str) -> None:
+    def note_once(self, text: str) -> None:
         if text not in self._noted:
             self._noted.add(text)
             self.context.emit("note", text)

@@ -23,6 +23,18 @@ class LoadedComponent(ABC):
     inputs: Tensors = MappingProxyType({})  # the seeded inputs, as the engine's own tensors
     device = "cpu"  # in torch's spelling: where `invoke` takes and leaves tensors
     precision = "float32"  # the coarsest type to which it rounds
+    # The rest is for generation.
+    rounding = ""  # Equal words, at one precision, say that the weights were rounded alike.
+
+    @property
+    def can_be_fed(self) -> bool:
+        """Say whether it can go on from the `begun` tokens of an answer."""
+        return True
+
+    @property
+    def answer_share(self) -> float:
+        """Give the share of the tokens that its timed calls were to generate, and did."""
+        return 1
 
     @abstractmethod
     def bind(self, inputs: Tensors) -> Call:

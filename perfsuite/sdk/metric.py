@@ -70,6 +70,8 @@ CPU_TIME = Metric(
     may_be_unknown=True,  # A call that times itself does not say which of its work counts.
     follows="latency",
 )
+# A server may end its answers early. Whole calls are compared only where this is alike.
+ANSWER_SHARE = Metric("answer_share", "", better="higher", gate="never")
 
 
 def check_declarations(owner: type, metrics: object) -> None:

@@ -198,6 +198,11 @@ class Traits:
     variant: str = ""  # a word that its cases' ids must show
     gpu: str | None = None  # "nvidia", "amd", or "any" for whichever is there
     gpu_index: int = 0  # among the visible ones, where the engine's options choose
+    gpu_count: int = 1
+    # What it runs chooses its own device, so the parent must see whether that is a GPU.
+    may_use_gpu: bool = False
+    hides_gpus: bool = False
+    precision: str | None = None  # that its options state, as a limit for generated text
     is_checked: bool = False  # its bound call gives outputs, even though `is_called` is false
     tunes: bool = False  # it picks kernels by timing them, so it loads alone on its GPU
     may_stream: bool = False  # whatever the workload, which only a call can tell
@@ -231,6 +236,33 @@ class EngineOptions(Options):
 
     def traits(self) -> Traits:
         return Traits()
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnDeviceOptions(EngineOptions):
+    """These are for an engine that runs the user's own program, which chooses its device."""
+
+    device: Annotated[
+        Annotated[str, one_of("cpu", "gpu", cuda="gpu")] | None,
+        UNDER_TEST,
+        Doc('"cpu" hides the GPUs, and "gpu" requires one. By default, any in use is measured.'),
+    ] = None
+    gpus: Annotated[Count | None, UNDER_TEST, Doc("How many GPUs it gets, and holds.")] = None
+
+    def __post_init__(self) -> None:
+        if self.gpus and self.device == "cpu":
+            raise ValueError('device = "cpu" gets no GPU, so leave out `gpus`.')
+
+    def traits(self) -> Traits:
+        return Traits(
+            gpu="any" if self.device == "gpu" or self.gpus else None,
+            gpu_count=self.gpus or 1,
+            may_use_gpu=self.device != "cpu",
+            hides_gpus=self.device == "cpu",
+            may_stream=True,
+            is_concurrent=True,
+            is_dynamic=True,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,22 +3,33 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from perfsuite.base.libraries import import_library
 from perfsuite.base.units import SECONDS, format_quantity
-from perfsuite.errors import EngineUnavailableError, ProgramError
+from perfsuite.base.variables import default_threads
+from perfsuite.errors import CaseError, EngineUnavailableError, ProgramError
 
 _HOST = "127.0.0.1"
 _POLL_SECONDS = 0.02
-_ANSWER_SECONDS = 2.0
+_SHUTDOWN_SECONDS = 10.0
+_MOST_OPEN_FILES = 2**16
 _DYING_SECONDS = 1.0  # from a closed connection to an exit status
 _STILL_LOADING = 503
 _SERVER_ERRORS = range(500, 600)
+
+
+class RefusedError(ProgramError):
+    """The server has answered a request with an error, and generated nothing for it."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 class ServerProcess:
@@ -27,24 +38,32 @@ class ServerProcess:
     It is the worker's child, so it is suspended, counted and ended with the worker.
     """
 
-    def __init__(self, command: Iterable[str], folder: Path, *, threads: int | None = None) -> None:
+    def __init__(
+        self,
+        command: Iterable[str],
+        folder: Path,
+        *,
+        threads: int | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
         """Start `command` in `folder`, with {port} and {threads} filled in."""
         import socket
         import subprocess
 
         httpx2 = import_library("httpx2", extra="server")
+        self._psutil = import_library("psutil", extra="server")
         with socket.create_server((_HOST, 0)) as free:
-            port = free.getsockname()[1]
-        words = [
-            word.replace("{port}", str(port)).replace("{threads}", str(threads or os.cpu_count()))
-            for word in command
-        ]
+            port = self._port = free.getsockname()[1]
+        threads = threads or default_threads() or os.cpu_count()
+        words = [w.replace("{port}", str(port)).replace("{threads}", str(threads)) for w in command]
         try:
             self._process = subprocess.Popen(words, cwd=folder, stdin=subprocess.DEVNULL)
         except OSError as error:
             raise EngineUnavailableError(f"cannot start {words[0]}: {error.strerror}") from error
+        _allow_many_connections()
         self.client = httpx2.Client(
             base_url=f"http://{_HOST}:{port}",
+            headers=headers,
             timeout=None,  # the case has one, which leaves out the time that it is suspended
             trust_env=False,  # no proxy
             verify=False,  # there is no TLS, and its certificates are slow to load
@@ -63,15 +82,16 @@ class ServerProcess:
 
         deadline = time.monotonic() + seconds
         not_yet = _SERVER_ERRORS if must_succeed else (_STILL_LOADING,)
-        while time.monotonic() < deadline:
+        while (left := deadline - time.monotonic()) > 0:
             self.require_life("before it was ready")
             with contextlib.suppress(httpx2.TransportError):
-                replies = [self.client.get(path, timeout=_ANSWER_SECONDS) for path in paths]
+                replies = [self.client.get(path, timeout=left) for path in paths]
                 if all(each.status_code not in not_yet for each in replies):
                     for each in (e for e in replies if must_succeed and not e.is_success):
                         raise ProgramError(
                             f"the server answered {each.status_code} at {each.url.path}"
                         )
+                    self._require_own_listener()
                     return replies
             time.sleep(_POLL_SECONDS)
         waited = format_quantity(seconds, SECONDS)
@@ -87,11 +107,19 @@ class ServerProcess:
             try:
                 if not response.is_success:
                     said = response.read().decode(errors="replace").strip()[:300]
-                    raise ProgramError(f"the server answered {response.status_code}: {said}")
+                    status = response.status_code
+                    raise RefusedError(f"the server answered {status}: {said}", status)
                 yield response
             finally:
                 response.close()
+        except RefusedError:
+            raise
         except (httpx2.HTTPError, ProgramError) as error:
+            if os.strerror(errno.EMFILE) in str(error) and not isinstance(error, ProgramError):
+                raise CaseError(
+                    "perfsuite needs an open file for each caller, and has run out of them. "
+                    "Raise `ulimit -Hn`, or lower the load."
+                ) from error
             self.require_life("during a request", is_suspected=True)
             if isinstance(error, ProgramError):
                 raise
@@ -104,9 +132,42 @@ class ServerProcess:
             raise ProgramError(f"the server {how} {when}")
 
     def close(self) -> None:
-        """Give the server a moment to end by itself, so that it can free what outlives it."""
+        """Give the server time to end by itself, so that it can free what would outlive it."""
+        deadline, family = time.monotonic() + _SHUTDOWN_SECONDS, self._family()
         self._process.terminate()
-        self._status(_DYING_SECONDS)
+        self._status(_SHUTDOWN_SECONDS)
+        # A shell that has started the server does not pass the signal on.
+        for each in family:
+            with contextlib.suppress(self._psutil.Error):
+                each.terminate()
+        while any(map(self._is_running, family)) and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+
+    def _family(self) -> list[Any]:
+        try:
+            first = self._psutil.Process(self._process.pid)
+            return [first, *first.children(recursive=True)]
+        except self._psutil.Error:
+            return []
+
+    def _is_running(self, process: Any) -> bool:
+        try:
+            return bool(process.is_running() and process.status() != self._psutil.STATUS_ZOMBIE)
+        except self._psutil.Error:
+            return False
+
+    def _require_own_listener(self) -> None:
+        for process in self._family():
+            with contextlib.suppress(self._psutil.Error):
+                if any(each.laddr.port == self._port for each in process.net_connections("tcp")):
+                    return
+        self.require_life("before it was ready")
+        self.close()
+        raise CaseError(
+            "the server is not one of the processes that its `command` started, as under "
+            "`docker run` or `sudo`. So it cannot be measured, suspended or ended. Run perfsuite "
+            "inside the container, and have `command` start the server itself."
+        )
 
     def _status(self, seconds: float) -> int | None:
         import subprocess
@@ -114,3 +175,12 @@ class ServerProcess:
         with contextlib.suppress(subprocess.TimeoutExpired):
             return self._process.wait(seconds)
         return None
+
+
+def _allow_many_connections() -> None:
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = _MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_OPEN_FILES)
+    with contextlib.suppress(ValueError, OSError):  # macOS has a lower limit than it tells.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))

@@ -16,6 +16,7 @@ from perfsuite.sdk.metric import Figures, Metric, check_declarations
 from perfsuite.sdk.options import WorkloadOptions, check_options_type
 
 MODEL_SIZE = Metric("model_size", "B", better="lower", gate="request")
+CONTROL_STEPS = 16  # that a control follows. Further into an answer, the prompt matters less.
 
 WorkloadOptionsT = TypeVar("WorkloadOptionsT", bound=WorkloadOptions)
 
@@ -26,6 +27,13 @@ class Member(TypedDict):
     value: str  # of the workload's `member_key`
     name: str  # for the end of the case's id
     job_files: list[str]  # Both sides get HEAD's copy of these. The first is the one that has it.
+
+
+class Followed(TypedDict):
+    """How an engine's next token compares at each step of another's answer."""
+
+    agrees: list[bool]
+    divergences: list[float | None]  # Kullback and Leibler's, in nats, where both tell enough
 
 
 class Workload(ABC, Generic[WorkloadOptionsT]):
@@ -143,8 +151,12 @@ class Workload(ABC, Generic[WorkloadOptionsT]):
     def samples(self) -> Iterator[Any]:
         raise NotImplementedError
 
-    def follow(self, tokens: list[list[int]], index: int = 0) -> list[list[bool]]:
-        """Tell whether this engine picks each of another's tokens, after those before it."""
+    def text_to_follow(self, number: int) -> Mapping[str, Any]:
+        """Generate for one of as many prompts as are wanted, with each step's likeliest tokens."""
+        raise NotImplementedError
+
+    def follow(self, text: Mapping[str, Any], number: int, *, as_control: bool) -> list[Followed]:
+        """Go through another engine's `text_to_follow`. A control does so after another prompt."""
         raise NotImplementedError
 
     def oracle(self) -> Leaves:

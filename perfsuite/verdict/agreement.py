@@ -26,6 +26,7 @@ METRICS = {
     "psnr": Metric("psnr", "dB", better="higher", gate="never"),
     "ssim": Metric("ssim", "", better="higher", gate="never"),
     "cosine": Metric("cosine", "", better="higher", gate="never"),
+    "kl": Metric("kl", "", better="lower", gate="never"),
     "top1": Metric("top1", "", better="higher", gate="never"),
 }
 _UNIT_ROUNDOFF = {

@@ -6,6 +6,7 @@ import os
 import resource
 import sys
 from collections.abc import Callable
+from functools import cache
 from itertools import repeat
 from time import perf_counter, process_time, thread_time
 
@@ -18,12 +19,26 @@ Look = Callable[[list[object], int, float], None]
 
 # Housekeeping threads may use this share of a timing without counting as part of the work.
 _OTHER_THREADS = 0.01
+_COARSE = 1e-3  # seconds
 
 
 def cpu_seconds() -> float:
     """Read the CPU time of all this process's threads, and of its children that have ended."""
     children = resource.getrusage(resource.RUSAGE_CHILDREN)
     return process_time() + children.ru_utime + children.ru_stime
+
+
+@cache
+def _has_a_fine_cpu_clock() -> bool:
+    """gVisor's moves in ticks of 10 ms. It would seem the steadier clock, and hide a slowdown."""
+
+    def step() -> float:
+        start = thread_time()
+        while (now := thread_time()) == start:
+            pass
+        return now - start
+
+    return any(step() < _COARSE for _ in range(3))  # An interrupt may be counted in one.
 
 
 def time_turn(
@@ -47,7 +62,7 @@ def time_turn(
     thread, process = thread_time() - thread, process_time() - process
     used = cpu_seconds() - used
     waited = _kept_waiting(threads, wall, process) if threads else 0
-    alone = process - thread < _OTHER_THREADS * wall
+    alone = process - thread < _OTHER_THREADS * wall and _has_a_fine_cpu_clock()
     whole = alone and synchronize is None and blocks is not None and blocks == _times_blocked()
     if shares_core:
         wall = thread if whole else max(thread, wall - (seconds_queued() - queued))

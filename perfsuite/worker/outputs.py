@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import cycle, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from perfsuite.worker.protocol import A_CALL, A_TIMED_CALL, NamedLeaves, doing, pack, unpack
 
 if TYPE_CHECKING:
+    from perfsuite.job import Followed
     from perfsuite.worker.server import Server
 
 _SPOOL_SECONDS = 0.5  # One request stays short, so that `timeout` in effect limits one call.
@@ -66,15 +67,19 @@ class Outputs:
         return index + 1
 
     @doing(A_CALL)
-    def follow(self, tokens: list[list[int]], index: int) -> list[list[bool]]:
-        with self._unmeasured():
-            return self._job.follow(tokens, index)
+    def text_to_follow(self, number: int) -> Mapping[str, Any]:
+        return self._job.text_to_follow(number)
 
-    def score(self, target: str, path: str) -> float:
+    @doing(A_CALL)
+    def follow(self, text: Mapping[str, Any], number: int, as_control: bool) -> list[Followed]:
+        return self._job.follow(text, number, as_control=as_control)
+
+    def score(self, target: str, path: str, chosen: Sequence[bool] = (True,)) -> float:
+        """Score the outputs in a file. `chosen` is repeated to say which of them count."""
         named = (plain(outputs) for _, outputs in read_spool(Path(path)))
         outputs = (each["output"] if [*each] == ["output"] else each for each in named)
         with self._unmeasured():
-            return self._job.score(target, outputs)
+            return self._job.score(target, outputs, cycle(chosen))
 
 
 def _thinned(leaf: dict[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from perfsuite.worker.messages import Event, Failure, Message, Request
 
-VERSION = 4  # of `Job.PROTOCOL`, which this worker can drive
+VERSION = 5  # of `Job.PROTOCOL`, which this worker can drive
 _KIND = "perfsuite.message"
 _STRAY = "a child of os.fork() has returned from the case's code. End it with os._exit()."
 

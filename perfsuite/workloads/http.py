@@ -56,11 +56,8 @@ class HttpWorkload(DatasetWorkload[HttpOptions]):
     provides = ("service",)
     is_concurrent = has_varying_outputs = True
 
-    def prepare(self) -> Prepared:
-        prepared = super().prepare()
-        for sample in self.dataset if self.options.dataset else ():
-            self.of_sample(sample, self.inputs_of_sample)
-        return prepared
+    def check_sample(self, value: Any) -> None:
+        self.inputs_of_sample(value)
 
     def components(self, prepared: Prepared) -> Mapping[str, Component]:
         return {"model": ServiceComponent(self.options.ready)}

@@ -1,5 +1,6 @@
 """A language model's folder: its config, and its tokenizer as one file."""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from perfsuite.workloads import hub
 
 _TOKENIZER = "tokenizer.json"
 _VOCABULARIES = ("*.model", "vocab.*", "merges.txt")  # of a tokenizer that has no such file
+_WITHOUT_WEIGHTS = ["*.json", "*.jinja", *_VOCABULARIES]
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
 
 
@@ -19,15 +21,32 @@ def without_weights(model: str, revision: str | None, context: Context) -> Path:
     if folder is None:
         folder = hub.cached_folder(model, revision, "config.json")
         if folder is None or not ((folder / _TOKENIZER).is_file() or _vocabularies(folder)):
-            folder = hub.download(model, revision, ["*.json", *_VOCABULARIES], context, key="model")
+            folder = hub.download(model, revision, _WITHOUT_WEIGHTS, context, key="model")
     if not (folder / "config.json").is_file():
         raise CaseError(f"{folder} needs config.json and a tokenizer, as save_pretrained writes")
     return folder
 
 
+def fetch_chat_template(model: str, revision: str | None, context: Context) -> None:
+    """The model may have been cached without the file that has its template."""
+    if hub.local_folder(model, context) is None:
+        with contextlib.suppress(CaseError):
+            hub.download(model, revision, ["*.jinja"], context, key="model")
+
+
 def read_config(folder: Path) -> dict[str, Any]:
     config = hub.read_json(folder / "config.json")
     return {**config.get("text_config", {}), **config}
+
+
+def read_generation_config(folder: Path) -> dict[str, Any]:
+    file = folder / "generation_config.json"
+    return read_config(folder) | (hub.read_json(file) if file.is_file() else {})
+
+
+def end_tokens(folder: Path) -> set[int]:
+    ends = read_generation_config(folder).get("eos_token_id")
+    return {each for each in (ends if isinstance(ends, list) else [ends]) if each is not None}
 
 
 def context_length(config: dict[str, Any]) -> int | None:

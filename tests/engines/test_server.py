@@ -24,10 +24,10 @@ FAULTS = {
     "garbles": "stream is broken",
     "hangs_up": "ended before its answer did",
     "complains": "the slot is gone",
-    "stops_early": "stopped after 4 tokens, not 6",
+    "cut_off": "stopped after 4 tokens, not 6",
+    "runs_on": "runs on, far past its 6 tokens",
     "truncates": "read 15 of the prompt's 16 tokens",
-    "no_usage": "does not report `usage`",
-    "strict": "answered 400",
+    "refuses": "takes none of our requests",
 }
 
 
@@ -70,7 +70,7 @@ def test_each_fault_is_an_error_with_the_servers_last_output(project, model):
 
 
 def test_tokens_are_counted_by_usage_and_its_memory_is_the_cases(project, model):
-    engines = {"heavy": scripted("heavy"), "strict": scripted("strict", ', omit = "ignore_eos"')}
+    engines = {"heavy": scripted("heavy"), "strict": scripted("strict")}
     write_matrix(project, model, engines)
     outcome = project.perfsuite("run", env={"HTTP_PROXY": "http://127.0.0.1:9", "NO_PROXY": ""})
     assert outcome.code == 0, outcome.output
@@ -105,8 +105,11 @@ def test_llama_server_gives_torchs_tokens(model, batch_size):
     served = jobs.load(workload, {"kind": "server", "command": f"{LLAMA_SERVER} {model}/f32.gguf"})
     try:
         text = served.outputs({})["text"]
-        assert text == jobs.load(workload, {"kind": "torch"}).outputs({})["text"]
-        assert served.follow(text["ids"]) == [[True] * 12] * batch_size
+        reference = jobs.load(workload, {"kind": "torch"})
+        assert text["ids"] == reference.outputs({})["text"]["ids"]
+        rows = served.follow(reference.text_to_follow(0), 0, as_control=False)
+        assert [each["agrees"] for each in rows] == [[True] * 12] * batch_size
+        assert max(max(each["divergences"]) for each in rows) < 1e-3
     finally:
         served.close()
 

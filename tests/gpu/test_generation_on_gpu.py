@@ -3,6 +3,7 @@
 import pytest
 from support.language_models import save_llama
 from support.project import QUICK
+from support.real_servers import needs_transformers_serve
 
 pytestmark = pytest.mark.gpu
 ENGINES = {
@@ -48,3 +49,17 @@ def test_the_first_token_and_the_rest_are_timed_apart_and_gated(chat):
     assert times["time_to_first_token"] < times["latency"] / 2
     assert times["time_per_token"] * 31 > times["latency"] / 2
     assert times["gpu_memory"] > 2**20
+
+
+@needs_transformers_serve
+def test_a_server_on_the_gpu_needs_only_its_command_and_has_the_gpu_alone(warm_project, llama):
+    warm_project.matrix(
+        f'[engines.it]\nkind = "server"\n'
+        f'command = "transformers serve {llama} --host 127.0.0.1 --port {{port}}"\n'
+        f'[workloads.chat]\nkind = "generation"\nmodel = "{llama}"\nprompt_tokens = 24\n'
+        '[[matrix]]\nworkload = "chat"\nengine = "it"\ngate = "gpu_memory"\n',
+        defaults=QUICK,
+    )
+    case = warm_project.perfsuite("compare", ".").only
+    assert case["metrics"]["gpu_memory"]["verdict"] == "unchanged", case["reason"]
+    assert "launches alternated" in str(case["notes"])

@@ -95,3 +95,42 @@ def test_a_plain_callables_device_work_is_waited_for(project):
     project.factories(PLAIN, "spin")
     metrics = project.perfsuite("run").only["metrics"]
     assert metrics["latency"]["summary"]["min"] > 0.005
+
+
+OWN = """
+import os, torch
+
+def by_torch():
+    held = torch.empty(int(os.getenv("GIB", 1)) * 2**30, dtype=torch.uint8, device="cuda")
+    return lambda: float(held[:1].zero_().sum())
+
+def on_the_cpu():
+    torch.cuda.is_available()
+    return lambda: float(torch.ones(99).sum())
+
+def hidden():
+    assert not torch.cuda.is_available()
+    return on_the_cpu()
+"""
+
+
+def own_code(project, factory, keys=""):
+    project.write("own.py", OWN)
+    project.matrix(
+        f'[engines.e]\nkind = "python"\n{keys}\n[workloads.w]\nkind = "python"\n'
+        f'factory = "own:{factory}"\n[[matrix]]\nworkload = "w"\nengine = "e"\nthreshold = "50%"\n',
+        defaults=QUICK,
+    )
+    return project
+
+
+def test_a_python_workload_on_cuda_has_its_memory_gated(project):
+    case = own_code(project, "by_torch").perfsuite("compare", ".", "--head-env", "GIB=4").only
+    assert case["metrics"]["gpu_memory"]["verdict"] == "regressed", case["reason"]
+
+
+def test_a_python_workloads_device_is_found_out_or_enforced(project):
+    assert "gpu_memory" not in own_code(project, "on_the_cpu").perfsuite("run").only["metrics"]
+    assert own_code(project, "hidden", 'device = "cpu"').perfsuite("run").code == 0
+    case = own_code(project, "on_the_cpu", 'device = "gpu"').perfsuite("run").only
+    assert "it has used none" in case["reason"]

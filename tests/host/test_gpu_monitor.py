@@ -11,14 +11,15 @@ import psutil
 import pytest
 from support import trtexec
 from support.models import save_matmul
-from support.project import naps
+from support.project import GATE, QUICK, naps
+from support.toy_model import save_toy, toy_matrix
 
 from perfsuite.base.log import listening
 from perfsuite.comparing.deciding.outcome import outcome_of
 from perfsuite.comparing.deciding.pair import CasePair
 from perfsuite.comparing.deciding.scheduler import Scheduler
 from perfsuite.environments.side import SideSetup
-from perfsuite.host.gpu.devices import all_gpus
+from perfsuite.host.gpu.devices import AmdGpu, all_gpus
 from perfsuite.host.gpu.placement import place
 from perfsuite.host.host import Host
 from perfsuite.matrix.load import load_matrix
@@ -28,6 +29,7 @@ from perfsuite.sdk import Traits
 from perfsuite.verdict.judge import ErrorBudget
 
 MIB = 2**20
+NVIDIA = Traits(gpu="nvidia")
 
 
 class Nvml:
@@ -66,7 +68,7 @@ class Nvml:
 
     def nvmlDeviceGetMemoryInfo(self, handle):
         self._require_permission(handle)
-        return SimpleNamespace(used=500 * MIB + sum(self._workers().values()))
+        return SimpleNamespace(used=500 * MIB + sum(self._workers().values()), total=8000 * MIB)
 
     def nvmlDeviceGetComputeRunningProcesses(self, handle):
         self._require_permission(handle)
@@ -80,11 +82,11 @@ class Nvml:
             try:
                 is_timing = "--exportTimes" in " ".join(child.cmdline())
                 is_on_it = is_timing or not self.are_children_on_it
-                if is_on_it and "PERFSUITE_GPU" in (env := child.environ()):
+                if is_on_it and {"PERFSUITE_GPU", "MIB"} & {*(env := child.environ())}:
                     sizes[child.pid] = int(env.get("MIB", 100)) * MIB
             except psutil.Error:
                 continue
-        return sizes
+        return {pid: size for pid, size in sizes.items() if size}
 
 
 @pytest.fixture
@@ -99,7 +101,7 @@ def nvml(monkeypatch):
 
 @pytest.fixture
 def job(project, nvml):
-    body = "import os; assert os.environ['CUDA_VISIBLE_DEVICES'] == 'GPU-aaaa'; return nap(0.02)"
+    body = "import os; assert os.environ['CUDA_VISIBLE_DEVICES'] == '0'; return nap(0.02)"
     naps(project, a=body, block='min_samples = 30\ngate = "gpu_memory"')
     matrix = load_matrix(project.root / "perfsuite.toml")
     (case,) = matrix.cases
@@ -211,11 +213,8 @@ def test_each_xdist_worker_gets_a_gpu_and_a_lock_of_its_own(job, monkeypatch):
     placements = []
     for worker in ("gw0", "gw1"):
         monkeypatch.setenv("PYTEST_XDIST_WORKER", worker)
-        placements.append(place("nvidia", 0, {}))
-    assert [each.variables["CUDA_VISIBLE_DEVICES"] for each in placements] == [
-        "GPU-aaaa",
-        "GPU-bbbb",
-    ]
+        placements.append(place(NVIDIA, {}))
+    assert [each.variables["CUDA_VISIBLE_DEVICES"] for each in placements] == ["0", "1"]
     other = Host(host.cache_dir)
     # It would say that it waits.
     with listening(pytest.fail), host.locks(placements[0]).exclusive():
@@ -224,5 +223,91 @@ def test_each_xdist_worker_gets_a_gpu_and_a_lock_of_its_own(job, monkeypatch):
         for blocked in (placements[0], None):
             with pytest.raises(pytest.fail.Exception), other.locks(blocked).exclusive():
                 pass
-    assert place("nvidia", 0, {"CUDA_VISIBLE_DEVICES": "0"}).gpu.uuid == "GPU-aaaa"
-    assert place("nvidia", 0, {"CUDA_VISIBLE_DEVICES": ""}) is None
+    assert place(NVIDIA, {"CUDA_VISIBLE_DEVICES": "0"}).gpu.uuid == "GPU-aaaa"
+    assert place(NVIDIA, {"CUDA_VISIBLE_DEVICES": ""}) is None
+
+
+def own_code(project, keys, body="return nap(0.01)"):
+    """A `python` workload, which is on the stand-in's GPU if its engine sets MIB."""
+    naps(project, a=body)
+    project.matrix(
+        f'[engines.e]\nkind = "python"\n{keys}\n[workloads.w]\nkind = "python"\n'
+        'factory = "bench:a"\n[[matrix]]\nworkload = "w"\nengine = "e"\n',
+        defaults=QUICK,
+    )
+    return subject_of(project)
+
+
+def subject_of(project):
+    matrix = load_matrix(project.root / "perfsuite.toml")
+    return CaseOnSide(*matrix.cases, SideSetup.of(matrix), Host(project.root.parent / "cache"))
+
+
+def compared(subject):
+    pair = CasePair(subject, dataclasses.replace(subject))
+    (outcome,) = map(outcome_of, Scheduler(WorkerLauncher(), ErrorBudget(1)).run([pair]))
+    return outcome
+
+
+@pytest.mark.parametrize("is_on_it", [True, False])
+def test_a_python_workload_is_a_gpu_case_if_it_turns_out_to_use_one(project, nvml, is_on_it):
+    subject = own_code(project, "env.MIB = 200" * is_on_it)
+    result = measure(subject)
+    assert result.figure("gpu_memory") == (400 * MIB if is_on_it else None), "200 on each of two"
+    assert "gpu_memory" in subject.case.gated
+    assert "GPU" not in str(result.notes)
+    other = Host(subject.host.cache_dir).locks(place(NVIDIA, {}))
+    with listening(pytest.fail), subject.lock.exclusive(), pytest.raises(pytest.fail.Exception):
+        other.exclusive().__enter__()
+
+
+def test_a_device_is_not_taken_on_trust(project, nvml):
+    fallen_back = measure(own_code(project, 'device = "gpu"\nenv.MIB = 0'))
+    assert 'device = "gpu", but it has used none' in fallen_back.reason
+    body = "import os; assert os.environ['CUDA_VISIBLE_DEVICES'] == '-1'; return nap(0.01)"
+    assert measure(own_code(project, 'device = "cpu"', body)).status == "ok"
+
+
+def test_without_any_gpu_a_program_that_is_to_use_one_fails(project):
+    if not isinstance(all_gpus("nvidia"), str):
+        pytest.skip("this machine has a GPU")
+    assert measure(own_code(project, 'device = "gpu"')).status == "error"
+
+
+def test_a_case_can_have_several_gpus(project, nvml):
+    body = "import os; assert os.environ['CUDA_VISIBLE_DEVICES'] == '0,1'; return nap(0.01)"
+    result = measure(own_code(project, "gpus = 2", body))
+    assert (result.figure("gpu_memory"), result.details["gpu_uuid"]) == (
+        200 * MIB,
+        "GPU-aaaa,GPU-bbbb",
+    )
+    assert measure(own_code(project, "gpus = 3")).reason == "it needs 3 GPUs, and has 2 here"
+
+
+@pytest.mark.parametrize(("size", "is_apart"), [(1000, False), (7000, True)])
+def test_what_takes_most_of_the_gpu_has_it_alone(project, nvml, size, is_apart):
+    own_code(project, f'device = "gpu"\nenv.MIB = {size}')
+    project.append("perfsuite.toml", 'gate = "gpu_memory"')
+    notes = str(compared(subject_of(project)).notes)
+    assert ("launches alternated" in notes, "it fills the GPU" in notes) == (is_apart, is_apart)
+
+
+@pytest.mark.engines
+def test_vllm_starts_on_a_gpu_and_never_beside_a_second_server(project, nvml):
+    save_toy(project.root / "toy")
+    project.matrix(toy_matrix({"it": 'vllm; device = "gpu"'}), defaults=GATE)
+    outcome = compared(subject_of(project))
+    assert outcome.verdict != "error", outcome.reason
+    assert "launches alternated" in str(outcome.notes)
+
+
+def test_an_amd_gpu_is_chosen_by_hips_number():
+    smi = SimpleNamespace(
+        AmdSmiException=OSError,
+        amdsmi_get_gpu_device_uuid=str,
+        amdsmi_get_gpu_asic_info=lambda _: {"market_name": "Stand-in"},
+        amdsmi_get_gpu_driver_info=lambda _: {"driver_version": "1"},
+    )
+    assert AmdGpu(smi, "handle", 0).selector == "0"
+    smi.amdsmi_get_gpu_enumeration_info = lambda _: {"hip_id": 3}
+    assert AmdGpu(smi, "handle", 0).selector == "3"

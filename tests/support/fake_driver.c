@@ -7,7 +7,7 @@ enum { OK = 0, NOT_INITIALIZED = 3, INVALID_DEVICE = 101, INVALID_CONTEXT = 201,
 typedef struct { int active; unsigned queued_microseconds; } Context;
 
 static int started;
-static Context contexts[DEVICES];
+static Context contexts[DEVICES], own;
 static __thread Context *current;
 
 #define REQUIRE_START if (!started) return NOT_INITIALIZED
@@ -18,6 +18,15 @@ void launch(int device, unsigned microseconds) {
     started = contexts[device].active = 1;
     contexts[device].queued_microseconds += microseconds;
 }
+
+/* What PyCUDA's autoinit does: it makes a context that is not primary, and keeps it current. */
+void launch_in_own_context(unsigned microseconds) {
+    started = own.active = 1;
+    own.queued_microseconds += microseconds;
+    current = &own;
+}
+
+int cuCtxGetCurrent(Context **context) { REQUIRE_START; *context = current; return OK; }
 
 int cuDeviceGetCount(int *count) { REQUIRE_START; *count = DEVICES; return OK; }
 
@@ -39,7 +48,7 @@ int cuDevicePrimaryCtxRetain(Context **context, int device) {
 
 int cuCtxPushCurrent_v2(Context *context) {
     REQUIRE_START;
-    if (context != contexts && context != contexts + 1) return INVALID_CONTEXT;
+    if (context != contexts && context != contexts + 1 && context != &own) return INVALID_CONTEXT;
     current = context;
     return OK;
 }

@@ -197,6 +197,9 @@ class ICudaEngine:
     def get_tensor_location(self, name):
         return TensorLocation.HOST if name in self._facts["values"] else TensorLocation.DEVICE
 
+    def get_tensor_format(self, name):
+        return SimpleNamespace(name=self._facts.get("formats", {}).get(name, "LINEAR"))
+
     def get_tensor_dtype(self, name):
         label, dtype = _TYPES[self._nodes[name].type[len("tensor(") : -1]]
         return SimpleNamespace(name=label, itemsize=np.dtype(dtype).itemsize, numpy=dtype)

@@ -42,7 +42,7 @@ left = []
 for path in json.load(sys.stdin):
     taken = assignment.assignment(ort.InferenceSession(path, options, ["CUDAExecutionProvider"]))
     assert taken.pop("CUDAExecutionProvider")
-    left.append([operator for operators in taken.values() for operator in operators])
+    left.append([operator for nodes in taken.values() for _, operator in nodes])
 print("\\n" + json.dumps(left))
 """
 

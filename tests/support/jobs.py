@@ -12,7 +12,7 @@ from perfsuite.matrix.kinds import define
 def spec_of(workload, engine, root=None):
     """Both are tables, as in a matrix."""
     spec = {"root": str(root or tempfile.gettempdir()), "cache_dir": str(cache_dir())}
-    spec |= {"probes": [], "profiling": False, "trees": []}
+    spec |= {"probes": [], "profiling": False, "trees": [], "refused": []}
     for role, table in (("workload", workload), ("engine", engine)):
         part = define(f"{role}s", role, table).part([role], {})
         spec[role] = {"target": part.target, "options": part.options}

@@ -15,12 +15,12 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        if BEHAVIOUR == "strict" and "ignore_eos" in body:
+        if BEHAVIOUR == "refuses" or (BEHAVIOUR == "strict" and "ignore_eos" in body):
             return self.send_error(400, "unknown field ignore_eos")
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()
-        count = body["max_tokens"] - 2 * (BEHAVIOUR == "stops_early")
+        count = body["max_tokens"] - 2 * (BEHAVIOUR == "cut_off")
         self.chunk("")
         time.sleep(0.03)
         for _ in range(count // 2):  # two tokens in each chunk
@@ -28,16 +28,18 @@ class Handler(BaseHTTPRequestHandler):
             self.misbehave()
             time.sleep(0.02)
         if BEHAVIOUR != "hangs_up":
-            self.chunk("", "stop" if BEHAVIOUR == "stops_early" else "length")
+            self.chunk("", "length")
             read = len(body["prompt"]) - (BEHAVIOUR == "truncates")
             usage = {"prompt_tokens": read, "completion_tokens": count}
-            self.event({"choices": [], "usage": None if BEHAVIOUR == "no_usage" else usage})
+            self.event({"choices": [], "usage": usage})
             self.wfile.write(b"data: [DONE]\n\n")
         return None
 
     def misbehave(self):
         if BEHAVIOUR == "dies":
             os._exit(7)
+        while BEHAVIOUR == "runs_on":
+            self.chunk(" la")
         if BEHAVIOUR == "garbles":
             self.wfile.write(b'data: {"choices": [\n\n')
         if BEHAVIOUR == "complains":
@@ -57,4 +59,5 @@ print("the server's own words", flush=True)
 if BEHAVIOUR == "cannot_start":
     sys.exit(5)
 ballast = b"x" * (200 * 2**20 * (BEHAVIOUR == "heavy"))
+ThreadingHTTPServer.handle_error = lambda *_: None  # A client may hang up.
 ThreadingHTTPServer(("127.0.0.1", PORT), Handler).serve_forever()

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from perfsuite.matrix.tables import Tolerance
 from perfsuite.verdict.outputs import Limits, first_difference
-from perfsuite.verdict.quality import Pair, judge_outputs
+from perfsuite.verdict.quality import Pair, Score, judge_outputs
 
 ROWS = np.random.default_rng(0).normal(size=(50, 384))
 ROUNDED = ROWS + np.random.default_rng(1).normal(scale=0.12, size=ROWS.shape)
@@ -63,5 +63,16 @@ def test_top1_is_the_share_of_rows_with_the_same_best_class():
     [("higher", 0.89, True), ("higher", 0.88, False), ("lower", 0.1, True), ("lower", 0.92, False)],
 )
 def test_a_score_may_drop_so_far_in_its_direction(better, after, passes):
-    found = judged(ROWS, ROWS[:3], {"m:f": (0.9, after)}, score="m:f", better=better, drop=0.01)
+    found = judged(
+        ROWS, ROWS[:3], {"m:f": Score(0.9, after)}, score="m:f", better=better, drop=0.01
+    )
     assert (found.problem is None) == passes
+
+
+@pytest.mark.parametrize(
+    ("samples", "flipped", "passes"), [(20, 1, True), (2, 1, True), (20, 5, False), (3, 3, False)]
+)
+def test_one_flipped_sample_is_within_a_scores_interval(samples, flipped, passes):
+    without_each = [-(flipped - (n < flipped)) / (samples - 1) for n in range(samples)]
+    score = Score(1, 1 - flipped / samples).with_interval(without_each)
+    assert (judged(ROWS, ROWS, {"m:f": score}, score="m:f").problem is None) == passes

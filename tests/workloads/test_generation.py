@@ -88,11 +88,14 @@ def test_the_rest_of_the_models_config_applies(llama, tmp_path):
 @pytest.mark.parametrize("save", [save_llama, save_t5])
 def test_a_batch_follows_its_own_tokens_and_misses_just_a_changed_one(tmp_path, save):
     job = load(save(tmp_path), batch_size=2)
-    tokens = ids(job)
-    assert [len(row) for row in tokens] == [12, 12]
-    assert job.follow(tokens) == [[True] * 12] * 2
-    tokens[1][-1] += 1
-    assert job.follow(tokens) == [[True] * 12, [True] * 11 + [False]]
+    text = job.text_to_follow(0)
+    rows = job.follow(text, 0, as_control=False)
+    assert [each["agrees"] for each in rows] == [[True] * 12] * 2
+    assert max(max(each["divergences"]) for each in rows) < 1e-4
+    text["answers"][1]["ids"][-1] += 1
+    rows = job.follow(text, 0, as_control=False)
+    assert [each["agrees"] for each in rows] == [[True] * 12, [True] * 11 + [False]]
+    assert min(each["divergences"][0] for each in job.follow(text, 0, as_control=True)) > 1e-3
 
 
 @given(st.lists(st.booleans(), min_size=1, max_size=60))
@@ -105,7 +108,9 @@ def test_following_finds_every_miss_and_no_other(agrees):
             tokens.append(place if agrees[place] and -1 not in tokens else -1)
         return [Answer(tokens[-count:], ["x"] * count)]
 
-    assert follow([expected], answer) == [agrees]
+    assert follow([expected], answer, most=60)[0]["agrees"] == agrees
+    unfed = follow([expected], answer, most=60, can_be_fed=False)[0]["agrees"]
+    assert unfed == agrees[: [*agrees, False].index(False) + 1]
 
 
 def test_torchs_options_take_effect(llama):
@@ -135,6 +140,24 @@ def test_genai_gives_torchs_tokens_and_builds_once(llama, tmp_path):
         load(save_t5(tmp_path), GENAI)
 
 
+def test_genai_applies_the_models_penalty_and_reads_a_prompt_that_has_its_padding(tmp_path):
+    import numpy as np
+
+    folder = save_llama(tmp_path, repetition_penalty=3.0, pad_token_id=1)
+    prompts = np.array([[50, 1, 60, 70, 1]])
+    ours, torchs = (load(folder, each) for each in (GENAI, TORCH))
+    for inputs in ({}, {"prompts": prompts}):
+        assert ours.outputs(inputs)["text"]["ids"] == torchs.outputs(inputs)["text"]["ids"]
+    (row,) = ours.follow(torchs.text_to_follow(0), 0, as_control=False)
+    assert max(row["divergences"]) < 1e-4
+
+
+def test_genai_takes_no_load_as_it_holds_the_gil(project):
+    write_matrix(project, 'it.kind = "onnxruntime-genai"')
+    project.append("perfsuite.toml", "load.concurrency = 2")
+    assert project.perfsuite("list").code == 2
+
+
 def write_matrix(project, engines, defaults=QUICK):
     project.matrix(
         f'[engines]\n{engines}\n[workloads.chat]\nkind = "generation"\nmodel = "model"\n'
@@ -153,7 +176,7 @@ def test_other_tokens_fail_a_comparison_in_any_precision(project):
     outcome = project.perfsuite("compare", "main")
     assert outcome.code == 1
     assert "has changed, and token 1 is '" in outcome.cases["chat-it"]["reason"]
-    assert "of 12 alike, under top1 = 0.75" in outcome.cases["chat-half"]["reason"]
+    assert "not within kl = 0.02, the default for bfloat16" in outcome.cases["chat-half"]["reason"]
 
 
 def test_a_profile_tells_the_phase_and_the_module(llama, tmp_path):

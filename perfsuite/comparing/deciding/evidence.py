@@ -12,6 +12,7 @@ from perfsuite.measuring.drivers.driver import Sampled
 from perfsuite.measuring.launcher import Launched
 from perfsuite.measuring.observations import LaunchRecord, Observations
 from perfsuite.results.comparison import Change, InputChange
+from perfsuite.sdk.metric import ANSWER_SHARE
 from perfsuite.verdict.coverage import LongLaunch
 from perfsuite.verdict.judge import ErrorBudget
 from perfsuite.verdict.metric import (
@@ -24,9 +25,11 @@ from perfsuite.verdict.metric import (
 )
 from perfsuite.verdict.pairs import LaunchRatio, cpu_times, from_seconds, with_parts
 from perfsuite.verdict.waivers import cost_of
+from perfsuite.worker.drivers.each_call import FIRST_TOKEN, PER_TOKEN
 
 _NO_STREAM = ", as its call no longer yields piece by piece. If that is meant, set `gate`."
 _CACHE_GAIN = 5  # A call that is not this many times quicker than the base's has no new cache.
+_LIKE_LENGTHS = 0.002  # Answers may differ in length by this share, and still be timed whole.
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ class Evidence:
         self.summaries: list[LaunchSummary] = []  # of all the trials
         self.changes: dict[str, Change] = {}  # of the gated metrics, by HEAD's limits
         self.is_newly_cached = False  # Its times are then those of both sides' cold calls.
+        self.has_unlike_answers = False  # in a launch, of which whole calls were then left out
 
     @property
     def launches(self) -> int:
@@ -77,7 +81,7 @@ class Evidence:
         before, after, case = _latest_figures(self._base), _latest_figures(self._head), self._case
         lost = [name for name in case.gated if name in before and name not in after]
         if names := [name for name in lost if not case.metrics[name].may_be_unknown]:
-            why = _NO_STREAM if case.conditional.issuperset(names) else ""
+            why = _NO_STREAM if {FIRST_TOKEN.name, PER_TOKEN.name} >= {*names} else ""
             return CaseError(f"HEAD did not measure {', '.join(names)}{why}")
         return None
 
@@ -87,6 +91,9 @@ class Evidence:
         rounds, ratio = sampled.rounds, self._ratio(sampled) if together else None
         before, after = _latest_figures(self._base), _latest_figures(self._head)
         figures = {name: (before[name], after[name]) for name in before.keys() & after.keys()}
+        if self._answers_differ_in_length(figures):
+            self.has_unlike_answers = True
+            figures = {k: v for k, v in figures.items() if not self._is_of_whole_answers(k)}
         if not self.summaries:
             self.is_newly_cached = self._looks_newly_cached()
         if self.is_newly_cached:
@@ -159,6 +166,18 @@ class Evidence:
         base, head = self._base.latest, self._head.latest
         is_quicker = _CACHE_GAIN * (head.typical_seconds or 0) < (base.typical_seconds or 0)
         return head.looks_cached and not base.looks_cached and is_quicker
+
+    def _answers_differ_in_length(self, figures: Mapping[str, tuple[float, float]]) -> bool:
+        """Say whether they do, and the first token and the later ones can be judged instead."""
+        before, after = figures.get(ANSWER_SHARE.name, (1, 1))
+        is_alike = math.isclose(before, after, rel_tol=_LIKE_LENGTHS)
+        return not is_alike and {FIRST_TOKEN.name, PER_TOKEN.name} <= {*self._case.gated} & {
+            *figures
+        }
+
+    def _is_of_whole_answers(self, name: str) -> bool:
+        is_a_time = name in ("latency", "throughput") or self._is_of_warm_calls(name)
+        return is_a_time and name not in (FIRST_TOKEN.name, PER_TOKEN.name)
 
     def _is_of_warm_calls(self, name: str) -> bool:
         """Say whether a metric follows the time of a call, and has no figure for a cold one."""

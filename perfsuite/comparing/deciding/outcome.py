@@ -120,6 +120,8 @@ def _notes_on_both(
     notes += trials.shortcuts.notes
     if evidence.is_newly_cached:
         notes.append("only HEAD's call looks cached, so both sides' first calls were compared")
+    if evidence.has_unlike_answers:
+        notes.append("where the sides' answers differed in length, they were compared by token")
     if trials.why_apart:
         notes.append(f"launches alternated instead of calls, {trials.why_apart}")
     is_unconfirmed = len(evidence.trials) < evidence.budget.trials_to_confirm

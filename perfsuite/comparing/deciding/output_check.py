@@ -8,10 +8,11 @@ from perfsuite.comparing.deciding.pair import Terms
 from perfsuite.errors import CaseError
 from perfsuite.matrix.case import Case
 from perfsuite.measuring.collected import Collected
-from perfsuite.measuring.launcher import Launched
+from perfsuite.measuring.launcher import Launched, Launcher
 from perfsuite.measuring.observations import Observations
 from perfsuite.results.comparison import Acceptance
 from perfsuite.results.names import OUTPUTS
+from perfsuite.verdict.following import Following
 from perfsuite.verdict.outputs import (
     Limits,
     first_difference,
@@ -29,8 +30,11 @@ _IF_RANDOM = "If it is random by design, set repeatable = false on the workload"
 class OutputCheck:
     """Compares the first launch's outputs, and holds every launch to the base's NaN and Inf."""
 
-    def __init__(self, base: Observations, head: Observations, terms: Terms) -> None:
-        self._base, self._head, self._terms = base, head, terms
+    def __init__(
+        self, base: Observations, head: Observations, terms: Terms, launcher: Launcher
+    ) -> None:
+        self._base, self._head, self._terms, self._launcher = base, head, terms, launcher
+        self._following: Following | None = None
         self.applies = terms.checks_outputs and all(
             side.case.engine.traits.gives_outputs for side in (base, head)
         )
@@ -51,14 +55,14 @@ class OutputCheck:
         if not self.applies:
             return
         kept = list(zip(base.outputs[self._base], head.outputs[self._head], strict=True))
-        with self._base.subject.host.lock.shared():
-            try:
-                self._difference = self._first_difference(kept, self._head.case)
-            except CaseError as error:
-                self._head.fail(error)
-                return
+        try:
+            self._difference = self._first_difference(kept, self._head.case)
             if self._terms.stricter and not self._difference:
                 self._by_old_limits = self._first_difference(kept, self._terms.stricter)
+        except CaseError as error:
+            self._head.fail(error)
+            return
+        with self._base.subject.host.lock.shared():
             bases = (outputs for expected, _ in kept for _, outputs in expected)
             self._spoiled_on_base = {found for outputs in bases for found in non_finite_in(outputs)}
         if names := unchecked(kept[0][1].first):
@@ -148,17 +152,25 @@ class OutputCheck:
         tolerance = by.settings.tolerance
         other_kind = self._base.case.engine.kind != self._head.case.engine.kind
         limits = Limits(tolerance.rtol, tolerance.atol, by.repeatable, across_engines=other_kind)
+        # `precision` is a limit, so engines of one kind are both held to that of the definition.
+        stated = [(self._base.case if other_kind else by).engine, by.engine]
         for expected, actual in kept:
-            judged = judge_outputs(
-                (
-                    self._without_new_keys(e.without(self._varying))
-                    for e in actual.against(expected)
-                ),
-                tolerance,
-                partial(first_difference, limits=limits),
-                repeatable=by.repeatable,
-                scores=actual.scores,
-            )
+            with self._base.subject.host.lock.shared():
+                judged = judge_outputs(
+                    (
+                        self._without_new_keys(e.without(self._varying))
+                        for e in actual.against(expected)
+                    ),
+                    tolerance,
+                    partial(first_difference, limits=limits),
+                    repeatable=by.repeatable,
+                    scores=actual.scores,
+                    precisions=[each.traits.precision for each in stated],
+                )
+            if wanted := judged.to_follow:
+                if self._following is None:
+                    self._following = self._launcher.follow(self._base, self._head, wanted)
+                judged.add_following(self._following)
             self.notes += [each for each in judged.notes if each not in self.notes]
             if judged.problem:
                 return judged.problem

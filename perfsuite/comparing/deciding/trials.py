@@ -39,7 +39,7 @@ class CaseTrials:
         self.head = Observations(pair.head)
         self.sides = [each for each in (self.base, self.head) if each]
         self.evidence = Evidence(self.sides[0], self.head, budget)
-        self.check = OutputCheck(self.sides[0], self.head, pair.terms)
+        self.check = OutputCheck(self.sides[0], self.head, pair.terms, launcher)
         self._planner = Planner(self.case, self.evidence)
         self.shortcuts = Shortcuts(self.sides)
         self._trials_in_budget: int | None = None  # once its `compare_time` is spent
@@ -170,6 +170,11 @@ class CaseTrials:
         if not launched[self.head].sampled:
             self.why_apart = "as two copies do not fit in memory"
             return False
+        if base.refused != self.head.refused:
+            refused = base.refused | self.head.refused
+            for side in self.sides:
+                side.start_over(refused)
+            return False
         for side, other in ((base, self.head), (self.head, base)):
             if error := withheld_error(side, other):
                 side.fail(error)
@@ -199,13 +204,9 @@ class CaseTrials:
     def _launch_sides(self, base: Observations, plan: LaunchPlan) -> BySide:
         if not self.why_apart:
             return dict.fromkeys(self.sides, self._launch(self.sides, plan))
-        # HEAD's worker may have to follow the base's tokens, or to score its outputs.
-        follows = self.case.workload.streams or self.case.settings.tolerance.score
-        order = (
-            self.sides
-            if plan.keeps_outputs and follows
-            else random.SystemRandom().sample(self.sides, 2)
-        )
+        # HEAD's worker scores the base's outputs too.
+        scores = plan.keeps_outputs and self.case.settings.tolerance.score
+        order = self.sides if scores else random.SystemRandom().sample(self.sides, 2)
         launched: BySide = {}
         for side in self.sides:
             side.start_launch()  # so that one which is not reached has taken no shortcut

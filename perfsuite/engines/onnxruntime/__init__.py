@@ -109,7 +109,7 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
         model, options = as_onnx(component, prepared), self.options
         settings = self._provider_options() | prepared.get("options", {})
         session = self._open(model.path, settings, prepared.get("axes", {}))
-        self._count_nodes(session, model.name)
+        self._count_nodes(session, model.name, model.path)
         if "build" in prepared:
             self.details.setdefault("builds", []).append(prepared["build"])
         on_cuda = options.traits().gpu == "nvidia"
@@ -134,9 +134,9 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
             return f"onnxruntime cannot run the model: {plain_words(error)}"
         return None
 
-    def _count_nodes(self, session: Any, name: str) -> None:
+    def _count_nodes(self, session: Any, name: str, model: Path) -> None:
         taken = assignment.assignment(session)
-        assignment.judge(taken, name, self.options, self.context)
+        assignment.judge(taken, name, model, self.options, self.context)
         if taken:
             counts = Counter({provider: each.total() for provider, each in taken.items()})
             self.details["nodes"] = dict(counts + Counter(self.details.get("nodes", {})))

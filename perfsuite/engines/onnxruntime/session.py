@@ -3,7 +3,7 @@
 import ctypes
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -58,7 +58,9 @@ class LoadedSession(LoadedComponent):
             if self._replays_graph:
                 raise CaseError("cuda_graph needs inputs and outputs of types that numpy has")
             values = {k: _to_value(arrays[k], t.dtype) for k, t in self.signature.items()}
-            return partial(self._run_values, values)
+            if self._bound_to is None:
+                return partial(self._run_values, values)
+            return self._bind_values(values, *self._bound_to)
         feed: dict[str, Any] = {
             name: np.asarray(arrays[name], dtype=tensor.dtype, order="C")
             for name, tensor in self.signature.items()
@@ -70,7 +72,8 @@ class LoadedSession(LoadedComponent):
 
     def named(self, result: Any) -> Any:
         if self._has_narrow_ends:
-            arrays = list(map(_to_array, result))
+            values = result if self._bound_to is None else self._on_host(result.get_outputs())
+            arrays = list(map(_to_array, values))
         else:
             arrays = result if self._bound_to is None else result.copy_outputs_to_cpu()
         return dict(zip(self._plain_names, arrays, strict=True))
@@ -128,6 +131,24 @@ class LoadedSession(LoadedComponent):
             binding.bind_ortvalue_input(name, value)
         self._binding, self._buffers = binding, held
         return partial(self._run_bound, binding, held)
+
+    def _bind_values(self, values: Tensors, device: str, index: int) -> Call:
+        """onnxruntime copies a value to its node's device as it is bound, and so not in a call."""
+        binding = self._new_binding(device, index)
+        for name, value in values.items():
+            binding.bind_ortvalue_input(name, value)
+        binding.synchronize_inputs()
+        return partial(self._run_bound, binding, values)
+
+    def _on_host(self, values: Sequence[Any]) -> list[Any]:
+        from onnxruntime import OrtValue
+
+        copies = [
+            OrtValue.ortvalue_from_shape_and_type(v.shape(), v.element_type()) for v in values
+        ]
+        for copy, value in zip(copies, values, strict=True):
+            copy.update_inplace(value)
+        return copies
 
     def _run_on_values(self, values: Tensors) -> Any:
         return self.session.run_with_ort_values(self._output_names, values)

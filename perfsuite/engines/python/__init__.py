@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -15,16 +14,10 @@ from perfsuite.sdk import Profiler
 from perfsuite.sdk.components import Call, Component, Tensors, TorchModel, require_python
 from perfsuite.sdk.context import Prepared
 from perfsuite.sdk.engine import Engine, LoadedComponent, Watcher
-from perfsuite.sdk.options import EngineOptions, Traits
+from perfsuite.sdk.options import OwnDeviceOptions
 
 # Any one sample of a dataset may be the only lazy one, so small results are always searched.
 _FREE_STEPS = 16
-
-
-@dataclass(frozen=True, kw_only=True)
-class PythonEngineOptions(EngineOptions):
-    def traits(self) -> Traits:
-        return Traits(may_stream=True, is_concurrent=True, is_dynamic=True)
 
 
 class LoadedCallable(LoadedComponent):
@@ -64,8 +57,8 @@ class LoadedCallable(LoadedComponent):
         return finished_call
 
 
-class PythonEngine(Engine[PythonEngineOptions]):
-    options_type = PythonEngineOptions
+class PythonEngine(Engine[OwnDeviceOptions]):
+    options_type = OwnDeviceOptions
     accepts = frozenset({"python"})
 
     _synchronize: Callable[[], None] | None = None

@@ -23,6 +23,11 @@ def find_synchronize() -> Callable[[], None] | None:
         return by_torch
     driver = _library(DRIVER)
     contexts = _active_contexts(driver)
+    # A library may make a context of its own, as PyCUDA's `autoinit` does.
+    current = ctypes.c_void_p()
+    is_set = driver.cuCtxGetCurrent(ctypes.byref(current)) == 0 and current.value
+    if is_set and current.value not in [each.value for each in contexts]:
+        contexts.append(current)
     if not contexts or (by_torch and len(contexts) == 1):
         return by_torch
 

@@ -1,1 +1,1 @@
-"""Any program with OpenAI's streaming completions API."""
+"""Any program that serves HTTP: an OpenAI-style server, or a project's own service."""

@@ -1,107 +1,45 @@
 """Starts a server for each launch, and times its answers as a client sees them."""
 
-import shutil
-from dataclasses import dataclass, field
-from typing import Annotated, Any
+import os
+import time
+from itertools import pairwise
 
-from perfsuite.engines.server.completion import Completion
+from perfsuite.engines.server.generation import NOT_ABOUT_THE_REQUEST, LoadedServer
+from perfsuite.engines.server.options import ServerOptions
+from perfsuite.engines.server.served_model import (
+    ServedModel,
+    models_in,
+    served_model,
+    with_ollamas_facts,
+)
 from perfsuite.engines.server.service import LoadedService
 from perfsuite.sdk import (
-    JOB,
-    UNDER_TEST,
-    Call,
     CaseError,
-    Command,
     Component,
-    Doc,
-    Duration,
     Engine,
-    EngineOptions,
     EngineUnavailableError,
     GenerationComponent,
     LoadedComponent,
-    Names,
     Prepared,
+    ProgramError,
     ServerProcess,
-    Tensors,
-    Traits,
     import_library,
-    one_of,
 )
 from perfsuite.sdk.components import ServiceComponent
-from perfsuite.sdk.options import JsonValue
+from perfsuite.sdk.server import RefusedError
 
-# They make the job, and the same one on both sides.
-_OWN_FIELDS = ("prompt", "max_tokens", "stream", "temperature")
-
-_READY_PATHS = ("/health", "/v1/models")
-# The fewest bytes for each weight that a precision takes.
-_BYTES_OF_A_WEIGHT = {"float32": 3.5, "float16": 1.75, "int8": 1.0, "int4": 0}
-
-
-@dataclass(frozen=True, kw_only=True)
-class ServerOptions(EngineOptions):
-    command: Annotated[Command, UNDER_TEST, Doc("Starts the server, on 127.0.0.1 and {port}.")]
-    startup: Annotated[Duration, JOB, Doc("How long it may take to get ready.")] = 300.0
-    device: Annotated[
-        str, UNDER_TEST, one_of("cpu", "gpu", cuda="gpu"), Doc("Where the server computes.")
-    ] = "cpu"
-    precision: Annotated[
-        Annotated[str, one_of("float32", "float16", "bfloat16", "int8", "int4")] | None,
-        UNDER_TEST,
-        Doc("For checking its text. The default is what llama-server tells, or else float32."),
-    ] = None
-    request: Annotated[dict[str, JsonValue], UNDER_TEST, Doc("More fields for every request.")] = (
-        field(default_factory=dict)
-    )
-    omit: Annotated[Names, UNDER_TEST, Doc("Fields of ours that this server refuses.")] = field(
-        default_factory=list
-    )
-
-    def __post_init__(self) -> None:
-        if not any("{port}" in word for word in self.command):
-            raise ValueError('`command` must pass on the port, as in "--port", "{port}".')
-        for name in {*self.request, *self.omit} & {*_OWN_FIELDS}:
-            raise ValueError(f"the workload sets the request's {name!r}.")
-
-    def traits(self) -> Traits:
-        gpu = "any" if self.device == "gpu" else None
-        return Traits(gpu=gpu, may_stream=True, is_concurrent=True, is_dynamic=True)
-
-
-class LoadedServer(LoadedComponent):
-    def __init__(self, server: ServerProcess, model: str, options: ServerOptions) -> None:
-        self._server, self._model, self._options = server, model, options
-
-    def bind(self, inputs: Tensors) -> Call:
-        prompts = [a + b for a, b in zip(inputs["prompts"], inputs["begun"], strict=True)]
-        count = inputs["new_tokens"]
-        body = {
-            "model": self._model,
-            "prompt": prompts if len(prompts) > 1 else prompts[0],
-            "max_tokens": count,
-            "temperature": 0,
-            "stream": True,
-            "stream_options": {"include_usage": True},
-            # Neither is OpenAI's. Between them, servers know one.
-            "ignore_eos": True,
-            "min_tokens": count,
-            **({"logprobs": 1} if inputs["is_checked"] else {}),  # with which some tell the ids
-            **self._options.request,
-        }
-        body = {key: value for key, value in body.items() if key not in self._options.omit}
-        request = self._server.client.build_request("POST", "/v1/completions", json=body)
-        return lambda: self._complete(request, Completion(prompts, count))
-
-    def named(self, result: Any) -> Any:
-        return result.named()
-
-    def _complete(self, request: Any, completion: Completion) -> Completion:
-        import httpx2
-
-        with self._server.reply_to(request) as response:
-            completion.read(each.data for each in httpx2.EventSource(response) if each.data)
-        return completion
+_HEALTH, _MODELS = "/health", "/v1/models"
+_IF_SLOW = "If it needs longer, raise the engine's `startup`."
+_KEY_VARIABLES = ("VLLM_API_KEY", "LLAMA_API_KEY", "OPENAI_API_KEY")
+_STILL_LOADING, _NOT_IMPLEMENTED = 503, 501
+_RETRY_SECONDS = 0.1
+# Each is set unless the user has set it.
+_FOR_STEADY_FIGURES = {
+    # Every prompt of ours is new, so this cache would only grow, and its copying would be timed.
+    "LLAMA_ARG_CACHE_RAM": "0",
+    # Ollama would unload the model while the other side has its turn.
+    "OLLAMA_KEEP_ALIVE": "-1",
+}
 
 
 class ServerEngine(Engine[ServerOptions]):
@@ -114,47 +52,93 @@ class ServerEngine(Engine[ServerOptions]):
         import_library("httpx2", extra="server")
 
     def probe(self) -> None:
-        program = self.options.command[0]
-        if not shutil.which(self.context.root / program if "/" in program else program):
-            raise EngineUnavailableError(f"there is no program {program!r}")
+        self.context.require_program(self.options.command, EngineUnavailableError)
 
     def load(self, component: Component, prepared: Prepared) -> LoadedComponent:
-        options, advice = self.options, "If it needs longer, raise the engine's `startup`."
-        command = self.context.own_command(options.command)
-        self._server = ServerProcess(command, self.context.root, threads=options.threads)
         if isinstance(component, ServiceComponent):
-            paths, is_named = [component.ready or _READY_PATHS[0]], bool(component.ready)
-            self._server.await_ready(paths, options.startup, advice=advice, must_succeed=is_named)
-            return LoadedService(self._server)
+            server, is_named = self._start({}), bool(component.ready)
+            paths, seconds = [component.ready or _HEALTH], self.options.startup
+            server.await_ready(paths, seconds, advice=_IF_SLOW, must_succeed=is_named)
+            return LoadedService(server)
         assert isinstance(component, GenerationComponent)
-        _, listed = self._server.await_ready(_READY_PATHS, options.startup, advice=advice)
-        model = _first_model(listed)
-        facts = model.get("meta") or {}
-        room = model.get("max_model_len") or facts.get("n_ctx")
-        if room and component.longest > room:
-            raise CaseError(
-                f"a prompt and its answer have {component.longest:,} tokens, which is past the "
-                f"server's context of {room:,}"
-            )
-        loaded = LoadedServer(self._server, model.get("id", component.name_or_path), self.options)
-        loaded.precision = self.details["precision"] = self.options.precision or _precision(facts)
+        for name, value in _FOR_STEADY_FIGURES.items():
+            os.environ.setdefault(name, value)
+        loaded, model = self._await_answer(self._start(self._authorization()), component)
+        self.context.refused.update(loaded.dialect.refused)
+        told = model.precision or self._default_precision(component)
+        loaded.precision, loaded.rounding = told, str(model.size or "")
+        self.details["precision"] = self.options.precision or told
         return loaded
 
     def close(self) -> None:
         if self._server:
             self._server.close()
 
+    def _start(self, headers: dict[str, str]) -> ServerProcess:
+        options, command = self.options, self.context.own_command(self.options.command)
+        headers = headers | {name.lower(): value for name, value in options.headers.items()}
+        self._server = ServerProcess(
+            command, self.context.root, threads=options.threads, headers=headers
+        )
+        return self._server
 
-def _first_model(reply: Any) -> dict[str, Any]:
-    try:
-        return dict(reply.json()["data"][0])
-    except (LookupError, TypeError, ValueError):
-        return {}  # it need not list any
+    def _authorization(self) -> dict[str, str]:
+        words = [part for word in self.options.command for part in word.split("=", 1)]
+        given = (value for flag, value in pairwise(words) if flag == "--api-key")
+        key = next(filter(None, [*given, *map(os.environ.get, _KEY_VARIABLES)]), None)
+        # llama-server takes a list of keys.
+        return {"authorization": f"Bearer {key.split(',')[0].strip()}"} if key else {}
 
+    def _await_answer(
+        self, server: ServerProcess, component: GenerationComponent
+    ) -> tuple[LoadedServer, ServedModel]:
+        """A server is ready once it has answered. Some listen long before they have a model."""
+        seconds, has_answered = self.options.startup, False
+        deadline = time.monotonic() + seconds
+        while True:
+            health, listing = server.await_ready([_HEALTH, _MODELS], seconds, advice=_IF_SLOW)
+            listed = models_in(listing)
+            is_ailing = health.is_server_error and health.status_code != _NOT_IMPLEMENTED
+            may_be_loading = (is_ailing or listed == []) and not has_answered
+            model = self._model(server, listed or [], component)
+            loaded = LoadedServer(server, component, model.name, self.options, self.details)
+            try:
+                loaded.find_dialect(self.context.refused)
+            except RefusedError as error:
+                if error.status in NOT_ABOUT_THE_REQUEST and error.status != _STILL_LOADING:
+                    raise ProgramError(
+                        f"{error}\n  Put its key in OPENAI_API_KEY, or in the engine's `headers`."
+                    ) from error
+                if not (may_be_loading or error.status == _STILL_LOADING):
+                    raise
+                if (seconds := deadline - time.monotonic()) < 2 * _RETRY_SECONDS:
+                    raise ProgramError(
+                        f"the server was not ready. {_IF_SLOW}\n  {error}"
+                    ) from error
+                time.sleep(_RETRY_SECONDS)
+                continue
+            # What it refused while it was loading says nothing of what it takes.
+            if not may_be_loading:
+                return loaded, model
+            has_answered = True
 
-def _precision(facts: dict[str, Any]) -> str:
-    """llama-server tells its model's bytes and its number of weights."""
-    if not (facts.get("size") and facts.get("n_params")):
-        return "float32"
-    each = facts["size"] / facts["n_params"]
-    return next(name for name, fewest in _BYTES_OF_A_WEIGHT.items() if each >= fewest)
+    def _model(
+        self, server: ServerProcess, listed: list[dict[str, object]], component: GenerationComponent
+    ) -> ServedModel:
+        options, own = self.options, component.name_or_path
+        model = served_model(listed, options.request.get("model"), [own, *options.command], own)
+        if model.context and component.longest > model.context:
+            raise CaseError(
+                f"a prompt and its answer have {component.longest:,} tokens, which is past the "
+                f"server's context of {model.context:,}"
+            )
+        if listed and not model.precision:
+            tags = models_in(server.client.get("/api/tags"), "models")
+            return with_ollamas_facts(model, tags or [])
+        return model
+
+    def _default_precision(self, component: GenerationComponent) -> str:
+        """Servers keep the model's own type, but vLLM and SGLang halve float32 ones."""
+        config = component.generation_config
+        stored = config.get("dtype") or config.get("torch_dtype")
+        return "float16" if stored == "float32" else stored or "float32"

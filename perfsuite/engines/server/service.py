@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from perfsuite.base.streaming import is_empty
 from perfsuite.sdk import Call, LoadedComponent, ServerProcess, Tensors, tokens_arrived
 from perfsuite.sdk.components import Reply
 
@@ -24,9 +25,10 @@ class LoadedService(LoadedComponent):
                 kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
                 if (pieces := _pieces(response, kind)) is None:
                     return Reply(kind, response.read())
-                content = bytearray()
+                content, has_begun = bytearray(), False
                 for piece in pieces:
-                    tokens_arrived()
+                    if has_begun := has_begun or not _is_empty(piece):
+                        tokens_arrived()
                     content += piece
                 return Reply(kind, bytes(content))
 
@@ -48,3 +50,10 @@ def _pieces(response: Any, kind: str) -> Iterator[bytes] | None:
 
 def _on_one_line(data: str) -> bytes:
     return (json.dumps(data) if "\n" in data else data).encode() + b"\n"
+
+
+def _is_empty(piece: bytes) -> bool:
+    try:
+        return is_empty(json.loads(piece))
+    except ValueError:
+        return False

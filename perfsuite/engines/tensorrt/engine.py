@@ -11,6 +11,7 @@ from perfsuite.base.files import digest_files, digest_value
 from perfsuite.base.libraries import import_library
 from perfsuite.base.tensors import TF32, coarsest
 from perfsuite.engines import nvtx_marks
+from perfsuite.engines.onnx_graph import precision_of_weights
 from perfsuite.engines.tensorrt import builder
 from perfsuite.engines.tensorrt.build_source import (
     ENGINE_FILE,
@@ -83,7 +84,8 @@ class TensorRtEngine(Engine[TensorRtOptions]):
 
         code = digest_files([Path(builder.__file__), *self._plugins])
         key = [source.key(), platform, self.options.workspace, self.options.tf32, code]
-        return {**source.prepared, "built": str(self.context.cache.fetch("engines", key, build))}
+        built = str(self.context.cache.fetch("engines", key, build))
+        return {**source.prepared, "built": built, "precision": precision_of_weights(source.path)}
 
     def load(self, component: Component, prepared: Prepared) -> LoadedComponent:
         if isinstance(component, PlanComponent):
@@ -106,7 +108,8 @@ class TensorRtEngine(Engine[TensorRtOptions]):
             self._trt, self._cuda, engine, draw_inputs, cuda_graph=graph, nvtx_label=label
         )
         allowed = {TF32: self.options.tf32 and self._cuda.has_tf32(), "float16": self.options.fp16}
-        part.precision = coarsest([part.precision, *filter(allowed.get, allowed)])
+        rounds_to = [part.precision, prepared.get("precision"), *filter(allowed.get, allowed)]
+        part.precision = coarsest(rounds_to)
         self._loaded.append(part)
         self._share_scratch()
         return part

@@ -143,6 +143,11 @@ class LoadedEngine(LoadedComponent):
         shape = tuple(self.context.get_tensor_shape(name))
         if min(shape, default=0) < 0:
             raise CaseError(f"the shape of {name} depends on the data, which is not supported")
+        if (layout := self.engine.get_tensor_format(name).name) != "LINEAR":
+            raise CaseError(
+                f"{name} has the padded format {layout}. Build the engine with plain inputs and "
+                "outputs, or time it with trtexec."
+            )
         size = math.prod(shape) * self.engine.get_tensor_dtype(name).itemsize
         address = self._cuda.allocate(size)
         require(self.context.set_tensor_address(name, address), f"set the address of {name}")

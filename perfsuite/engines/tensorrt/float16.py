@@ -16,20 +16,17 @@ def converted(path: Path, context: Context) -> Path:
 
     def convert(folder: Path) -> None:
         onnx = import_library("onnx", extra="tensorrt", error=CaseError)
-        tools, graph_tools = (
-            import_library(f"onnxruntime.transformers.{name}", extra="onnxruntime")
-            for name in ("float16", "onnx_model")
-        )
+        # onnxruntime has one too, but would clash with a project's onnxruntime-gpu.
+        tools = import_library("onnxconverter_common.float16", extra="tensorrt", error=CaseError)
         context.emit("progress", "converting to float16")
         # Inference takes the model as one message, of 2 GB at most, so the weights come after it.
         model = onnx.shape_inference.infer_shapes(onnx_files.without_weights(path))
         _read_weights(model, path.parent)
         model = tools.convert_float_to_float16(model, keep_io_types=True, disable_shape_infer=True)
-        graph_tools.OnnxModel(model).topological_sort()  # the new casts come last
         onnx.save(model, folder / "model.onnx", save_as_external_data=True, location="weights")
 
     code = digest_files([Path(__file__)])
-    key = ["float16", onnx_files.digest(path), library_stamp("onnxruntime"), code]
+    key = ["float16", onnx_files.digest(path), library_stamp("onnxconverter_common"), code]
     return context.cache.fetch("exports", key, convert) / "model.onnx"
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from perfsuite.base.libraries import import_library
@@ -11,6 +11,7 @@ from perfsuite.base.tensors import TF32, coarsest
 from perfsuite.engines.torch.generation import LoadedGenerator
 from perfsuite.engines.torch.options import ATTENTION_OF_GENERATION, TorchOptions
 from perfsuite.engines.torch.profiler import PhaseProfiler, TorchProfiler
+from perfsuite.engines.torch.recompiles import Recompiles, why_compiling_stopped
 from perfsuite.errors import CaseError, EngineUnavailableError
 from perfsuite.sdk import Profiler
 from perfsuite.sdk.components import (
@@ -44,9 +45,15 @@ def _stay_in_inference_mode() -> None:
 
 
 class LoadedModule(LoadedComponent):
-    def __init__(self, model: TorchModel, *, reuses_outputs: bool = False) -> None:
+    def __init__(
+        self,
+        model: TorchModel,
+        *,
+        reuses_outputs: bool = False,
+        recompiles: Recompiles | None = None,
+    ) -> None:
         _stay_in_inference_mode()
-        self.model = model
+        self.model, self._recompiles = model, recompiles
         self._reuses_outputs = reuses_outputs
         self._channels_last = {
             name for name, tensor in model.inputs.items() if _is_channels_last(tensor)
@@ -64,6 +71,8 @@ class LoadedModule(LoadedComponent):
         }
         for name in self._channels_last:
             placed[name] = placed[name].contiguous(memory_format=torch.channels_last)
+        if self._recompiles:
+            self._recompiles.allow_for(placed)
         args, kwargs = self.model.arguments(placed)
         return partial(self.model.module, *args, **kwargs)
 
@@ -151,10 +160,18 @@ class TorchEngine(Engine[TorchOptions]):
         part = LoadedModule(
             dataclasses.replace(model, module=module, inputs=inputs),
             reuses_outputs=compiles and options.replays_graphs,
+            recompiles=self._recompiles if compiles else None,
         )
         if options.device == "cuda" and _uses_tf32(module):
             part.precision = coarsest([part.precision, TF32])
         return part
+
+    @cached_property
+    def _recompiles(self) -> Recompiles:
+        return Recompiles()
+
+    def words_for(self, error: BaseException) -> str | None:
+        return why_compiling_stopped(error)
 
     def profiler(self, loaded: Mapping[str, Any]) -> Profiler:
         if isinstance(part := loaded.get("model"), LoadedGenerator):

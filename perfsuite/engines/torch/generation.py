@@ -1,5 +1,6 @@
 """transformers' own `generate`, in its releases from 4.37 on."""
 
+import threading
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from perfsuite.sdk import (
     import_library,
     tokens_arrived,
 )
+from perfsuite.sdk.components import LIKELIEST, token_key
 
 # Over the model's own generation config: one greedy answer, which only its length ends.
 _GREEDY = {
@@ -88,10 +90,28 @@ class LoadedGenerator(LoadedComponent):
             tokens_arrived(count - 1)
             return tokens
 
-        return generate
+        return partial(self._with_likeliest, generate) if inputs["is_checked"] else generate
 
     def named(self, result: Any) -> Any:
-        return {"tokens": result.tolist()}
+        return result if isinstance(result, dict) else {"tokens": result.tolist()}
+
+    def _with_likeliest(self, generate: Call) -> dict[str, Any]:
+        """Read the logits as the model gives them, which is what servers tell too."""
+        steps: list[list[dict[str, float]]] = []
+        caller = threading.get_ident()
+
+        def keep(module: Any, arguments: Any, output: Any) -> None:
+            if threading.get_ident() == caller:  # Under load, other calls run meanwhile.
+                logs = output.logits[:, -1].float().log_softmax(-1)
+                best = logs.topk(min(LIKELIEST, logs.shape[-1]))
+                rows = zip(best.indices.tolist(), best.values.tolist(), strict=True)
+                steps.append([dict(zip(map(token_key, a), b, strict=True)) for a, b in rows])
+
+        with self.module.register_forward_hook(keep):
+            tokens = generate()
+        # A long prompt may be read in several passes.
+        by_row = zip(*steps[-tokens.shape[1] :], strict=True)
+        return {"tokens": tokens.tolist(), "likeliest": list(map(list, by_row))}
 
     def _arguments(self, inputs: Tensors) -> dict[str, Any]:
         import torch

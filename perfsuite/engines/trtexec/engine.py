@@ -14,6 +14,7 @@ from perfsuite.base import paths
 from perfsuite.base.files import digest_files
 from perfsuite.base.units import RATE, SECONDS
 from perfsuite.base.variables import GPU_NAME_VARIABLE
+from perfsuite.engines.onnx_graph import precision_of_weights
 from perfsuite.engines.profiles import Shape
 from perfsuite.engines.tensorrt.build_source import (
     ENGINE_FILE,
@@ -29,7 +30,7 @@ from perfsuite.engines.trtexec.commands import Commands, dry_run, under_nsys
 from perfsuite.engines.trtexec.keeping import Keeper
 from perfsuite.engines.trtexec.loaded import LoadedPlan, Survey, survey
 from perfsuite.engines.trtexec.options import TrtexecOptions
-from perfsuite.engines.trtexec.precision import precision, weight_types
+from perfsuite.engines.trtexec.precision import precision
 from perfsuite.engines.trtexec.queries import Queries
 from perfsuite.errors import CaseError, EngineUnavailableError, NotMeasuredError
 from perfsuite.sdk import Profiler, as_onnx
@@ -129,7 +130,7 @@ class TrtexecEngine(Engine[TrtexecOptions]):
         self._build_report = prepared.get("report")
         found = Survey(**prepared["survey"])
         plan = LoadedPlan(self._queries(component, prepared), found, draw_inputs)
-        dtypes = [*found.dtypes.values(), *prepared.get("weight_types", ())]
+        dtypes = [*found.dtypes.values(), prepared.get("precision")]
         plan.precision = precision(self.options, dtypes)
         return plan
 
@@ -166,7 +167,7 @@ class TrtexecEngine(Engine[TrtexecOptions]):
         return source.prepared | {
             "engine": str(self._built_engine(source, keeper, report)),
             "shapes": shapes,
-            "weight_types": weight_types(source.path),
+            "precision": precision_of_weights(source.path),
             "report": report and str(report),
         }
 

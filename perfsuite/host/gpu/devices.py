@@ -1,8 +1,11 @@
 """NVML and amdsmi behind one interface. A reading that a device lacks is None."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
+
+Number = TypeVar("Number", int, float)
 
 # Idle and application clocks are reasons too, but not throttling.
 _THROTTLING = {0x4: "power cap", 0x8: "slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
@@ -15,6 +18,7 @@ class Gpu(Protocol):
     selector: str  # how the vendor's visibility variable names it
 
     def used_memory(self) -> int | None: ...
+    def total_memory(self) -> int | None: ...
     def processes(self) -> dict[int, int | None]: ...
     def energy(self) -> float | None: ...
     def throttling(self) -> set[str]: ...
@@ -24,7 +28,7 @@ class NvidiaGpu:
     def __init__(self, nvml: Any, index: int) -> None:
         self._nvml = nvml
         self._handle = nvml.nvmlDeviceGetHandleByIndex(index)
-        self.uuid = self.selector = nvml.nvmlDeviceGetUUID(self._handle)
+        self.uuid, self.selector = nvml.nvmlDeviceGetUUID(self._handle), str(index)
         self.name = nvml.nvmlDeviceGetName(self._handle)
         self.driver = nvml.nvmlSystemGetDriverVersion()
         # Under MIG, only a privileged process may read the whole device's memory and processes.
@@ -33,6 +37,10 @@ class NvidiaGpu:
     def used_memory(self) -> int | None:
         memory = self._read(self._nvml.nvmlDeviceGetMemoryInfo, self._partition)
         return None if memory is None else int(memory.used)
+
+    def total_memory(self) -> int | None:
+        memory = self._read(self._nvml.nvmlDeviceGetMemoryInfo, self._partition)
+        return None if memory is None else int(memory.total)
 
     def processes(self) -> dict[int, int | None]:
         running = self._read(self._nvml.nvmlDeviceGetComputeRunningProcesses, self._partition)
@@ -66,14 +74,22 @@ class AmdGpu:
         self._smi = smi
         self._handle = handle
         self.selector = str(index)
+        # HIP's order need not be amdsmi's. Only releases from ROCm 6.4 on tell it.
+        with contextlib.suppress(AttributeError, smi.AmdSmiException):
+            self.selector = str(smi.amdsmi_get_gpu_enumeration_info(handle)["hip_id"])
         self.uuid = smi.amdsmi_get_gpu_device_uuid(handle)
         self.name = smi.amdsmi_get_gpu_asic_info(handle)["market_name"]
         self.driver = smi.amdsmi_get_gpu_driver_info(handle)["driver_version"]
 
     def used_memory(self) -> int | None:
+        return self._memory(self._smi.amdsmi_get_gpu_memory_usage)
+
+    def total_memory(self) -> int | None:
+        return self._memory(self._smi.amdsmi_get_gpu_memory_total)
+
+    def _memory(self, query: Callable[..., Any]) -> int | None:
         try:
-            kind = self._smi.AmdSmiMemoryType.VRAM
-            return int(self._smi.amdsmi_get_gpu_memory_usage(self._handle, kind))
+            return int(query(self._handle, self._smi.AmdSmiMemoryType.VRAM))
         except self._smi.AmdSmiException:
             return None
 
@@ -89,6 +105,37 @@ class AmdGpu:
 
     def throttling(self) -> set[str]:
         return set()
+
+
+class SeveralGpus:
+    """Reads a case's GPUs as one."""
+
+    def __init__(self, gpus: Sequence[Gpu]) -> None:
+        self._gpus, self.driver = gpus, gpus[0].driver
+        self.uuid = ",".join(each.uuid for each in gpus)
+        self.selector = ",".join(each.selector for each in gpus)
+        self.name = ", ".join(each.name for each in gpus)
+
+    def used_memory(self) -> int | None:
+        return _sum(each.used_memory() for each in self._gpus)
+
+    def total_memory(self) -> int | None:
+        return _sum(each.total_memory() for each in self._gpus)
+
+    def processes(self) -> dict[int, int | None]:
+        running = [each.processes() for each in self._gpus]
+        return {pid: sum(e.get(pid) or 0 for e in running) for each in running for pid in each}
+
+    def energy(self) -> float | None:
+        return _sum(each.energy() for each in self._gpus)
+
+    def throttling(self) -> set[str]:
+        return {reason for each in self._gpus for reason in each.throttling()}
+
+
+def _sum(readings: Iterable[Number | None]) -> Number | None:
+    known = list(readings)
+    return None if None in known else sum(each for each in known if each)
 
 
 VISIBILITY = {"nvidia": "CUDA_VISIBLE_DEVICES", "amd": "HIP_VISIBLE_DEVICES"}
@@ -121,7 +168,7 @@ def visible_gpus(vendor: str, variables: Mapping[str, str]) -> list[Gpu]:
     if (listed := variables.get(VISIBILITY[vendor])) is None:
         return gpus
     chosen = [
-        next((g for n, g in enumerate(gpus) if word == str(n) or _abbreviates(word, g)), None)
+        next((gpu for gpu in gpus if word == gpu.selector or _abbreviates(word, gpu)), None)
         for word in map(str.strip, listed.split(","))
     ]
     return [] if None in chosen else list(filter(None, chosen))

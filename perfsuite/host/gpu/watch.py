@@ -1,6 +1,9 @@
 """What one launch does on its GPU: memory, energy, and anything that disturbs it."""
 
-from collections.abc import Callable
+import contextlib
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
 
 from perfsuite.host.gpu.devices import Gpu
 from perfsuite.sdk.metric import Metric
@@ -16,6 +19,19 @@ BY_PROCESS, BY_DEVICE = "by process", "rise of the whole device"
 
 # The energy counter moves about ten times a second.
 _SHORTEST_ENERGY_WINDOW = 0.5
+# Through these files, a process computes on CUDA, ROCm, Vulkan or SYCL, and under WSL.
+_DEVICE_FILE = re.compile(r"/dev/(nvidia\d+|kfd|dri/render\w+|dxg)")
+
+
+def has_a_gpu_open(pids: Iterable[int]) -> bool:
+    """This shows in a container too, where the monitor's process ids are the host's."""
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+                with contextlib.suppress(OSError):
+                    if _DEVICE_FILE.fullmatch(str(descriptor.readlink())):
+                        return True
+    return False
 
 
 class GpuWatch:
@@ -52,6 +68,11 @@ class GpuWatch:
         self.sample()
         peaks, self._peaks = self._peaks, dict.fromkeys(self._peaks, 0)
         return next(((method, size) for method, size in peaks.items() if size), None)
+
+    def share_of_the_free(self, size: float) -> float:
+        """Give a size as a share of the memory that was free before the worker started."""
+        total = self.gpu.total_memory()
+        return size / max(1, total - (self.before or 0)) if total else 0
 
     def note_throttling(self) -> None:
         self.disturbances |= {f"was throttled ({reason})" for reason in self.gpu.throttling()}

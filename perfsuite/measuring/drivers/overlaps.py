@@ -71,4 +71,5 @@ def _difference(case: Case, alone: Path, later: Path, left_out: Container[str] =
         partial(first_difference, limits=Limits(tolerance.rtol, tolerance.atol, is_repeatable)),
         repeatable=is_repeatable,
         scores={},
+        precisions=[case.engine.traits.precision] * 2,
     ).problem

@@ -121,6 +121,10 @@ class GroupLoading:
             with launch.awake():
                 launch.first_calls()
             launch.worker.process.await_stop()
+        # A later launch that is near the limit must not part sides whose trials were together.
+        if not self._head.launches and launch.gpu.needs_it_alone:
+            launch.close()  # A server gets time to give the GPU back.
+            raise DoesNotFitError
 
     def _load_lock(self) -> AbstractContextManager[None]:
         """Choose the lock for loading, which must not share the machine if it is judged."""

@@ -16,8 +16,9 @@ import psutil
 from perfsuite.errors import CaseError, SetupError
 from perfsuite.host.gpu.watch import Pids
 from perfsuite.measuring.connection import Worker
+from perfsuite.measuring.gpu_probe import Gpu
 from perfsuite.measuring.launching.loader import Loader, Loading, Started
-from perfsuite.measuring.probes import DescendantsCpu, Gpu, Memory, OutsideGrowth
+from perfsuite.measuring.probes import DescendantsCpu, Memory, OutsideGrowth
 from perfsuite.results.names import STAGE_PREFIX
 from perfsuite.sdk.metric import CPU_TIME
 from perfsuite.worker import protocol
@@ -80,6 +81,7 @@ class Launch:
                 return True
         self.facts, self._is_open = self.started.facts, True
         self.side.calls_per_cycle = self.facts["cycle"]
+        self.side.refused = frozenset(self.facts["refused"])
         with self.awake():
             self.memory = Memory(self.worker)
         self.worker.process.await_stop()  # before the lock goes to another process
@@ -155,7 +157,7 @@ class Launch:
 
     def _as_far_as_known(self, timings: list[Timing]) -> list[Timing]:
         """Drop CPU times and waits where they miss work on a GPU or in other processes."""
-        is_on_its_own = not (self.side.case.engine.traits.gpu or self.memory.saw_descendants)
+        is_on_its_own = not (self.gpu.is_in_use or self.memory.saw_descendants)
         self.is_single_threaded = is_on_its_own and all(t.is_single_threaded for t in timings)
 
         def known(timing: Timing) -> Timing:

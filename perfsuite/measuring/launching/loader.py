@@ -20,7 +20,7 @@ from perfsuite.measuring.shortcuts import FORKS
 from perfsuite.worker.server import Exported, Server, Stopped
 
 if TYPE_CHECKING:
-    from perfsuite.job import Facts
+    from perfsuite.job import Facts, Spec
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,8 @@ class Loader:
                 worker.ask(Server.start_footprint)
             if self._subject.followed_files:
                 worker.ask(Server.follow_lines, self._subject.followed_files)
-            await_reply = worker.start(Server.load, self._subject.spec, self.prepared, stops)
+            spec: Spec = {**self._subject.spec, "refused": sorted(self.side.refused)}
+            await_reply = worker.start(Server.load, spec, self.prepared, stops)
             yield None
             reply = await_reply()
             assert reply is not None

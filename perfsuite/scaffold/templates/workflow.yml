@@ -4,6 +4,10 @@ name: [[ name ]]
 on:
   pull_request:
   merge_group:
+  # Every pull request can read the default branch's cache, and no other. So fill it there.
+  push:
+    branches: [main, master]
+    paths: ["**/perfsuite.toml", "**/*.lock", "**/pyproject.toml", "**/requirements*.txt"]
 
 permissions: {}
 
@@ -18,7 +22,8 @@ env:
 
 jobs:
   gate:
-    name: [[ name ]]
+    # A push has another name, so that its result never stands in for a pull request's.
+    name: ${{ github.event_name == 'push' && 'Fill the cache' || github.workflow }}
     runs-on: ubuntu-latest
     timeout-minutes: 60
     permissions:
@@ -55,15 +60,15 @@ jobs:
             git submodule foreach --quiet --recursive 'git lfs install --local && git lfs pull'
           done
           git clean -ffdq # a submodule that only the base has
-      - id: projects-python
-        uses: actions/setup-python@ece7cb06caefa5fff74198d8649806c4678c61a1 # v6.3.0
-        with:
-          python-version: [[ project.python ]]
+      # Each adds its library to the search path. The project's comes last, and so is first on PATH.
       - id: perfsuites-python
         uses: actions/setup-python@ece7cb06caefa5fff74198d8649806c4678c61a1 # v6.3.0
         with:
           python-version: "3.13"
-          update-environment: false
+      - id: projects-python
+        uses: actions/setup-python@ece7cb06caefa5fff74198d8649806c4678c61a1 # v6.3.0
+        with:
+          python-version: [[ project.python ]]
       - id: cache
         uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         with:
@@ -157,7 +162,10 @@ jobs:
           name: ${{ env.NAME }}
           path: ${{ runner.temp }}/report
           overwrite: true
-      - if: ${{ !cancelled() && steps.cache.outputs.cache-primary-key && steps.cache.outputs.cache-hit != 'true' }}
+      # Pull requests that each saved gigabytes would evict the repository's other caches.
+      - if: >-
+          ${{ !cancelled() && steps.cache.outputs.cache-primary-key && steps.cache.outputs.cache-hit != 'true'
+          && (github.event_name == 'push' || !steps.cache.outputs.cache-matched-key) }}
         uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         with:
           path: |

@@ -33,7 +33,11 @@ _SPACING = 1.5  # each reading comes after this many times the calls of the last
 # Each counter has its noise: garbage waits to be collected, and pages are touched long after they
 # are taken.
 _NOISE = (16 * 2**10, 256 * 2**10)
+_NOISE_WITH_THE_HEAP = 2 * 2**20  # of resident memory, where malloc's share cannot be taken out
 _RESIDENT = 1  # the position of that counter
+_BY_RESIDENT_MEMORY = (
+    "a small leak may be missed, as this allocator shows only resident memory, unlike glibc 2.33's"
+)
 
 
 class Kept(NamedTuple):
@@ -47,7 +51,8 @@ class Growth(Probe):
     metrics = (GROWTH,)
 
     def __init__(self, context: Context | None, read: Callable[[], Kept] | None = None) -> None:
-        self._read = read or bytes_kept
+        self._read, self._context = read or bytes_kept, context
+        self._noise = _NOISE if read or _counts_exactly() else (_NOISE[0], _NOISE_WITH_THE_HEAP)
         self._calls = 0
         self._readings: list[tuple[int, Kept]] = []  # each after so many calls
         self._was_followed = False
@@ -66,6 +71,8 @@ class Growth(Probe):
     def figures(self, call: Callable[[], object]) -> Mapping[str, float]:
         """Give the growth only if it was followed, as otherwise it may be a cache's."""
         growth = self.per_call if self._was_followed else None
+        if self._was_followed and self._context and not _counts_exactly():
+            self._context.emit("note", _BY_RESIDENT_MEMORY)
         return {} if growth is None else {GROWTH.name: growth}
 
     @property
@@ -75,7 +82,7 @@ class Growth(Probe):
             return None
         return max(
             min(self._slope(each, counter, noise) for each in (last - 1, last))
-            for counter, noise in enumerate(_NOISE)
+            for counter, noise in enumerate(self._noise)
         )
 
     @property
@@ -123,3 +130,11 @@ def _mallinfo() -> Callable[[], _MallocCounts] | None:
     if function:
         function.restype = _MallocCounts
     return function  # type: ignore[no-any-return]
+
+
+@cache
+def _counts_exactly() -> bool:
+    """Try it out, as a preloaded jemalloc or mimalloc leaves glibc's counts standing still."""
+    before = bytes_kept().allocated
+    block = bytearray(2**16)
+    return bytes_kept().allocated - before >= len(block)

@@ -1,7 +1,6 @@
 """Each call is one run of a command, in its side's checkout and environment."""
 
 import re
-import shutil
 import time
 from collections import defaultdict
 from collections.abc import Mapping
@@ -74,9 +73,7 @@ class CommandWorkload(Workload[CommandOptions]):
     _has_run = _is_unread = False
 
     def probe(self) -> None:
-        program = self._command[0]
-        if not shutil.which(self.context.root / program if "/" in program else program):
-            raise CaseError(f"there is no program {program!r}")
+        self.context.require_program(self.options.command, CaseError)
 
     def prepare(self) -> Prepared:
         """Run it once, so that no timed run downloads, compiles or reads from a cold disk."""

@@ -7,7 +7,7 @@ from perfsuite.sdk import JOB, Count, Doc, Names
 from perfsuite.workloads.hub import ModelOptions
 
 _DEFAULT_PROMPT_TOKENS = 128
-_MOST_TOKENS = 10_000_000  # in one call
+MOST_TOKENS = 10_000_000  # in one call
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,7 +15,7 @@ class GenerationOptions(ModelOptions):
     prompt_tokens: Annotated[
         Count | None, JOB, Doc("The default is 128, or the length of each of `prompts`.")
     ] = None
-    new_tokens: Annotated[Count, JOB, Doc("Exactly this many, for each prompt.")] = 32
+    new_tokens: Annotated[Count, JOB, Doc("For each prompt that gives no length.")] = 32
     batch_size: Annotated[Count, JOB, Doc("Prompts in each call.")] = 1
     prompts: Annotated[Names, JOB, Doc("Your own, taken in turn.")] = field(default_factory=list)
     numbered: Annotated[
@@ -34,8 +34,8 @@ class GenerationOptions(ModelOptions):
         batch, new = (self.most(key) for key in ("batch_size", "new_tokens"))
         if batch > 1 and self.length is None:
             raise ValueError("the prompts of a batch need one length. Set `prompt_tokens`.")
-        if (tokens := batch * ((self.length or 0) + new)) > _MOST_TOKENS:
-            raise ValueError(f"a call would have {tokens:,} tokens. The limit is {_MOST_TOKENS:,}.")
+        if (tokens := batch * ((self.length or 0) + new)) > MOST_TOKENS:
+            raise ValueError(f"a call would have {tokens:,} tokens. The limit is {MOST_TOKENS:,}.")
 
     @property
     def length(self) -> int | None:

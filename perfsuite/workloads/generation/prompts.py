@@ -12,7 +12,11 @@ from perfsuite.workloads.generation.options import GenerationOptions
 
 Tokens = list[int]
 
-_LONGEST_NUMBER = 7  # digits
+LARGEST_NUMBER = 9_999_999
+
+
+def own_passages() -> list[str]:
+    return Path(__file__).with_name("passages.txt").read_text().splitlines()
 
 
 @dataclass(frozen=True)
@@ -21,13 +25,14 @@ class Prompts:
 
     texts: list[Tokens]
     runs_on: bool  # from one text into the next, where one is too short
-    digits: list[Tokens]  # empty if prompts are not numbered
+    digits: list[Tokens]
     stop: Tokens  # after the number
     # The tokenizer's own, around every prompt.
     opening: Tokens
     closing: Tokens
     length: int | None
     seed: int
+    is_numbered: bool
 
     @classmethod
     def of(cls, options: GenerationOptions, tokenizer: Any) -> Prompts:
@@ -35,7 +40,7 @@ class Prompts:
             return list(tokenizer.encode(text, add_special_tokens=False).ids)
 
         own = options.prompts or options.dataset
-        passages = Path(__file__).with_name("passages.txt").read_text().splitlines()
+        passages = own_passages()
         texts = list(map(tokens, options.prompts or (f" {line}" for line in passages)))
         if not all(texts):
             raise CaseError("the tokenizer finds no tokens in one of the prompts")
@@ -48,17 +53,18 @@ class Prompts:
         return cls(
             texts=texts,
             runs_on=not own,
-            digits=[tokens(str(digit)) for digit in range(10)] if options.numbered else [],
+            digits=[tokens(str(digit)) for digit in range(10)],
             stop=tokens(".\n" if own else "."),
             opening=opening,
             closing=closing,
             length=options.length,
             seed=options.seed,
+            is_numbered=options.numbered,
         )
 
     @property
     def longest(self) -> int:
-        number = self._number(10**_LONGEST_NUMBER - 1)
+        number = self._number(LARGEST_NUMBER)
         return self.length or len(self.opening + number + max(self.texts, key=len) + self.closing)
 
     def prompt(self, index: int) -> Tokens:
@@ -70,9 +76,13 @@ class Prompts:
             body = list(islice(endless, self.length - len(self.opening + self.closing)))
         return self.opening + body + self.closing
 
+    def number_as_text(self, index: int) -> str:
+        return f"{self._digits(index)}.\n" if self.is_numbered else ""
+
     def _number(self, index: int) -> Tokens:
-        """Its last digit comes first, as that is the one which changes."""
-        if not self.digits:
-            return []
-        digits = reversed(str(index % 10**_LONGEST_NUMBER))
-        return [token for digit in digits for token in self.digits[int(digit)]] + self.stop
+        tokens = [token for digit in self._digits(index) for token in self.digits[int(digit)]]
+        return tokens + self.stop if self.is_numbered else []
+
+    def _digits(self, index: int) -> str:
+        """The last digit comes first, as that is the one which changes."""
+        return str(index % (LARGEST_NUMBER + 1))[::-1]

@@ -1,0 +1,232 @@
+"""llama-server, Ollama and `transformers serve` on SmolLM2-135M, and the check of their text.
+
+    real_servers.py [commands] [kills] [accuracy] [faults] [--guidellm PROGRAM] [-k SERVER]
+
+llama-server, llama-quantize and ollama must be on PATH, and transformers needs its `serving` extra.
+`accuracy` needs an otherwise idle machine. It exits 1 if a target is missed.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import shutil
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+from common import commit_all, run_perfsuite
+
+import perfsuite
+from perfsuite.environments.side import SideSetup
+from perfsuite.host.host import Host
+from perfsuite.measuring.case_on_side import CaseOnSide
+from perfsuite.measuring.launching.launch import loaded
+from perfsuite.measuring.launching.loader import Loader
+from perfsuite.measuring.observations import Observations
+from perfsuite.worker.drivers.each_call import FIRST_TOKEN, PER_TOKEN, SingleCalls
+from perfsuite.worker.messages import Turn
+from perfsuite.workloads.generation.prompts import own_passages
+
+sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LLAMA = "llama-server --host 127.0.0.1 --port {port} -t {threads} -m "
+SERVERS = {
+    "llama": LLAMA + "Q8_0.gguf",
+    "ollama": "env OLLAMA_HOST=127.0.0.1:{port} ollama serve",
+    "transformers": f"transformers serve {MODEL} --host 127.0.0.1 --port {{port}} --dtype float32",
+}
+MODELFILE = '''FROM ./Q8_0.gguf
+PARAMETER num_thread 1
+TEMPLATE """<|im_start|>system
+You are a helpful AI assistant named SmolLM, trained by Hugging Face<|im_end|>
+<|im_start|>user
+{{ .Prompt }}<|im_end|>
+<|im_start|>assistant
+"""
+'''
+FAULTY = f"{sys.executable} {Path(__file__).with_name('faulty_server.py')} {{port}} "
+SOUND = {"BF16": "BF16.gguf", "Q8_0": "Q8_0.gguf", "Q4_0": "Q4_0.gguf", "Q4_K_M": "Q4_K_M.gguf"}
+
+
+def faults_of(build: str) -> dict[str, str]:
+    return {
+        f"{build}_shuffled": FAULTY + f"shuffled {build}.gguf",
+        f"{build}_rope": LLAMA + f"{build}.gguf --rope-freq-base 10000",
+        f"{build}_zeroed": LLAMA + f"zeroed-{build}.gguf",
+        f"{build}_repeated": FAULTY + f"repeated {build}.gguf",
+    }
+
+
+def matrix(commands: dict[str, str], more: str = "", sizes: str = "") -> str:
+    engines = (f'{name} = {{ kind = "server", command = "{c}" }}\n' for name, c in commands.items())
+    return (
+        f'[defaults]\nthreads = 1\nmin_samples = 3\n[engines]\ntorch.kind = "torch"\n'
+        'bf16 = { kind = "torch", dtype = "bf16" }\n'
+        'genai = { kind = "onnxruntime-genai", precision = "int4" }\n'
+        f'{"".join(engines)}[workloads.chat]\nkind = "generation"\nmodel = "{MODEL}"\n{sizes}\n'
+        f'[[matrix]]\nworkload = "chat"\n{more}\n'
+    )
+
+
+def make_project(root: Path) -> None:
+    from huggingface_hub import snapshot_download
+    from safetensors.torch import load_file, save_file
+    from support.gguf_file import save_gguf
+
+    root.mkdir()
+    (root / ".gitignore").write_text("*.gguf\n")
+    sound = Path(snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"]))
+    zeroed = shutil.copytree(sound, root.parent / "zeroed")
+    weights = load_file(sound / "model.safetensors")
+    for name in ("self_attn.o_proj", "mlp.down_proj"):
+        weights[f"model.layers.15.{name}.weight"].zero_()
+    save_file(weights, zeroed / "model.safetensors")
+    for prefix, folder, builds in (("", sound, SOUND), ("zeroed-", zeroed, ("Q8_0", "Q4_0"))):
+        save_gguf(folder, whole := root.parent / "f32.gguf")
+        for build in builds:
+            quantize = ["llama-quantize", whole, root / f"{prefix}{build}.gguf", build]
+            subprocess.run(quantize, check=True, capture_output=True)
+    (root / "Modelfile").write_text(MODELFILE)
+    os.environ["OLLAMA_MODELS"] = str(root.parent / "ollama")
+    from support.real_servers import create_ollama_model
+
+    create_ollama_model(root / "Modelfile", root.parent / "ollama")
+
+
+SHORT = "prompt_tokens = 32\nnew_tokens = 8"
+
+
+def commands(root: Path, servers: dict[str, str], _: argparse.Namespace) -> bool:
+    block = f'engine = {json.dumps(list(servers))}\nreference = "torch"\nthreshold = "10%"'
+    commit_all(root, matrix(servers, block, SHORT))
+    codes = [run_perfsuite(root, *each)[0] for each in (["run"], ["check"], ["compare", "HEAD"])]
+    commit_all(root, matrix(servers, block + "\nlaunches = 1\nload.concurrency = 2", SHORT))
+    return not any([*codes, run_perfsuite(root, "run")[0]])
+
+
+def kills(root: Path, servers: dict[str, str], _: argparse.Namespace) -> bool:
+    left = 0
+    for name in servers:
+        commit_all(root, matrix(servers, f'engine = "{name}"\nmin_time = "10min"', SHORT))
+        with subprocess.Popen(
+            [sys.executable, "-m", "perfsuite", "compare", "HEAD"], cwd=root
+        ) as run:
+            parent = psutil.Process(run.pid)
+            while len(listening_ports(parent)) < 2:
+                time.sleep(0.5)
+            time.sleep(15)  # so that both have their models
+            family = parent.children(recursive=True)
+            run.send_signal(signal.SIGKILL)
+        _, alive = psutil.wait_procs(family, timeout=5)
+        alive = [each for each in alive if each.status() != psutil.STATUS_ZOMBIE]
+        print(f"{name}: {len(alive)} of {len(family)} processes are left after SIGKILL")
+        left += len(alive)
+    return not left
+
+
+def listening_ports(parent: psutil.Process) -> list[int]:
+    """The oldest process comes first. Ollama's own runner listens too."""
+    ports = []
+    for each in sorted(parent.children(recursive=True), key=lambda process: process.pid):
+        with contextlib.suppress(psutil.Error):
+            if "runner" not in each.cmdline():
+                ports += [c.laddr.port for c in each.net_connections() if c.status == "LISTEN"]
+    return ports
+
+
+def accuracy(root: Path, servers: dict[str, str], arguments: argparse.Namespace) -> bool:
+    """One server process answers both tools in turns, for the same six passages."""
+    is_met, samples = True, own_passages()[:6]
+    (root / "prompts.jsonl").write_text("".join(json.dumps(text) + "\n" for text in samples))
+    sizes = 'dataset = "prompts.jsonl"\nnew_tokens = 16'
+    for name in servers:
+        commit_all(root, matrix(servers, f'engine = "{name}"', sizes))
+        found = perfsuite.load_matrix(root / "perfsuite.toml")
+        ratios: dict[str, list[float]] = {FIRST_TOKEN.name: [], PER_TOKEN.name: []}
+        with contextlib.closing(Host()) as host:
+            side = Observations(CaseOnSide(found.cases[0], SideSetup.of(found), host))
+            with loaded(Loader(side)) as launch:
+                launch.first_calls()
+                (port,) = listening_ports(psutil.Process(launch.worker.process.pid))
+                for turn in range(5):
+                    ours = [launch.take(SingleCalls.take, Turn(1))[0].parts for _ in samples]
+                    texts = [f"{turn}{number}.\n{text}" for number, text in enumerate(samples)]
+                    is_chat = "completions" in side.refused
+                    theirs = guidellm(arguments.guidellm, root, port, texts, is_chat=is_chat)
+                    for metric, seconds in theirs.items():
+                        mean = statistics.fmean(e[metric].wall for e in ours if metric in e)
+                        ratios[metric].append(mean / seconds)
+        for metric, each in ratios.items():
+            ratio = statistics.median(each)
+            print(
+                f"{name}: {metric} is {ratio:.3f}x GuideLLM's ({min(each):.3f} to {max(each):.3f})"
+            )
+            is_met &= abs(ratio - 1) <= 0.05
+    return is_met
+
+
+def guidellm(program: str, root: Path, port: int, texts: list[str], *, is_chat: bool) -> dict:
+    data, out = root.parent / "guidellm.jsonl", root.parent / "guidellm.json"
+    data.write_text("".join(json.dumps({"prompt": text}) + "\n" for text in texts))
+    backend = {
+        "kind": "openai_http",
+        "target": f"http://127.0.0.1:{port}",
+        "request_format": "/v1/chat/completions" if is_chat else "/v1/completions",
+        "validate_backend": False,
+        # With its own key for a length, it sends fields that `transformers serve` refuses.
+        "extras": {"body": {"max_tokens": 16, "temperature": 0}},
+    }
+    command = [
+        *(program, "run", "--backend", json.dumps(backend), "--profile", "kind=synchronous"),
+        *("--data", f"kind=json_file,path={data}", "--output", f"kind=json,path={out}"),
+        *("--tokenizer", f"kind=huggingface_auto,model={MODEL}", "--disable-console"),
+        *("--constraint", f"kind=max_requests,count={len(texts)}"),
+    ]
+    subprocess.run(command, check=True, cwd=root.parent, env=os.environ | {"HF_HUB_OFFLINE": "1"})
+    requests = json.loads(out.read_text())["benchmarks"][0]["requests"]["successful"]
+    keys = {FIRST_TOKEN.name: "time_to_first_token_ms", PER_TOKEN.name: "inter_token_latency_ms"}
+    return {
+        name: statistics.fmean(each[key] for each in requests if each[key]) / 1000
+        for name, key in keys.items()
+    }
+
+
+def faults(root: Path, _: dict[str, str], __: argparse.Namespace) -> bool:
+    """A fault in an int4 build is held against a sound one, as a comparison of commits does."""
+    sound = {name: LLAMA + file for name, file in SOUND.items()}
+    engines = sound | faults_of("Q8_0") | faults_of("Q4_0")
+    against_torch = json.dumps(["bf16", "genai", *sound, *faults_of("Q8_0")])
+    blocks = (
+        f'engine = {against_torch}\nreference = "torch"\n[[matrix]]\nworkload = "chat"\n'
+        f'engine = {json.dumps(list(faults_of("Q4_0")))}\nreference = "Q4_0"'
+    )
+    commit_all(root, matrix(engines, blocks))
+    cases = run_perfsuite(root, "check")[1]["cases"]
+    expected = dict.fromkeys(["bf16", "genai", *sound], "ok")
+    return all(case["status"] == expected.get(case["engine"], "failed") for case in cases)
+
+
+def main() -> int:
+    trials = {each.__name__: each for each in (commands, kills, accuracy, faults)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("trials", nargs="+", choices=trials)
+    parser.add_argument("--guidellm", default="guidellm")
+    parser.add_argument("-k", action="append", choices=SERVERS)
+    arguments = parser.parse_args()
+    servers = {name: SERVERS[name] for name in arguments.k or SERVERS}
+    with tempfile.TemporaryDirectory() as folder:
+        make_project(root := Path(folder, "project"))
+        met = {name: trials[name](root, servers, arguments) for name in arguments.trials}
+    print(met)
+    return int(not all(met.values()))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
