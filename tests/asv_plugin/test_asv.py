@@ -1,6 +1,7 @@
 """Stock asv, with the files that `perfsuite init` writes."""
 
 import json
+import os
 import re
 
 import pytest
@@ -151,3 +152,11 @@ def test_run_tracks_a_generators_two_parts(project, asv):
     assert outcome.code == 0, outcome.output
     for name in ("time_to_first_token", "time_per_token"):
         assert stored(project, head)[f"stream_plain.track_{name}"]["result"][0] >= 0.02
+
+
+def test_cpu_affinity_reaches_the_workers(project, asv):
+    core = min(os.sched_getaffinity(0))
+    naps(project, a=f"import os; assert os.sched_getaffinity(0) == {{{core}}}; return nap(0.002)")
+    commit = project.commit()
+    outcome = asv("run", "HEAD^!", "--cpu-affinity", str(core), "-b", "track_latency$")
+    assert stored(project, commit)["a_plain.track_latency"]["result"][0], outcome.output

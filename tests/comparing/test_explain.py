@@ -63,6 +63,23 @@ def test_a_python_function_is_named(project):
     assert "bench.parse" in project.pytest("--perf-compare=main", "--perf-explain").output
 
 
+@pytest.mark.engines
+def test_an_annotation_has_the_path_from_the_top_of_the_repository(project):
+    def version(seconds):
+        code = f"import time\ndef parse(): time.sleep({seconds})\ndef a(): return parse"
+        project.factories(code, "a", defaults=GATE)
+        for name in ("bench.py", "perfsuite.toml"):
+            (project.root / name).rename(project.write(f"service/{name}", ""))
+
+    version(0.01)
+    project.commit()
+    version(0.05)
+    arguments = ("--matrix", "service/perfsuite.toml", "--explain", "--json", "out.json")
+    project.finish(project.start("perfsuite", "compare", "main", *arguments))
+    annotated = project.finish(project.start("perfsuite", "report", "out.json", "--annotate"))
+    assert "file=service/bench.py,line=2" in annotated.output
+
+
 @pytest.mark.slow
 def test_a_torch_module_is_named_and_its_parents_are_not(project):
     project.write("net.py", MODULE)

@@ -9,8 +9,7 @@ from support.project import NAPS
 import perfsuite
 from perfsuite.errors import PerfsuiteError
 from perfsuite.matrix.tables import Block, Defaults
-from perfsuite.sdk import EngineOptions
-from perfsuite.sdk.options import declared_groups
+from perfsuite.sdk.options import OwnDeviceOptions, declared_groups
 from perfsuite.verdict.exit_codes import compare_exit_code
 from perfsuite.workloads.python import PythonOptions
 
@@ -46,6 +45,7 @@ EDITS = {
     "engine": {
         "name": ["f"], "was": ["e"], "kind": ["onnxruntime"], "optional": [True], "threads": [2],
         "python": ["absent"], "requires": ["--no-index"], "env": [{"HEAVY": 1}],
+        "device": ["cpu", "gpu"], "gpus": [2],
     },
     "workload": {
         "name": ["v"], "was": ["w"], "factory": ["bench:slow", "absent:make"], "seed": [1],
@@ -102,7 +102,7 @@ def matrix_text(edits=(), waivers=()):
 
 
 def test_every_key_has_an_edit():
-    tables = (Defaults, EngineOptions, PythonOptions, Block)
+    tables = (Defaults, OwnDeviceOptions, PythonOptions, Block)
     for table, keys in zip(tables, EDITS.values(), strict=True):
         assert set(declared_groups(table)) <= set(keys)
 

@@ -116,15 +116,15 @@ def test_a_call_whose_time_misleads_gets_a_note(project):
     assert "the call" not in str(cases["honest-plain"]["notes"])
 
 
-@pytest.mark.parametrize("device", [0, 1])
-def test_cuda_work_of_a_plain_callable_is_waited_for(project, device):
+@pytest.mark.parametrize("launch", ["launch(0, ", "launch(1, ", "launch_in_own_context("])
+def test_cuda_work_of_a_plain_callable_is_waited_for(project, launch):
     library = build_driver(project.root)
     code = f"""
     import ctypes
 
     def kernel():
         driver = ctypes.CDLL({library!r})
-        return lambda: driver.launch({device}, 10_000)
+        return lambda: driver.{launch}10_000)
     """
     project.factories(code, "kernel")
     case = project.perfsuite("run").only

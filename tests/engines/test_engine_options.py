@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import nvtx
 import pytest
 from support.jobs import diffusion, load, outputs, spec_of
@@ -117,3 +118,18 @@ def test_a_profiled_session_waits_for_each_kernel_and_replays_no_graph(project, 
 def test_options_that_would_do_nothing_are_refused_with_the_matrix(engine, message):
     with pytest.raises(MatrixError, match=message):
         spec_of(LINEAR, engine)
+
+
+def test_bfloat16_is_bound_like_any_other_type_so_that_no_copy_is_timed(tmp_path):
+    import onnx
+
+    ends = [[onnx.helper.make_tensor_value_info(name, 16, [2])] for name in "xy"]
+    graph = onnx.helper.make_graph([onnx.helper.make_node("Identity", ["x"], ["y"])], "g", *ends)
+    opsets = [onnx.helper.make_opsetid("", 17)]
+    onnx.save(
+        onnx.helper.make_model(graph, opset_imports=opsets, ir_version=8), tmp_path / "n.onnx"
+    )
+    engine = {"kind": "onnxruntime", "io_binding": True}
+    job = load({"kind": "onnx", "path": "n.onnx"}, engine, tmp_path)
+    assert type(job.call()).__name__ == "IOBinding"
+    assert outputs(job, x=np.array([1.5, -2], "f"))["y"].tolist() == [1.5, -2]

@@ -17,6 +17,7 @@ CASES = {
     "split": ("split", CUDA),
     "accepted": ("split", CUDA | {"cpu_operators": "SplitToSequence"}),
     "shapes": ("shapes", CUDA),
+    "beside shapes": ("beside", CUDA),
 }
 
 
@@ -34,6 +35,15 @@ def loaded(tmp_path_factory):
         node("Reshape", ["x", "t"], ["y"]),
     ]
     save_graph(root / "shapes.onnx", shapes, {"x": ["batch", 4]}, {"2": np.array([4, -1])})
+    # CUDA takes no strings, so these nodes stay on the CPU, and they get the call's data.
+    on_text = [
+        node("Cast", ["x"], ["text"], to=8),
+        node("Transpose", ["text"], ["turned"]),
+        node("Cast", ["turned"], ["z"], to=1),
+        *shapes[:2],
+        node("Reshape", ["z", "t"], ["y"]),
+    ]
+    save_graph(root / "beside.onnx", on_text, {"x": ["batch", 4]}, {"2": np.array([4, -1])})
     specs = [
         spec_of({"kind": "onnx", "path": f"{model}.onnx"}, {"kind": "onnxruntime", **engine}, root)
         for model, engine in CASES.values()
@@ -63,6 +73,11 @@ def test_work_that_is_left_on_the_cpu_fails_until_it_is_accepted(loaded):
 
 def test_arithmetic_on_shapes_is_only_named(loaded):
     assert "1 Mul to CPUExecutionProvider" in loaded["shapes"]["notes"][0]
+
+
+def test_a_shape_elsewhere_excuses_no_work_on_data(loaded):
+    left = loaded["beside shapes"]["error"].partition(". If")[0]
+    assert ("Cast" in left, "Mul" in left) == (True, False)
 
 
 def test_the_tensorrt_provider_takes_our_spelling_of_every_switch(warm_project):

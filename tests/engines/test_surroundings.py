@@ -1,14 +1,19 @@
 """A worker has the threads that it was given, no tracer, and no stray forks."""
 
+import itertools
 import json
 import os
 import sys
+import time
+from functools import partial
 
 import pytest
-from support.project import PLAIN_ENGINE, QUICK
+from support.project import PLAIN_ENGINE, QUICK, naps
 
+import perfsuite
 from perfsuite.environments import threads
-from perfsuite.host.machine import usable_cores
+from perfsuite.host.machine import available_memory, times_throttled, usable_cores
+from perfsuite.worker import clock
 
 REPORTS = """
 import json, os, subprocess, sys, time
@@ -102,6 +107,44 @@ def test_usable_cores_follow_the_mask_and_the_quota(
     for name, text in files.items():
         (tmp_path / "fs" / name).write_text(f"{text}\n")
     assert usable_cores(tmp_path) == cores
+
+
+@pytest.mark.parametrize(
+    ("groups", "kind", "limit", "usage"),
+    [
+        ("0::/a/b\n", "cgroup2 cgroup2 rw", "memory.max", "anon 300\nfile 500\nshmem 100"),
+        ("4:memory:/a/b\n", "cgroup cgroup rw", "memory.limit_in_bytes", "total_rss 400"),
+    ],
+)
+def test_the_memory_limit_of_a_group_above_holds_too(tmp_path, groups, kind, limit, usage):
+    (tmp_path / "cgroup").write_text(groups)
+    (tmp_path / "mountinfo").write_text(f"37 36 0:33 / {tmp_path}/fs rw - {kind}\n")
+    (tmp_path / "fs/a/b").mkdir(parents=True)
+    files = {limit: "1000", f"b/{limit}": "max", "memory.stat": usage, "cpu.stat": "nr_throttled 7"}
+    for name, text in files.items():
+        (tmp_path / "fs/a" / name).write_text(f"{text}\n")
+    assert available_memory(tmp_path) == 600
+    assert times_throttled(tmp_path) == 7 * (limit == "memory.max")
+
+
+def test_calls_that_a_quota_held_back_get_a_note(project, monkeypatch):
+    monkeypatch.setattr("perfsuite.measuring.launcher.times_throttled", itertools.count().__next__)
+    naps(project, a="return nap(0.001)", defaults=QUICK)
+    (case,) = perfsuite.run(matrix=project.root / "perfsuite.toml").cases
+    assert "a CPU quota held its calls back" in str(case.notes)
+
+
+def test_a_cpu_clock_that_moves_in_ticks_gives_no_cpu_time(monkeypatch):
+    def timed():
+        clock._has_a_fine_cpu_clock.cache_clear()
+        return [clock.time_turn(partial(sum, range(10**5)), None, calls=1).cpu for _ in range(5)]
+
+    with monkeypatch.context() as gvisor:
+        for name in ("thread_time", "process_time"):
+            gvisor.setattr(clock, name, lambda: time.thread_time() // 0.01 * 0.01)
+        assert timed() == [None] * 5
+    assert clock._has_a_fine_cpu_clock.__wrapped__()
+    clock._has_a_fine_cpu_clock.cache_clear()
 
 
 def test_without_threads_the_usable_cores_are_the_default(project, monkeypatch):

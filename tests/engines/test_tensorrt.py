@@ -177,3 +177,24 @@ def test_a_pipeline_shares_one_scratch_allocation(trt, monkeypatch, tmp_path):
     assert len({runner.context._scratch for runner in job._loaded.values()}) == 1
     job.close()
     assert fake_cuda.memory == {}
+
+
+def test_a_padded_tensor_is_refused_before_its_buffer_is_overrun(net, trt, monkeypatch):
+    monkeypatch.setattr(trt.ICudaEngine, "layout", "CHW16")
+    with pytest.raises(CaseError, match="x has the padded format CHW16"):
+        net()
+
+
+def test_the_tolerance_follows_narrow_weights_behind_float32_ends(project, trt):
+    nodes = [
+        helper.make_node("Cast", ["w"], ["v"], to=1),
+        helper.make_node("Mul", ["x", "v"], ["y"]),
+    ]
+    save_graph(project.root / "net.onnx", nodes, {"x": ("batch", 4)}, {"w": np.ones(4, "float16")})
+    assert load(NET, {"kind": "tensorrt"}, project.root).trace()["y"]["precision"] == "float16"
+
+
+def test_fp16_on_11_needs_no_onnxruntime(net, monkeypatch):
+    for name in ("float16", "onnx_model"):
+        monkeypatch.setitem(sys.modules, f"onnxruntime.transformers.{name}", None)
+    assert net(fp16=True).trace()["y"]["precision"] == "float16"

@@ -154,3 +154,31 @@ def test_offline_a_hub_model_says_why_it_cannot_run(project):
     assert (outcome.code, outcome.only["status"]) == (3, "error")
     assert "not in the local cache and cannot be downloaded" in outcome.only["reason"]
     assert "\n" not in outcome.only["reason"]
+
+
+def test_compiled_torch_compiles_every_shape_of_a_cycle_or_fails():
+    import torch
+
+    from perfsuite.engines.torch import LoadedModule
+    from perfsuite.engines.torch.recompiles import Recompiles, why_compiling_stopped
+    from perfsuite.sdk import TorchModel
+
+    class Scaled(torch.nn.Module):
+        mode = "a"
+
+        def forward(self, x):
+            return x * len(self.mode)
+
+    graphs, module = [], Scaled()
+    compiled = torch.compile(module, dynamic=False, backend=lambda g, _: graphs.append(g) or g)
+    model = TorchModel(compiled, {"x": torch.ones(1)}, lambda given: ((given["x"],), {}))
+    with torch._dynamo.config.patch(
+        recompile_limit=2, accumulated_recompile_limit=256, fail_on_recompile_limit_hit=False
+    ):
+        part = LoadedModule(model, recompiles=Recompiles())
+        calls = [part.bind({"x": torch.ones(size)}) for size in range(1, 6)]
+        assert [len(call()) for call in calls] == [1, 2, 3, 4, 5]
+        assert len(graphs) == 5
+        with pytest.raises(Exception, match="limit") as caught:
+            [(setattr(module, "mode", "b" * n), calls[0]()) for n in range(2, 20)]
+    assert "would now run it eagerly" in why_compiling_stopped(caught.value)

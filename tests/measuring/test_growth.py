@@ -1,10 +1,12 @@
 """Leaks, and what only looks like one."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 from support.project import QUICK, verdicts
 
+from perfsuite.worker.probes import growth as probe
 from perfsuite.worker.probes.growth import Growth, Kept
 
 MIB = 2**20
@@ -95,3 +97,16 @@ def test_results_from_before_the_peak_covered_a_launch_show_no_regression(projec
     assert project.perfsuite("compare", old[0], new[0]).only["verdict"] == "unchanged"
     larger = stored("c", peak_rss=900, peak_rss_second_call=100)
     assert project.perfsuite("compare", new[0], larger).only["verdict"] == "regressed"
+
+
+def test_without_glibcs_counts_a_creeping_heap_is_no_leak_and_a_note_says_so(monkeypatch):
+    notes, calls = [], 0
+    monkeypatch.setattr(probe, "_counts_exactly", lambda: False)
+    monkeypatch.setattr(probe, "bytes_kept", lambda: Kept(0, 5000 * calls))
+    growth = Growth(SimpleNamespace(emit=lambda _, text: notes.append(text)))
+    while calls < 300:
+        with growth.around_calls(1):
+            calls += 1
+    assert not growth.wants_more_calls({"memory_growth": 1024})
+    assert growth.figures(print) == {"memory_growth": 0}
+    assert "only resident memory" in notes[0]

@@ -2,9 +2,13 @@
 
 import json
 import re
+from types import SimpleNamespace
 
 import pytest
 from support.project import GATE, QUICK, pasted
+
+from perfsuite.base.finishing import Finisher
+from perfsuite.base.streaming import LISTENER
 
 FIRST, LATER = "time_to_first_token", "time_per_token"
 STREAMS = """
@@ -101,3 +105,23 @@ def test_a_call_that_stops_streaming_fails_until_the_gate_says_so(project):
     assert "no longer yields piece by piece" in project.perfsuite("compare", "main").only["reason"]
     project.edit("perfsuite.toml", WIDE, GATE)
     assert project.perfsuite("compare", "main").code == 0
+
+
+@pytest.mark.parametrize(
+    ("opening", "tokens"),
+    [
+        ("", 3),
+        (b"", 3),
+        ({"choices": [{"delta": {"role": "assistant", "content": ""}}]}, 3),
+        (SimpleNamespace(choices=[SimpleNamespace(delta=SimpleNamespace(content=None))]), 3),
+        ({"choices": [{"delta": {"reasoning": "Hm"}}]}, 4),
+        ({"choices": [{"text": "", "token_ids": [7]}]}, 4),
+        (0, 4),
+    ],
+)
+def test_an_empty_opening_is_no_first_token(opening, tokens):
+    told = []
+    before = LISTENER.set(told.append)
+    items = Finisher().finish([iter([opening, "a", "", "b"])], 0)
+    LISTENER.reset(before)
+    assert (len(items), sum(told)) == (4, tokens)

@@ -204,3 +204,23 @@ def test_it_writes_one_comment_or_renews_its_own(project, tmp_path, found, call)
     outcome = runner.run(workflow["jobs"]["comment"]["steps"], env=env)
     assert (outcome.code, f"repos/a/b/{call} " in outcome.output) == (0, True), outcome.output
     assert "<!-- workflow perfsuite -->\n### perfsuite: 1 regressed" in outcome.output
+
+
+def test_our_python_finds_its_library_on_any_runner(project):
+    steps = yaml.safe_load(written(project).read_text())["jobs"]["gate"]["steps"]
+    assert not any("update-environment" in each.get("with", {}) for each in steps)
+    for step in yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"]:
+        assert "run" not in step or "${OWN_PYTHON%/bin/*}/lib" in step["run"]
+
+
+def test_the_default_branch_fills_the_cache_under_a_name_that_is_not_the_gates(project):
+    workflow = yaml.safe_load(written(project).read_text())
+    gate = workflow["jobs"]["gate"]
+    assert "main" in workflow[True]["push"]["branches"], "YAML reads the key `on` as true"
+    assert "github.event_name == 'push' && 'Fill the cache'" in gate["name"]
+    assert "!steps.cache.outputs.cache-matched-key" in gate["steps"][-1]["if"]
+
+
+def test_in_a_merge_queue_the_action_compares_with_the_entry_before():
+    default = yaml.safe_load((ROOT / "action.yml").read_text())["inputs"]["base"]["default"]
+    assert default.startswith("${{ github.event.merge_group.base_sha ||")
