@@ -183,7 +183,7 @@ def quality(root: Path) -> None:
 
 def scale(root: Path) -> None:
     commit_all(root, TOP + case("checksum", "checksum", 'dataset = "d.jsonl"', 'min_time = "10ms"'))
-    for lines in (5_000, 50_000):
+    for lines in (10_000, 100_000):
         save_lines(root / "d.jsonl", [f"{n} {' '.join(SENTENCES[:30])}" for n in range(lines)])
         for command in ("run", "check"):
             start, words = time.monotonic(), [sys.executable, "-m", "perfsuite", command]

@@ -1,33 +1,44 @@
-"""How long each sample or size takes, in a few bytes for each, however large the dataset is."""
+"""How long each sample or size takes, in little memory, however large the dataset is."""
 
 import heapq
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from statistics import median
-from typing import NamedTuple
+from struct import Struct
+from tempfile import SpooledTemporaryFile
 
 from perfsuite.worker.messages import Timing
 
 _MOST_NAMES = 1000
 _FEWEST_KEPT = 1000  # calls of a launch
 _PASSES_KEPT = 3
+_CALL = Struct("<qf")
+_MOST_BYTES_IN_MEMORY = 2**16
 
 
-class CallsByInput(NamedTuple):
-    """A launch's latest calls: the key of each one's input, and its seconds."""
+class CallsByInput:
+    """A launch's latest calls: the key of each one's input, and its seconds. Many go to a file."""
 
-    keys: Sequence[int] = ()
-    seconds: Sequence[float] = ()
-
-    @classmethod
-    def of(cls, timings: Sequence[Timing], inputs: int) -> "CallsByInput":
+    def __init__(self, timings: Sequence[Timing] = (), inputs: int = 0) -> None:
+        self._file = SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY)  # noqa: SIM115
         named = [each for each in timings if each.input_keys]
-        keys = array("q", (key for each in named for key in each.input_keys))
-        seconds = array("f", (one for each in named for one in each.call_seconds))
-        kept = max(_FEWEST_KEPT, _PASSES_KEPT * inputs)
-        return cls(keys[-kept:], seconds[-kept:])
+        calls = (call for e in named for call in zip(e.input_keys, e.call_seconds, strict=False))
+        older = sum(len(each.input_keys) for each in named) - max(
+            _FEWEST_KEPT, _PASSES_KEPT * inputs
+        )
+        for call in islice(calls, max(0, older), None):
+            self._file.write(_CALL.pack(*call))
+
+    def __iter__(self) -> Iterator[tuple[int, float]]:
+        self._file.seek(0)
+        while block := self._file.read(_CALL.size * _FEWEST_KEPT):
+            yield from _CALL.iter_unpack(block)
+
+    def __del__(self) -> None:
+        self._file.close()
 
 
 class SlowestInputs:
@@ -62,7 +73,7 @@ def seconds_by_input(launches: Iterable[CallsByInput], names: Iterable[str]) -> 
     medians = defaultdict(list)
     for launch in launches:
         calls = defaultdict(list)
-        for key, seconds in zip(*launch, strict=False):
+        for key, seconds in launch:
             if key in wanted:
                 calls[key].append(seconds)
         for key, each in calls.items():

@@ -106,7 +106,7 @@ class Observations:
             elif name not in COMMON:
                 self.note(f"{name} was left out, as the installed plug-ins do not declare it")
         timings = list(map(self.slowest_inputs.take_names, timings))
-        record.by_input = CallsByInput.of(timings, self.calls_per_cycle)
+        record.by_input = CallsByInput(timings, self.calls_per_cycle)
         typical = [each.cpu or each.wall for each in timings] or figures.get("latency")
         record.typical_seconds = median(typical) if typical else None
         if timings and timings[0].call_seconds:

@@ -40,6 +40,7 @@ class Metric:
     follows: str | None = None  # A waiver on that metric covers what it explains of this one.
     includes_load: bool = False  # A suspect figure is confirmed in plain launches that load alone.
     only_with: Literal["cycle", "rate"] | None = None  # A case without that key lacks the metric.
+    is_of_tokens: bool = False  # It times a part of a stream, and holds for any length of answer.
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[a-z][a-z0-9_]*", self.name) or _RESERVED.fullmatch(self.name):

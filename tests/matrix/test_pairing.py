@@ -79,11 +79,17 @@ LOOSER = {
 def test_every_limit_of_a_comparison_is_seen_to_loosen():
     tables = (Defaults, Block, *option_tables())
     limits = {key for t in tables for key, group in declared_groups(t).items() if group is LIMIT}
-    assert limits - {"known_faults", "budget"} == set(LOOSER)  # known faults are for `check`
+    # Known faults are for `check`.
+    assert limits - {"known_faults", "budget", "precision"} == set(LOOSER)
     (usual,), (budgeted,) = cases(), cases(block='budget.latency = "1s"')
     for key, edit in LOOSER.items():
         assert key in " ".join(loosened(usual, *cases(**edit)))
     assert (loosened(budgeted, usual), loosened(usual, budgeted)) == (["budget.latency"], [])
+    server, api = 'kind = "server"\ncommand = "a {port}"\n', 'kind = "http"\npath = "/"'
+    fine, coarse = (
+        cases(engine=f'{server}precision = "{p}"', workload=api)[0] for p in ("int8", "int4")
+    )
+    assert (loosened(fine, coarse), loosened(coarse, fine)) == (["precision from int8 to int4"], [])
 
 
 @pytest.mark.parametrize(

@@ -124,7 +124,7 @@ def test_generation_takes_prompts_from_a_dataset_and_sizes_from_a_cycle(tmp_path
     job = jobs.load(workload | {"dataset": "d.jsonl"}, TORCH, tmp_path)
     first, second = (job.outputs_at(n)["text"]["ids"] for n in (0, 1))
     assert (job.latest_input(), first != second) == ("line 3", True)
-    assert job.follow(second, 1) == [[True] * 3]
+    assert [each["ids"] for each in job.text_to_follow(1)["answers"]] == second
     job = jobs.load(workload | {"cycle": {"new_tokens": [2, 4]}}, TORCH, tmp_path)
     assert [job.next_call()().shape[1] for _ in range(3)] == [2, 4, 2]
     (tmp_path / "d.jsonl").write_text(f'"the sea"\n"{"the sea " * 200}"')
@@ -191,14 +191,22 @@ def test_a_comparison_names_the_sample_and_the_size_that_slowed(project):
 
 def test_every_sample_of_heads_dataset_is_checked_and_one_score_judges_both_sides(project):
     score = 'tolerance = {{ score = "bench:accuracy", drop = {} }}'.format
-    traffic_project(project, {"exact": "", "scored": score(0.05), "strict": score(0.01)})
-    project.append("d.jsonl", '{"n": 99}')
+    traffic_project(project, {"exact": "", "scored": score(0.2), "strict": score(0.01)})
+    project.append("d.jsonl", "\n".join(['{"n": 99}'] * 5))
     project.edit("bench.py", "return number % 2", "return number % 2 + (number == 99)")
     outcome = project.perfsuite("compare", "main")
     exact, scored, strict = (outcome.cases[f"{n}-plain"] for n in ("exact", "scored", "strict"))
-    assert exact["reason"].startswith("line 22: output 'output' differs: it is 2, not 1 (1 of 21")
+    assert exact["reason"].startswith("line 22: output 'output' differs: it is 2, not 1 (5 of 25")
     assert (scored["verdict"], strict["verdict"]) == ("unchanged", "wrong")
-    assert "bench:accuracy is 0.9524, not 1" in strict["reason"]
+    assert "bench:accuracy is 0.8 ± 0.1" in strict["reason"]
+
+
+def test_one_flipped_sample_does_not_fail_a_score(project):
+    traffic_project(project, {"strict": 'tolerance.score = "bench:accuracy"'})
+    project.edit("bench.py", "return number % 2", "return number % 2 + (number == 7)")
+    case = project.perfsuite("compare", "main").only
+    assert case["verdict"] == "unchanged", case["reason"]
+    assert "bench:accuracy is 0.95 ± 0.082, against 1" in case["notes"]
 
 
 def test_a_check_goes_through_the_dataset_too(project):

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean, median
 
 from perfsuite.errors import CaseError
@@ -25,7 +26,6 @@ from perfsuite.verdict.metric import (
 )
 from perfsuite.verdict.pairs import LaunchRatio, cpu_times, from_seconds, with_parts
 from perfsuite.verdict.waivers import cost_of
-from perfsuite.worker.drivers.each_call import FIRST_TOKEN, PER_TOKEN
 
 _NO_STREAM = ", as its call no longer yields piece by piece. If that is meant, set `gate`."
 _CACHE_GAIN = 5  # A call that is not this many times quicker than the base's has no new cache.
@@ -81,7 +81,7 @@ class Evidence:
         before, after, case = _latest_figures(self._base), _latest_figures(self._head), self._case
         lost = [name for name in case.gated if name in before and name not in after]
         if names := [name for name in lost if not case.metrics[name].may_be_unknown]:
-            why = _NO_STREAM if {FIRST_TOKEN.name, PER_TOKEN.name} >= {*names} else ""
+            why = _NO_STREAM if self._of_tokens.issuperset(names) else ""
             return CaseError(f"HEAD did not measure {', '.join(names)}{why}")
         return None
 
@@ -171,13 +171,15 @@ class Evidence:
         """Say whether they do, and the first token and the later ones can be judged instead."""
         before, after = figures.get(ANSWER_SHARE.name, (1, 1))
         is_alike = math.isclose(before, after, rel_tol=_LIKE_LENGTHS)
-        return not is_alike and {FIRST_TOKEN.name, PER_TOKEN.name} <= {*self._case.gated} & {
-            *figures
-        }
+        return not is_alike and self._of_tokens <= figures.keys() & self._case.gated
 
     def _is_of_whole_answers(self, name: str) -> bool:
         is_a_time = name in ("latency", "throughput") or self._is_of_warm_calls(name)
-        return is_a_time and name not in (FIRST_TOKEN.name, PER_TOKEN.name)
+        return is_a_time and name not in self._of_tokens
+
+    @cached_property
+    def _of_tokens(self) -> set[str]:
+        return {name for name, metric in self._case.metrics.items() if metric.is_of_tokens}
 
     def _is_of_warm_calls(self, name: str) -> bool:
         """Say whether a metric follows the time of a call, and has no figure for a cold one."""

@@ -76,6 +76,8 @@ class ServerEngine(Engine[ServerOptions]):
 
     def _start(self, headers: dict[str, str]) -> ServerProcess:
         options, command = self.options, self.context.own_command(self.options.command)
+        if options.device == "cpu":  # llama.cpp and Ollama may also reach a GPU through Vulkan.
+            os.environ["GGML_VK_VISIBLE_DEVICES"] = ""
         headers = headers | {name.lower(): value for name, value in options.headers.items()}
         self._server = ServerProcess(
             command, self.context.root, threads=options.threads, headers=headers

@@ -10,8 +10,7 @@ from perfsuite.errors import EngineUnavailableError
 from perfsuite.host.gpu.devices import VISIBILITY, Gpu, SeveralGpus, all_gpus, visible_gpus
 from perfsuite.sdk.options import Traits
 
-# CUDA, HIP and ggml's Vulkan backend each show no device for these.
-NO_GPUS = dict.fromkeys(VISIBILITY.values(), "-1") | {"GGML_VK_VISIBLE_DEVICES": ""}
+_NO_GPUS = dict.fromkeys(VISIBILITY.values(), "-1")
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ def variables_for(traits: Traits, placement: Placement | None) -> dict[str, str]
         raise EngineUnavailableError(
             f"it needs {traits.gpu_count} GPUs, and has {len(placement.gpus)} here"
         )
-    return NO_GPUS if traits.hides_gpus else placement.variables if placement else {}
+    return _NO_GPUS if traits.hides_gpus else placement.variables if placement else {}
 
 
 def why_unseen(vendor: str) -> str:

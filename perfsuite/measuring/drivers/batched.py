@@ -4,6 +4,7 @@ import math
 import random
 import sys
 import time
+from array import array
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from statistics import fmean, median
@@ -107,8 +108,14 @@ class Batched(Driver):
 
     def figures(self, launch: Launch, timings: Sequence[Timing]) -> dict[str, list[float]]:
         seconds, flops = seconds_of_calls(timings), launch.facts["flops"]
-        found = {"latency": seconds, "throughput": [launch.facts["items"] / fmean(seconds)]}
+        found = {
+            "latency": self.to_store(seconds),
+            "throughput": [launch.facts["items"] / fmean(seconds)],
+        }
         return found | ({"gflops": [flops / median(seconds) / 1e9]} if flops else {})
+
+    def to_store(self, seconds: Sequence[float]) -> list[float]:
+        return list(seconds)
 
     def _timed(
         self, launches: Sequence[Launch], first: list[Round], target: SamplingTarget | None
@@ -160,5 +167,6 @@ class Batched(Driver):
         self._insatiable = wanting(lambda _: any_figure) if self._past_floors else set()
 
 
-def seconds_of_calls(timings: Sequence[Timing]) -> list[float]:
-    return [seconds for timing in timings for seconds in timing.call_seconds or [timing.wall]]
+def seconds_of_calls(timings: Sequence[Timing]) -> Sequence[float]:
+    """An array takes a quarter of a list's memory, and a dataset may have very many calls."""
+    return array("d", (each for timing in timings for each in timing.call_seconds or [timing.wall]))

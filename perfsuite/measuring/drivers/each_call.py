@@ -63,26 +63,23 @@ class EachCall(Batched):
 
     def figures(self, launch: Launch, timings: Sequence[Timing]) -> dict[str, list[float]]:
         found = super().figures(launch, timings)
-        ordered, found["latency"] = sorted(found["latency"]), _thinned(found["latency"])
-        wanted = launch.side.case.per_call_metrics
-        for rank, tail in TAILS.items():
-            if tail.name in wanted:
-                found[tail.name] = [nearest_rank(ordered, rank)]
-        found |= {name: _thinned(seconds_of_calls(part)) for name, part in by_part(timings).items()}
+        if tails := {k: v for k, v in TAILS.items() if v.name in launch.side.case.per_call_metrics}:
+            ordered = sorted(seconds_of_calls(timings))
+            found |= {tail.name: [nearest_rank(ordered, rank)] for rank, tail in tails.items()}
+        found |= {name: self.to_store(seconds_of_calls(e)) for name, e in by_part(timings).items()}
         if rates := [1 / seconds for seconds in found.get(PER_TOKEN.name, ()) if seconds]:
             found[TOKEN_RATE.name] = rates
         return found
+
+    def to_store(self, seconds: Sequence[float]) -> list[float]:
+        if len(seconds) <= _MOST_STORED:
+            return list(seconds)
+        kept = random.Random(0).sample(range(len(seconds)), _MOST_STORED)
+        slowest = seconds.index(max(seconds))  # A budget may be held to it.
+        kept[0] = kept[0] if slowest in kept else slowest
+        return [seconds[n] for n in sorted(kept)]
 
 
 def _rounds_in_a_cycle(launches: Sequence[Launch], sampler: Sampler) -> int:
     cycle: int = max(each.facts["cycle"] for each in launches)
     return math.ceil(cycle / sampler.calls)
-
-
-def _thinned(seconds: list[float]) -> list[float]:
-    if len(seconds) <= _MOST_STORED:
-        return seconds
-    kept = random.Random(0).sample(range(len(seconds)), _MOST_STORED)
-    slowest = seconds.index(max(seconds))  # A budget may be held to it.
-    kept[0] = kept[0] if slowest in kept else slowest
-    return [seconds[n] for n in sorted(kept)]

@@ -16,8 +16,10 @@ from perfsuite.worker.run_queue import seconds_queued
 
 # Under the floors a figure is mostly noise, as where a stream opens with an empty chunk, or
 # comes in one burst. A slowdown that matters then shows in the latency.
-FIRST_TOKEN = Metric("time_to_first_token", "s", better="lower", floor=1e-3, follows="latency")
-PER_TOKEN = Metric("time_per_token", "s", better="lower", floor=1e-4, follows="latency")
+FIRST_TOKEN = Metric(
+    "time_to_first_token", "s", better="lower", floor=1e-3, follows="latency", is_of_tokens=True
+)
+PER_TOKEN = replace(FIRST_TOKEN, name="time_per_token", floor=1e-4)
 TOKEN_RATE = Metric("tokens_per_second", "1/s", better="higher", gate="never")
 OF_A_STREAM = (FIRST_TOKEN, PER_TOKEN, TOKEN_RATE)
 
