@@ -98,6 +98,15 @@ class ServerProcess:
         raise ProgramError(f"the server was not ready at {_HOST} after {waited}. {advice}".strip())
 
     @contextlib.contextmanager
+    def answering_within(self, seconds: float) -> Iterator[None]:
+        """Have the requests that are built in this block raise TimeoutError after a silence."""
+        self.client.timeout = seconds
+        try:
+            yield
+        finally:
+            self.client.timeout = None
+
+    @contextlib.contextmanager
     def reply_to(self, request: Any) -> Iterator[Any]:
         """Send a request, and give its reply to be read. Anything but a whole success raises."""
         import httpx2
@@ -114,6 +123,8 @@ class ServerProcess:
                 response.close()
         except RefusedError:
             raise
+        except httpx2.TimeoutException as error:
+            raise TimeoutError from error
         except (httpx2.HTTPError, ProgramError) as error:
             if os.strerror(errno.EMFILE) in str(error) and not isinstance(error, ProgramError):
                 raise CaseError(

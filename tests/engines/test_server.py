@@ -20,6 +20,7 @@ SCRIPTED = Path(__file__).parents[1] / "support" / "scripted_server.py"
 FAULTS = {
     "cannot_start": "exited with status 5 before it was ready",
     "never_ready": "was not ready",
+    "hangs": "listens, but does not answer",
     "dies": "exited with status 7 during a request",
     "garbles": "stream is broken",
     "hangs_up": "ended before its answer did",
@@ -59,7 +60,7 @@ def write_matrix(project, model, engines, defaults=QUICK):
 
 
 def test_each_fault_is_an_error_with_the_servers_last_output(project, model):
-    more = {"never_ready": ', startup = "1s"'}
+    more = {"never_ready": ', startup = "1s"', "hangs": ', startup = "3s"'}
     write_matrix(project, model, {name: scripted(name, more.get(name, "")) for name in FAULTS})
     outcome = project.perfsuite("run")
     assert outcome.code == 3

@@ -36,6 +36,7 @@ class Handler(BaseHTTPRequestHandler):
         return None
 
     def misbehave(self):
+        time.sleep(60 * (BEHAVIOUR == "hangs"))
         if BEHAVIOUR == "dies":
             os._exit(7)
         while BEHAVIOUR == "runs_on":

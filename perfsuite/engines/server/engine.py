@@ -105,7 +105,10 @@ class ServerEngine(Engine[ServerOptions]):
             model = self._model(server, listed or [], component)
             loaded = LoadedServer(server, component, model.name, self.options, self.details)
             try:
-                loaded.find_dialect(self.context.refused)
+                with server.answering_within(max(_RETRY_SECONDS, deadline - time.monotonic())):
+                    loaded.find_dialect(self.context.refused)
+            except TimeoutError:
+                raise ProgramError(f"the server listens, but does not answer. {_IF_SLOW}") from None
             except RefusedError as error:
                 if error.status in NOT_ABOUT_THE_REQUEST and error.status != _STILL_LOADING:
                     raise ProgramError(
