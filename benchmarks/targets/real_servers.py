@@ -44,6 +44,7 @@ SERVERS = {
 }
 MODELFILE = '''FROM ./Q8_0.gguf
 PARAMETER num_thread 1
+PARAMETER repeat_penalty 1
 TEMPLATE """<|im_start|>system
 You are a helpful AI assistant named SmolLM, trained by Hugging Face<|im_end|>
 <|im_start|>user

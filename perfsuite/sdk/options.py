@@ -109,7 +109,12 @@ def _setting_text(value: object) -> object:
 def _words(value: object) -> object:
     import shlex
 
-    return shlex.split(value) if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    words = shlex.shlex(value, posix=True)
+    words.whitespace_split, words.commenters = True, ""
+    words.whitespace += "\N{NO-BREAK SPACE}"  # as in a command that was copied from a page
+    return list(words)
 
 
 def _command(value: object) -> object:

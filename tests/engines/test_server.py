@@ -98,6 +98,12 @@ def test_bad_keys_are_refused(model, keys, words):
         jobs.spec_of({"kind": "generation", "model": str(model)}, {"kind": "server", **keys})
 
 
+def test_a_command_from_a_web_page_is_split_at_its_no_break_spaces(model):
+    engine = {"kind": "server", "command": "serve\xa0{port} 'a\xa0#b'"}
+    spec = jobs.spec_of({"kind": "generation", "model": str(model)}, engine)
+    assert spec["engine"]["options"]["command"] == ["serve", "{port}", "a\xa0#b"]
+
+
 @needs_llama
 @pytest.mark.parametrize("batch_size", [1, 2])
 def test_llama_server_gives_torchs_tokens(model, batch_size):

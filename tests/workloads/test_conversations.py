@@ -61,7 +61,7 @@ def test_without_a_template_the_contents_are_joined_and_a_note_says_so(tmp_path)
 
 
 def test_a_sample_gives_its_own_length_beside_any_field(tmp_path):
-    table = "question,output_tokens\nwhy not,2\nhow so,20.0\nwhat for,\n"
+    table = "question,Output Tokens\nwhy not,0.2E+01\nhow so,20.0\nwhat for,\n"
     made, _ = requests(tmp_path, table, name="d.csv", field="question")
     assert [length for _, length in made] == [2, 20, 32]
 
@@ -70,6 +70,7 @@ def test_a_sample_gives_its_own_length_beside_any_field(tmp_path):
     ("sample", "words"),
     [
         ({"prompt": "a", "max_tokens": -1}, "'max_tokens' is -1"),
+        ({"prompt": "a", "max_tokens": "1.000"}, "no number of tokens"),
         ({"prompt": "a", "max_tokens": 99}, "with 99 new ones is past the context"),
         ({"messages": [{"content": "a"}]}, 'needs a "role"'),
         ({"messages": [{"role": "assistant", "content": "a"}]}, "nothing to be answered"),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from itertools import islice
@@ -41,6 +42,7 @@ _LENGTH_KEYS = (
     *("new_tokens", "output_tokens", "max_tokens", "max_completion_tokens"),
     *("output_tokens_count", "output_length"),
 )
+_A_NUMBER = re.compile(r"\d+(\.\d\d?|\.\d+[eE]\+?\d+)?", re.ASCII)
 
 
 class GenerationWorkload(TrafficWorkload[GenerationOptions]):
@@ -230,16 +232,18 @@ class GenerationWorkload(TrafficWorkload[GenerationOptions]):
         self._longest = max(self._longest, prompt + new)
 
     def _length_of_answer(self, sample: Any) -> int:
-        given = sample if isinstance(sample, dict) else {}
+        named = sample.items() if isinstance(sample, dict) else ()
+        given = {re.sub(r"\W", "_", str(name).strip().lower()): value for name, value in named}
         key = next((each for each in _LENGTH_KEYS if given.get(each) not in (None, "")), None)
         if key is None:
             return self.options.new_tokens
-        # A table's cell is text, and a spreadsheet may have written it as 20.0.
-        written = str(given[key]).strip().removesuffix(".0")
-        if not (written.isdecimal() and 0 < int(written) <= MOST_TOKENS):
+        # A table's cell is text, and may be 20.0 or 2.0E+01. In 1.000, a point may part thousands.
+        written = str(given[key]).strip()
+        length = float(written) if _A_NUMBER.fullmatch(written) else 0.0
+        if not (length.is_integer() and 0 < length <= MOST_TOKENS):
             raise ValueError(f"its {key!r} is {given[key]!r:.40}, and no number of tokens")
         self.note_once(f"a sample's {key!r} is the length of its answer")
-        return int(written)
+        return int(length)
 
     def _request_at(self, index: int, number: int) -> Tensors:
         self._number = number
