@@ -11,7 +11,7 @@ import itertools
 import json
 import math
 import pkgutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypedDict
@@ -19,6 +19,7 @@ from typing import Any, TypedDict
 from perfsuite.base import pools
 from perfsuite.base.cache import Cache, Emit
 from perfsuite.base.files import digest_files
+from perfsuite.base.following import Followed as Followed
 from perfsuite.base.streaming import LISTENER
 from perfsuite.base.tensors import Leaves, coarsest, portable
 from perfsuite.errors import CaseError
@@ -29,7 +30,6 @@ from perfsuite.sdk.metric import checked_figures
 from perfsuite.sdk.options import revive
 from perfsuite.sdk.profiler import Profiler
 from perfsuite.sdk.workload import MODEL_SIZE
-from perfsuite.sdk.workload import Followed as Followed
 from perfsuite.sdk.workload import Member as Member
 
 _DEVICE_SAMPLES = 20
@@ -225,7 +225,7 @@ class Job:
 
     @cached_property
     def _profiler(self) -> Profiler:
-        return self._engine.profiler(self._loaded)
+        return self._workload.profiler() or self._engine.profiler(self._loaded)
 
     def profile(self) -> None:
         self._profiler.record(self.next_call())
@@ -233,6 +233,33 @@ class Job:
 
     def end_profile(self, folder: Path) -> list[dict[str, Any]]:
         return self._profiler.finish(folder)
+
+    def profiled_paths(
+        self, rows: Sequence[Mapping[str, Any]]
+    ) -> list[tuple[Sequence[str], float]]:
+        return self._profiler.paths(rows)
+
+    @staticmethod
+    def costs() -> Any:
+        """Give the module that follows a start or memory. It is imported only for that."""
+        from perfsuite.tracing import costs
+
+        return costs
+
+    def steps(self, prepared: Mapping[str, Any], index: int) -> tuple[list[Any], Leaves, Leaves]:
+        """Load, and make one call. Give its steps, their arrays, and the call's outputs."""
+        from perfsuite.tracing.steps import Steps
+
+        steps = self._engine.steps = Steps(self._workload.context.root)
+        outputs: Leaves = {}
+
+        def call() -> None:
+            has_inputs = self._workload.distinct_inputs()
+            with steps.recording():
+                outputs.update(self.outputs_at(index) if has_inputs else self.outputs({}))
+
+        self.load(prepared, call)
+        return steps.found, steps.arrays, outputs
 
     def inputs(self) -> Leaves:
         return {name: portable(tensor) for name, tensor in self._workload.inputs().items()}

@@ -101,6 +101,11 @@ def make_project(root: Path) -> None:
     create_ollama_model(root / "Modelfile", root.parent / "ollama")
 
 
+PAIRS = 30
+GUIDELLMS_KEYS = {
+    FIRST_TOKEN.name: "time_to_first_token_ms",
+    PER_TOKEN.name: "inter_token_latency_ms",
+}
 SHORT = "prompt_tokens = 32\nnew_tokens = 8"
 
 
@@ -143,37 +148,58 @@ def listening_ports(parent: psutil.Process) -> list[int]:
 
 
 def accuracy(root: Path, servers: dict[str, str], arguments: argparse.Namespace) -> bool:
-    """One server process answers both tools in turns, for the same six passages."""
-    is_met, samples = True, own_passages()[:6]
-    (root / "prompts.jsonl").write_text("".join(json.dumps(text) + "\n" for text in samples))
-    sizes = 'dataset = "prompts.jsonl"\nnew_tokens = 16'
+    """One server process answers both tools in turns, request by request, as its speed drifts."""
+    is_met, passage = True, " ".join(own_passages()[0].split()[:40])
+    texts = [f"{number}.\n{passage}" for number in range(100, 100 + 2 * PAIRS)]
+    (root / "prompts.jsonl").write_text("".join(json.dumps(each) + "\n" for each in texts[::2]))
+    sizes = 'dataset = "prompts.jsonl"\nnew_tokens = 8'
     for name in servers:
         commit_all(root, matrix(servers, f'engine = "{name}"', sizes))
         found = perfsuite.load_matrix(root / "perfsuite.toml")
-        ratios: dict[str, list[float]] = {FIRST_TOKEN.name: [], PER_TOKEN.name: []}
         with contextlib.closing(Host()) as host:
             side = Observations(CaseOnSide(found.cases[0], SideSetup.of(found), host))
             with loaded(Loader(side)) as launch:
                 launch.first_calls()
-                (port,) = listening_ports(psutil.Process(launch.worker.process.pid))
-                for turn in range(5):
-                    ours = [launch.take(SingleCalls.take, Turn(1))[0].parts for _ in samples]
-                    texts = [f"{turn}{number}.\n{text}" for number, text in enumerate(samples)]
-                    is_chat = "completions" in side.refused
-                    theirs = guidellm(arguments.guidellm, root, port, texts, is_chat=is_chat)
-                    for metric, seconds in theirs.items():
-                        mean = statistics.fmean(e[metric].wall for e in ours if metric in e)
-                        ratios[metric].append(mean / seconds)
-        for metric, each in ratios.items():
-            ratio = statistics.median(each)
-            print(
-                f"{name}: {metric} is {ratio:.3f}x GuideLLM's ({min(each):.3f} to {max(each):.3f})"
+                worker = psutil.Process(launch.worker.process.pid)
+                (port,) = listening_ports(worker)
+                interval = 3 * launch.take(SingleCalls.take, Turn(1))[0].wall + 0.4
+                is_chat = "completions" in side.refused
+                command = guidellm(arguments.guidellm, root, port, texts[1::2], interval, is_chat)
+                offline, ours = os.environ | {"HF_HUB_OFFLINE": "1"}, []
+                with subprocess.Popen(command, cwd=root.parent, env=offline) as other:
+                    while len(ours) < PAIRS and await_an_answer(worker, other):
+                        ours.append(launch.take(SingleCalls.take, Turn(1))[0].parts)
+        report = json.loads((root.parent / "guidellm.json").read_text())
+        theirs = report["benchmarks"][0]["requests"]["successful"]
+        theirs.sort(key=lambda each: each["request_start_time"])
+        for metric, key in GUIDELLMS_KEYS.items():
+            pairs = [(o, t) for o, t in zip(ours, theirs, strict=False) if metric in o and t[key]]
+            low, ratio, high = statistics.quantiles(
+                1000 * o[metric].wall / t[key] for o, t in pairs
             )
+            quartiles = f"quartiles {low:.3f} and {high:.3f} of {len(pairs)} pairs"
+            print(f"{name}: {metric} is {ratio:.3f}x GuideLLM's ({quartiles})")
             is_met &= abs(ratio - 1) <= 0.05
     return is_met
 
 
-def guidellm(program: str, root: Path, port: int, texts: list[str], *, is_chat: bool) -> dict:
+def await_an_answer(worker: psutil.Process, client: subprocess.Popen) -> bool:
+    """Wait until the server has been busy, and is idle again. Give False if the client ends."""
+    family, used = worker.children(recursive=True), []
+    was_busy = False
+    while client.poll() is None:
+        used.append(sum(sum(each.cpu_times()[:2]) for each in family))
+        time.sleep(0.04)
+        is_busy = len(used) > 3 and used[-1] - used[-4] > 0.05
+        if was_busy and used[-1] - used[-3] < 0.015:
+            return True
+        was_busy |= is_busy
+    return False
+
+
+def guidellm(
+    program: str, root: Path, port: int, texts: list[str], interval: float, is_chat: bool
+) -> list[str]:
     data, out = root.parent / "guidellm.jsonl", root.parent / "guidellm.json"
     data.write_text("".join(json.dumps({"prompt": text}) + "\n" for text in texts))
     backend = {
@@ -182,21 +208,15 @@ def guidellm(program: str, root: Path, port: int, texts: list[str], *, is_chat: 
         "request_format": "/v1/chat/completions" if is_chat else "/v1/completions",
         "validate_backend": False,
         # With its own key for a length, it sends fields that `transformers serve` refuses.
-        "extras": {"body": {"max_tokens": 16, "temperature": 0}},
+        "extras": {"body": {"max_tokens": 8, "temperature": 0}},
     }
-    command = [
-        *(program, "run", "--backend", json.dumps(backend), "--profile", "kind=synchronous"),
+    return [
+        *(program, "run", "--backend", json.dumps(backend)),
+        *("--profile", f"kind=constant,rate={1 / interval}"),
         *("--data", f"kind=json_file,path={data}", "--output", f"kind=json,path={out}"),
         *("--tokenizer", f"kind=huggingface_auto,model={MODEL}", "--disable-console"),
         *("--constraint", f"kind=max_requests,count={len(texts)}"),
     ]
-    subprocess.run(command, check=True, cwd=root.parent, env=os.environ | {"HF_HUB_OFFLINE": "1"})
-    requests = json.loads(out.read_text())["benchmarks"][0]["requests"]["successful"]
-    keys = {FIRST_TOKEN.name: "time_to_first_token_ms", PER_TOKEN.name: "inter_token_latency_ms"}
-    return {
-        name: statistics.fmean(each[key] for each in requests if each[key]) / 1000
-        for name, key in keys.items()
-    }
 
 
 def faults(root: Path, _: dict[str, str], __: argparse.Namespace) -> bool:

@@ -17,8 +17,11 @@ from perfsuite.comparing.request import Request
 from perfsuite.comparing.setup.proposal import Match, Proposal
 from perfsuite.comparing.untouched.decision import Untouched
 from perfsuite.environments.checkouts import Checkouts
+from perfsuite.errors import CaseError
 from perfsuite.investigating.explain import explain
+from perfsuite.investigating.proving import Prover, with_proof
 from perfsuite.investigating.suspects import with_suspects
+from perfsuite.investigating.taking_back import TakingBack
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.measuring.launcher import WorkerLauncher
 from perfsuite.measuring.resume import decided_cases
@@ -174,20 +177,30 @@ class LiveComparison:
     def _conclude(self, trials: CaseTrials) -> CaseComparison:
         outcome = self._outcome(trials)
         self._warnings += filter(None, [self._lines.follow(trials.head, self._launcher)])
-        if not (self._request.explain and trials.base and outcome.verdict == "regressed"):
+        if not (
+            self._request.explain and trials.base and outcome.verdict in ("regressed", "wrong")
+        ):
             return outcome
         make_ignored_folder(self._traces.parents[1])
         loaders = self._launcher.loader(trials.base), self._launcher.loader(trials.head)
         outcome = explain(outcome, *loaders, together=not trials.why_apart, traces=self._traces)
-        if not outcome.explanation:
-            return outcome
+        packages = self._sides.package_changes(trials.base, trials.head)
         old, new = (side.overrides.env for side in (self._request.base, self._request.head))
-        return with_suspects(
+        outcome = with_suspects(
             outcome,
-            self._sides.package_changes(trials.base, trials.head),
+            packages,
             model_files=self._sides.model_files,
             variables=[name for name in {**old, **new} if old.get(name) != new.get(name)],
         )
+        if outcome.verdict == "wrong":
+            return outcome
+        sides, entries = (trials.base.subject, trials.head.subject), self._sides.ledger.entries()
+        files = [e.path for e in entries if outcome.id in (e.cases or ()) or e.to == "build"]
+        try:
+            variants = TakingBack(*sides, packages, files, are_built=self._sides.are_built)
+            return with_proof(outcome, variants, Prover(outcome, *sides, WorkerLauncher()))
+        except (CaseError, OSError) as error:
+            return outcome.model_copy(update={"notes": [*outcome.notes, f"not proven: {error}"]})
 
     def _outcome(self, trials: CaseTrials) -> CaseComparison:
         return self._described(outcome_of(trials, self._sides.why_not_compared(trials)))

@@ -9,17 +9,23 @@ from perfsuite.api.outcome import recorded
 from perfsuite.api.selection import AnyPath, Words, as_path, empty_selection, selected
 from perfsuite.base.log import log
 from perfsuite.environments.side import SideSetup
+from perfsuite.errors import CaseError
 from perfsuite.host.host import Host
+from perfsuite.investigating.output_causes import explain_outputs
 from perfsuite.matrix.case import Case, Matrix
 from perfsuite.measuring.case_on_side import CaseOnSide
 from perfsuite.measuring.check import Checker
 from perfsuite.measuring.launcher import measure
+from perfsuite.measuring.launching.loader import Loader
+from perfsuite.measuring.observations import Observations
 from perfsuite.measuring.provenance import collect_provenance
 from perfsuite.measuring.proxies import EngineProxy
 from perfsuite.measuring.recording import open_run
 from perfsuite.measuring.resume import claim_copy, finished_results
 from perfsuite.measuring.shards import take_shard
+from perfsuite.report.causes import node_text
 from perfsuite.report.terminal import progress_line
+from perfsuite.results.names import FIRST_WRONG
 from perfsuite.results.outputs import guard_outputs
 from perfsuite.results.records import CaseResult, Provenance, Run
 
@@ -50,13 +56,15 @@ def check(
     all_cases: bool = False,
     shard: tuple[int, int] | None = None,
     durations: AnyPath | None = None,
+    explain: bool = False,
     json: AnyPath | None = None,
     cache_dir: AnyPath | None = None,
 ) -> Run:
     """Compare each selected case's outputs with its reference engine's, and store the results."""
     loaded, cases = selected(matrix, k, tags, all_cases)
     with closing(Bench(loaded, as_path(cache_dir))) as bench:
-        return bench.each(bench.check, cases, shard, as_path(durations), as_path(json), False)
+        outcome_of = bench.explained_check if explain else bench.check
+        return bench.each(outcome_of, cases, shard, as_path(durations), as_path(json), False)
 
 
 class Bench:
@@ -70,6 +78,26 @@ class Bench:
 
     def measure(self, case: Case) -> CaseResult:
         return measure(CaseOnSide(case, self._side, self._host))
+
+    def explained_check(self, case: Case) -> CaseResult:
+        result = self.check(case)
+        if FIRST_WRONG not in result.details or case.engine == case.reference:
+            return result
+        subjects = (
+            CaseOnSide(each, self._side, self._host) for each in (case.on(case.reference), case)
+        )
+        expected, actual = (Loader(Observations(each)) for each in subjects)
+        try:
+            (cause,) = explain_outputs(expected, actual, result.details[FIRST_WRONG])
+        except CaseError as error:
+            return result.model_copy(update={"notes": [*result.notes, f"not explained: {error}"]})
+        note, details = (
+            f"the outputs first part at {node_text(cause)}",
+            {"cause": cause.model_dump()},
+        )
+        return result.model_copy(
+            update={"notes": [*result.notes, note], "details": result.details | details}
+        )
 
     def engine(self, case: Case) -> EngineProxy:
         return EngineProxy(case, self._side, self._host)

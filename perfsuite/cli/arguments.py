@@ -91,6 +91,7 @@ def _add_measuring_commands(command: Command) -> None:
         add("--durations", type=Path, metavar="FILE", help="earlier results, to balance shards")
     for sub in (run, compare):
         sub.add_argument("--resume", action="store_true", help="continue an interrupted run")
+    check.add_argument("--explain", action="store_true", help="name the first node that is wrong")
     _add_comparison(compare)
     _add_documents(compare)
     rank.add_argument("--markdown", type=Path, metavar="FILE", help="also write the table here")
@@ -100,13 +101,14 @@ def _add_measuring_commands(command: Command) -> None:
 
 
 def _add_reading_commands(command: Command) -> None:
-    history = command("history", "history:history", "find lasting changes over stored runs")
+    history = command("history", "history:history", "find changes and creep in runs or comparisons")
     report = command("report", "report:report", "show results as text, HTML, Markdown or CSV")
     merge = command("merge", "merge:merge", "join the shards of a run or of a comparison")
     for sub, default in ((history, "the stored runs, oldest first"), (report, "the latest run")):
         sub.add_argument("files", type=Path, nargs="*", metavar="FILE", help=f"default: {default}")
         _add_expression(sub)
     history.add_argument("--threshold", type=_quantity(PERCENT), metavar="PERCENT")
+    history.add_argument("--check", action="store_true", help="exit 1 on a creep in comparisons")
     add = report.add_argument
     add("--csv", type=Path, metavar="FILE", help="append rows to this file")
     add("--columns", choices=("general", "diffusion"), default="general", help="of the CSV")
@@ -166,7 +168,7 @@ def _add_comparison(parser: Parser) -> None:
     add("base", metavar="BASE", help="a git ref, . for the working tree, or a results file")
     add("head", metavar="HEAD", nargs="?", default=".", help="the same; default: the working tree")
     add("--strict", action="store_true", help="exit 4 if a case is inconclusive")
-    add("--explain", action="store_true", help="profile regressed cases, and say what grew")
+    add("--explain", action="store_true", help="find the cause of each failure, and prove it")
     add("--skip-untouched", action="store_true", help="do not time cases that nothing has changed")
     add("--fail-fast", action="store_true", help="end at the first confirmed regression")
     _add_judging(parser)

@@ -19,7 +19,7 @@ def run(arguments: Namespace) -> ExitCode:
 
 
 def check(arguments: Namespace) -> ExitCode:
-    return _report(running.check, arguments)
+    return _report(partial(running.check, explain=arguments.explain), arguments)
 
 
 def _report(function: Callable[..., Run], arguments: Namespace) -> ExitCode:

@@ -18,6 +18,7 @@ from perfsuite.measuring.launching.launch import loaded
 from perfsuite.measuring.launching.loader import Loader
 from perfsuite.measuring.observations import Observations, failure_status
 from perfsuite.measuring.pictures import failure_pictures
+from perfsuite.results.names import FIRST_WRONG
 from perfsuite.results.records import CaseResult, MetricSamples, Status
 from perfsuite.sdk.components import COMPLETIONS
 from perfsuite.verdict.agreement import (
@@ -116,6 +117,7 @@ class Checker:
         agreement = Agreement(judged.problem, judged.figures)
         against = "its own first call" if is_reference else case.reference.name
         if agreement.problem:
+            traced.observed.set_details(**{FIRST_WRONG: judged.first_wrong})
             agreement.problem = f"against {against}: {agreement.problem}"
             actual = traced.checked.first
             for name, leaf in reference.trace.first.items():

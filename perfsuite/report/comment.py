@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from perfsuite.report import changes, comparison, history, terminal
 from perfsuite.report.accepting import paste_lines, with_invitation
-from perfsuite.report.causes import cause_lines
+from perfsuite.report.causes import cause_sections
 from perfsuite.report.content import Content
 from perfsuite.report.markdown import code, escape, table
 from perfsuite.report.repeating import REPEAT
@@ -24,9 +24,9 @@ def comment(content: Content) -> str:
         cases = comparison.worst_first(found)
         tally = comparison.headline(found) or "nothing was measured"
         explained = [
-            f"Where the time of {escape(case.id)} went:\n\n{code(text, _LONGEST_CODE)}"
+            f"{escape(title)}:\n\n" + code("\n".join(lines), _LONGEST_CODE)
             for case in cases
-            if (text := "\n".join(cause_lines(case, most=3)))
+            for title, lines in cause_sections(case, most=3)
         ]
         command = comparison.repeat_command(found)
         parts += [
@@ -53,6 +53,11 @@ def comment(content: Content) -> str:
             f"### {history.history_tally(past)}",
             _table(history.HEADER, map(history.history_row, past.changes)),
             _bullets(history.history_remarks(past)),
+            _table(
+                history.TREND_HEADER,
+                (history.trend_row(e, past) for e in history.shown_trends(past)),
+            ),
+            _bullets(history.all_trend_remarks(past)),
         ]
     return "\n\n".join(filter(None, [*parts, _bullets(content.unfinished())])) + "\n"
 

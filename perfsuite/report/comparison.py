@@ -8,7 +8,7 @@ from typing import Any
 
 from perfsuite.base.text import printable
 from perfsuite.report.accepting import paste_lines, with_invitation
-from perfsuite.report.causes import cause_lines
+from perfsuite.report.causes import cause_sections
 from perfsuite.report.changes import HEADER, case_rows, leading_metric, reason_beyond_rows
 from perfsuite.report.repeating import REPEAT, repeating_comparison
 from perfsuite.report.terminal import remarks, render_table, tally
@@ -138,8 +138,9 @@ def comparison_report(comparison: Comparison, *, width: int) -> str:
 
 def _explained(case: CaseComparison) -> str:
     traces = case.explanation.traces if case.explanation else []
-    lines = [*cause_lines(case), *([f"traces in {Path(traces[0]).parent}"] if traces else [])]
-    return printable("\n  ".join([f"Where the time of {case.id} went:", *lines]))
+    sections = ["\n  ".join([f"{title}:", *lines]) for title, lines in cause_sections(case)]
+    where = f"\n  traces in {Path(traces[0]).parent}" if traces else ""
+    return printable("\n\n".join(sections) + where)
 
 
 def warnings(comparison: Comparison) -> list[str]:

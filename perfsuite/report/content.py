@@ -27,7 +27,9 @@ class Content:
                 update={
                     key: [each for each in getattr(document, key) if wanted(each.id)]
                     for key in (
-                        ("changes", "curves") if isinstance(document, History) else ("cases",)
+                        ("changes", "curves", "trends")
+                        if isinstance(document, History)
+                        else ("cases",)
                     )
                 }
             )

@@ -10,11 +10,12 @@ from typing import Any
 
 from perfsuite.report import changes, comparison, history, terminal
 from perfsuite.report.accepting import INVITATION, paste_lines
-from perfsuite.report.causes import cause_lines
+from perfsuite.report.causes import cause_sections
 from perfsuite.report.changes import change_text
 from perfsuite.report.content import Content
 from perfsuite.report.repeating import REPEAT
-from perfsuite.results.comparison import CaseComparison
+from perfsuite.results.comparison import CaseComparison, Frame
+from perfsuite.results.history import History, Trend
 from perfsuite.results.names import STAGE_PREFIX
 from perfsuite.results.records import CaseResult, nearest_rank
 
@@ -57,6 +58,8 @@ def page(content: Content) -> str:
         results=(run_header, list(map(_result, results, run_rows))),
         engines=_engines(measured),
         history=(history.HEADER, _history(content)),
+        trends=(history.TREND_HEADER, [_trend(each, past) for each in past.trends] if past else []),
+        merges=[each.model_dump(exclude_none=True) for each in past.merges] if past else [],
     )
 
 
@@ -77,9 +80,28 @@ def _compared_case(case: CaseComparison) -> dict[str, Any]:
         "more_rows": [changes.metric_row(case, name) for name in case.metrics if name not in shown],
         "outcome": case.verdict,
         "lines": [*filter(None, [reason]), *case.broken_budgets, *case.notes],
-        "causes": cause_lines(case, most=10),
-        "chart": _distributions(sides),
+        "causes": cause_sections(case, most=10),
+        "chart": _distributions(sides) | _flame(case.explanation.flame if case.explanation else []),
     }
+
+
+def _flame(frames: list[Frame]) -> dict[str, Any]:
+    """Give every box with its parent, and with the seconds of all that is on top of it."""
+    totals: dict[tuple[str, ...], list[float]] = defaultdict(lambda: [0.0, 0.0])
+    for frame in frames:
+        for depth in range(len(frame.path) + 1):
+            total = totals[tuple(frame.path[:depth])]
+            total[0], total[1] = total[0] + frame.before, total[1] + frame.after
+    numbers = {path: number for number, path in enumerate(totals)}
+    boxes = [
+        [
+            path[-1] if path else "a call",
+            numbers[path[:-1]] if path else None,
+            *map(_short, seconds),
+        ]
+        for path, seconds in totals.items()
+    ]
+    return {"flame": boxes} if len(boxes) > 2 else {}
 
 
 def _result(result: CaseResult, cells: list[str]) -> dict[str, Any]:
@@ -159,6 +181,15 @@ def _history(content: Content) -> list[dict[str, Any]]:
             }
         )
     return rows
+
+
+def _trend(trend: Trend, past: History) -> dict[str, Any]:
+    return {
+        "rows": [history.trend_row(trend, past)],
+        "outcome": trend.verdict,
+        "lines": history.trend_remarks(trend, past),
+        "chart": {"trend": trend.model_dump(include={"merges", "changes", "margins", "waivers"})},
+    }
 
 
 def _image(source: str | bytes) -> str | None:

@@ -84,9 +84,11 @@ class Change(SparseRecord):
 
 
 class Cause(Record):
-    """Names a node or a stage, with the seconds by which it grew."""
+    """Names a node, a line or a stage, with the amount by which it grew."""
 
     name: str
+    metric: str = "latency"  # that it explains, or "outputs"
+    # In the metric's unit. For outputs, it is the largest error as a share of the largest value.
     delta: FiniteFloat
     share: FiniteFloat | None = None  # of the slowdown
     op: str | None = None
@@ -107,12 +109,32 @@ class Cause(Record):
         return {key: value for key, value in dump(self).items() if key in self.model_fields_set}
 
 
+class Frame(Record):
+    """Gives the seconds of one path of calls or modules on each side, for a flame graph."""
+
+    path: list[str]
+    before: FiniteFloat
+    after: FiniteFloat
+
+
+class Proof(Record):
+    """Says what taking the suspects back has shown."""
+
+    metric: str
+    share: FiniteFloat  # of the regression, which went away without them
+    changes: int  # that were candidates
+    seconds: float
+    is_smallest: bool = True  # Otherwise time ran out before they were narrowed down.
+
+
 class Explanation(Record):
-    slowdown: FiniteFloat
+    slowdown: FiniteFloat  # in seconds; 0 where no time of a call has regressed
     unexplained: FiniteFloat
     stages: list[Cause] = []
     traces: list[str] = []
     suspects: list[str] = []  # the keys, models and packages that may have caused it
+    proof: Proof | None = None
+    flame: list[Frame] = []
 
 
 class InputChange(Record):

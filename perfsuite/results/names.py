@@ -6,5 +6,6 @@ MODEL_SIZE = "model_size"
 # What a waiver may name besides a metric.
 OUTPUTS = "outputs"
 COMPARISON = "comparison"
+FIRST_WRONG = "first_wrong_input"  # in a result's details
 # What `peak_rss` meant in results that lack this metric.
 EARLY_PEAK = "peak_rss_second_call"

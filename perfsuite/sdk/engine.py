@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping
 from types import MappingProxyType
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from perfsuite.base.units import SECONDS
 from perfsuite.sdk.components import Call, Component, Tensors
@@ -13,6 +13,9 @@ from perfsuite.sdk.context import Context, Prepared
 from perfsuite.sdk.metric import Figures, Metric, check_declarations
 from perfsuite.sdk.options import EngineOptions, check_options_type
 from perfsuite.sdk.profiler import Profiler
+
+if TYPE_CHECKING:
+    from perfsuite.tracing.steps import Steps
 
 EngineOptionsT = TypeVar("EngineOptionsT", bound=EngineOptions)
 
@@ -92,6 +95,8 @@ class Engine(ABC, Generic[EngineOptionsT]):
         self.context = context
         self.versions: dict[str, str] = {}  # of libraries that are not Python modules
         self.details: dict[str, Any] = {}  # recorded beside the results
+        # Where wrong outputs are explained, this is set before the load, to take its nodes.
+        self.steps: Steps | None = None
 
     def start(self) -> None:
         """Import the library, or raise EngineUnavailableError. This is no part of the load time."""

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from statistics import median
 from typing import Any, NamedTuple
 
 from perfsuite.sdk.components import Call
@@ -41,6 +43,16 @@ class Profiler:
         return [
             {**node._asdict(), "seconds": [call.get(node, 0) for call in self._calls]}
             for node in nodes
+        ]
+
+    def paths(self, rows: Sequence[Mapping[str, Any]]) -> list[tuple[Sequence[str], float]]:
+        """Give a flame graph's paths with their seconds. By default, a node's name is its path."""
+        return [
+            (
+                [*filter(None, [row["stage"], *re.split("[./]", row["name"])])],
+                median(row["seconds"]),
+            )
+            for row in rows
         ]
 
     def save_traces(self, folder: Path) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypedDict, TypeVar
 
+from perfsuite.base.following import Followed
 from perfsuite.base.tensors import Leaves, portable_leaves
 from perfsuite.errors import CaseError, suggest
 from perfsuite.sdk.components import Call, Component, Tensors
@@ -14,9 +15,9 @@ from perfsuite.sdk.context import Context, Prepared
 from perfsuite.sdk.engine import LoadedComponent
 from perfsuite.sdk.metric import Figures, Metric, check_declarations
 from perfsuite.sdk.options import WorkloadOptions, check_options_type
+from perfsuite.sdk.profiler import Profiler
 
 MODEL_SIZE = Metric("model_size", "B", better="lower", gate="request")
-CONTROL_STEPS = 16  # that a control follows. Further into an answer, the prompt matters less.
 
 WorkloadOptionsT = TypeVar("WorkloadOptionsT", bound=WorkloadOptions)
 
@@ -27,13 +28,6 @@ class Member(TypedDict):
     value: str  # of the workload's `member_key`
     name: str  # for the end of the case's id
     job_files: list[str]  # Both sides get HEAD's copy of these. The first is the one that has it.
-
-
-class Followed(TypedDict):
-    """How an engine's next token compares at each step of another's answer."""
-
-    agrees: list[bool]
-    divergences: list[float | None]  # Kullback and Leibler's, in nats, where both tell enough
 
 
 class Workload(ABC, Generic[WorkloadOptionsT]):
@@ -166,6 +160,10 @@ class Workload(ABC, Generic[WorkloadOptionsT]):
     def figures(self) -> Figures:
         """Give a launch's metrics, after its timing."""
         return {}
+
+    def profiler(self) -> Profiler | None:
+        """Give a profiler in place of the engine's, if the calls' work is not the engine's."""
+        return None
 
     def stages(self, folder: Path) -> dict[str, float]:
         """Time each stage of one more call, which may leave files for the user in `folder`."""

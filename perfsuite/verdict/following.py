@@ -12,7 +12,7 @@ from functools import cached_property
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from perfsuite.sdk.workload import CONTROL_STEPS, Followed
+from perfsuite.base.following import CONTROL_STEPS, Followed
 from perfsuite.verdict.intervals import t_value
 from perfsuite.verdict.tokens import Text
 

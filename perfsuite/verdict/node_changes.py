@@ -20,6 +20,7 @@ _KEYS: tuple[Callable[[Row], Hashable], ...] = (
 )
 # Where one side's Python is traced for longer, its other functions find the CPU's caches colder.
 _SPILLED = 0.1
+_FEWEST_SLOW_CALLS = 3
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ def _change(
     key = (row["stage"], row["op"], row["shapes"]) if change == "no longer fused" else _KEYS[1](row)
     if was:
         named["was"] = was
-    if "file" in row.get("code", ()) and new:
+    if row.get("code", {}).get("lines") and new:
         named |= _line_that_grew(row["code"], old[0].get("code", {}) if old else {})
     cause = Cause(**named, before=median(before), delta=median(differences), change=change)
     overheads = [each.get("code", {}).get("overhead", 0) for each in (*old[:1], *new[:1])]
@@ -125,7 +126,12 @@ def _line_that_grew(new: Row, old: Row) -> dict[str, Any]:
     for each in old.get("lines", ()):
         before[each["source"], each["op"]] += each["seconds"]
     line = max(new["lines"], key=lambda each: each["seconds"] - before[each["source"], each["op"]])
-    return {key: line[key] for key in ("line", "source", "op")} | {
-        "file": new["file"],
-        "span": new["span"],
-    }
+    return {key: line[key] for key in ("file", "span", "line", "source", "op")}
+
+
+def slowest_calls(rows: Sequence[Row], share: float) -> list[Row]:
+    """Keep only that share of the calls, the slowest first, to see what a tail is made of."""
+    totals = list(map(sum, zip(*(row["seconds"] for row in rows), strict=True)))
+    count = max(_FEWEST_SLOW_CALLS, round(share * len(totals)))
+    kept = sorted(range(len(totals)), key=lambda call: -totals[call])[:count]
+    return [{**row, "seconds": [row["seconds"][call] for call in kept]} for row in rows]

@@ -63,6 +63,7 @@ class Judged:
     # Where rounding may have changed the text, it is yet to be followed and held to these limits.
     to_follow: TextLimits | None = None
     text_difference: str = ""
+    first_wrong: int = 0  # the position of the first input whose outputs differ
 
     def add_following(self, following: Following) -> None:
         """Raise CaseError if that cannot tell whether the text is right."""
@@ -111,6 +112,7 @@ def judge_outputs(
                 for each in (pair.expected, pair.actual)
             )
             problem = problem or (None if score and not is_exact_too else exact(*sides))
+        judged.first_wrong = count if problem and not wrong else judged.first_wrong
         count, wrong = count + 1, wrong + bool(problem)
         problems += [where + problem] if problem and not problems else []
     if problems:

@@ -69,6 +69,13 @@ class Findings(Message):
     looks_cached: bool
 
 
+@dataclass(frozen=True)
+class Profile(Message):
+    rows: Sequence[dict[str, Any]]  # one for each node
+    paths: Sequence[tuple[Sequence[str], float]]  # for a flame graph, each with its seconds
+    traces: Sequence[str]  # their files
+
+
 class Server:
     """A worker's state, and the requests that every case needs.
 
@@ -89,7 +96,7 @@ class Server:
         self._take_side(config)
 
     def _take_side(self, config: Mapping[str, Any]) -> None:
-        self._job_type = self._job_of(config["package"])
+        self.job_type = self._job_of(config["package"])
         self._project = config["project_path"]
         imports.arrange_path(self._project)
         self._own_code = OwnCode(**config["own_code"]) if config["own_code"] else None
@@ -158,15 +165,18 @@ class Server:
             return None
         return changed.si_status * (1 if changed.si_code == os.CLD_EXITED else -1)
 
+    def new_job(self, spec: Spec) -> Job:
+        return self.job_type(spec, self._channel.emit, self.scratch)
+
     def try_out(self, spec: Spec) -> Mapping[str, str]:
         """Start the engine without loading the model, and return the libraries' versions."""
-        self.job = self._job_type(spec, self._channel.emit, self.scratch)
+        self.job = self.new_job(spec)
         self.job.try_out()
         return self._versions()
 
     @doing(Activity("listing the workload's cases"))
     def members(self, spec: Spec) -> Sequence[Member]:
-        return self._job_type(spec, self._channel.emit, self.scratch).members()
+        return self.new_job(spec).members()
 
     @doing(Activity("loading"))
     def load(
@@ -197,7 +207,7 @@ class Server:
             if log:
                 loading.enter_context(log.listening())
             with self._start.timed():
-                self.job = self._job_type(spec, self._channel.emit, self.scratch)
+                self.job = self.new_job(spec)
                 if prepared is None and (prepared := self.job.prepare()):
                     return Exported(prepared, self._imported())
             if log is None:
@@ -256,11 +266,11 @@ class Server:
     def profile(self) -> None:
         self.job.profile()
 
-    def end_profile(self) -> tuple[Sequence[dict[str, Any]], Sequence[str]]:
-        """Return a row for each node, and the files of the traces."""
+    def end_profile(self) -> Profile:
         folder = self.scratch / "traces"
         folder.mkdir()
-        return self.job.end_profile(folder), sorted(map(str, folder.iterdir()))
+        rows = self.job.end_profile(folder)
+        return Profile(rows, self.job.profiled_paths(rows), sorted(map(str, folder.iterdir())))
 
     def describe(self) -> Description:
         proof, loaded = self._own_code.proof() if self._own_code else ({}, [])

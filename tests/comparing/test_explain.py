@@ -7,9 +7,6 @@ from onnx import helper
 from support.models import save_graph
 from support.project import GATE, PERF_TEST, naps
 
-from perfsuite.investigating.explain import explain
-from perfsuite.results.comparison import CaseComparison, Change
-
 MODULE = """
 import os, time, torch
 
@@ -173,10 +170,3 @@ def test_bisect_does_not_clear_a_case_that_it_could_not_measure(project):
     outcome = project.perfsuite("bisect", good, project.commit())
     assert (outcome.code, outcome.document["commit"]) == (3, None)
     assert outcome.document["unmeasured"] == ["b-plain"]
-
-
-def test_a_regression_that_no_profile_can_show_says_so():
-    tail = {"latency_p99": Change(verdict="regressed", ratio=3, unit="s")}
-    outcome = CaseComparison(id="a", workload="a", engine="e", verdict="regressed", metrics=tail)
-    (note,) = explain(outcome, None, None, together=True, traces=None).notes
-    assert (note.startswith("not explained"), note.endswith("latency_p99")) == (True, True)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from perfsuite.engines.python.profiler import PythonProfiler
+from perfsuite.sdk.python_profiler import PythonProfiler
 
 CODE = """import heapq, time
 

@@ -1,6 +1,7 @@
 """The workflow that `init` writes, and the action: their own shell steps, in a fresh clone."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -14,13 +15,17 @@ from support.actions import Runner
 from support.models import save_graph
 from support.project import GATE, Project, naps
 
+import perfsuite
 from perfsuite.scaffold.workflow import workflow_files
 
 ROOT = Path(__file__).parents[2]
 PYTHONS = {
     f"steps.{who}-python.outputs.python-path": sys.executable for who in ("projects", "perfsuites")
 }
-OF_A_PULL_REQUEST = PYTHONS | {"github.event.merge_group.base_sha || 'HEAD^'": "HEAD^"}
+BEFORE = (
+    "github.event.merge_group.base_sha || github.event_name == 'push' && github.event.before || ''"
+)
+OF_A_PULL_REQUEST = PYTHONS | {BEFORE: ""}
 PYPROJECT = '[project]\nname = "mine"\nversion = "1"\ndependencies = ["iniconfig"]\n'
 BUILT = '[build-system]\nrequires = ["setuptools"]\nbuild-backend = "setuptools.build_meta"\n'
 POETRY = '[tool.poetry]\npackage-mode = false\n[tool.poetry.dependencies]\npython = "~3.12"\n'
@@ -113,6 +118,71 @@ def test_a_uv_project(project, tmp_path):
     assert "uv = " in (runner.temp / "project/pyvenv.cfg").read_text()
 
 
+def on_the_branch(project, folder, event, before=""):
+    """Run both jobs, with the installed perfsuite in the place of the steps that install."""
+    runner = Runner(folder, PYTHONS | {BEFORE: before}, event)
+    subprocess.run(["git", "clone", "-q", project.root.as_uri(), runner.workspace], check=True)
+    for name in ("perfsuite", "project"):
+        (runner.temp / name).symlink_to(sys.prefix)
+    workflow = yaml.safe_load((project.root / ".github/workflows/perfsuite.yml").read_text())
+    env = workflow["env"] | {
+        "GITHUB_SERVER_URL": project.root.parent.as_uri(),
+        "GITHUB_REPOSITORY": project.root.name,
+        "GITHUB_SHA": project.git("rev-parse", "HEAD").strip(),
+    }
+    steps = [e for e in workflow["jobs"]["gate"]["steps"] if "Install" not in e.get("name", "")]
+    outcome = runner.run(steps, env=env)
+    recorded = runner.run(workflow["jobs"]["record"]["steps"], env=env)
+    assert recorded.code == 0, recorded.output
+    return runner, outcome
+
+
+@pytest.mark.slow
+def test_the_default_branch_keeps_a_history_that_finds_a_creep(project, tmp_path):
+    def merge(seconds):
+        project.write("mine.py", SLEEPS.format(seconds))
+        return project.commit()
+
+    def base_of(runner):
+        return json.loads((runner.temp / "report/ratios.json").read_text())["base"]["commit"]
+
+    defaults = re.sub(r"threshold = .*", 'threshold = "300%"', GATE)
+    project.factories("from mine import make", "make", defaults=defaults)
+    written(project)
+    commits, codes = [merge(0.005)], []
+    for number, seconds in enumerate((0.01, 0.02, 0.04)):
+        project.write("note.txt", str(number))
+        project.commit()  # A push may hold several commits.
+        commits.append(merge(seconds))
+        runner, outcome = on_the_branch(project, tmp_path / f"push{number}", "push", commits[-2])
+        assert base_of(runner) == commits[-2], outcome.output
+        codes.append(outcome.code)
+    assert (codes[0], codes[2]) == (0, 1), outcome.output
+    assert "creep" in runner.summary.read_text()
+
+    runner, _ = on_the_branch(project, tmp_path / "night", "schedule")
+    assert base_of(runner) == commits[0], "with no release, it is where the history starts"
+    project.git("tag", "v1.0", commits[2])
+    project.git("tag", "v1.1rc1", "HEAD^")
+    runner, outcome = on_the_branch(project, tmp_path / "released", "schedule")
+    assert (base_of(runner), outcome.code) == (commits[2], 0), outcome.output
+
+    kept = project.git("ls-tree", "-r", "--name-only", "perfsuite-history").split()
+    assert sum(name.endswith(".json") for name in kept) == 5
+    assert "v1.0" in project.git("show", "perfsuite-history:perfsuite/index.html")
+    assert perfsuite.load(runner.temp / "report/ratios.json").cases[0].metrics
+
+
+@pytest.mark.parametrize("before", ["0" * 40, "1" * 40], ids=["a first push", "a forced one"])
+def test_a_push_whose_start_is_unknown_is_compared_with_its_parent(project, tmp_path, before):
+    steps = yaml.safe_load(written(project).read_text())["jobs"]["gate"]["steps"]
+    parent, _ = project.commit(), project.commit()
+    runner = Runner(tmp_path / "runner", {BEFORE: before}, "push")
+    runner.workspace = project.root
+    runner.run([e for e in steps if e.get("id") == "base"], env={"NAME": "a", "HISTORY": "b"})
+    assert runner.values["steps.base.outputs.base"] == parent
+
+
 @pytest.mark.slow
 def test_the_action_gates_a_whole_push_for_an_interpreter_without_pip(project, tmp_path):
     naps(project, a="return nap(0.01)")
@@ -183,8 +253,10 @@ def test_the_job_that_can_write_runs_none_of_the_projects_code(project):
     text = written(project).read_text()
     jobs = yaml.safe_load(text)["jobs"]
     assert jobs["gate"]["permissions"] == {"contents": "read"}
-    used = [step["uses"].partition("@")[0] for step in jobs["comment"]["steps"] if "uses" in step]
-    assert used == ["actions/download-artifact"]
+    for job in jobs.keys() - {"gate"}:
+        used = [step["uses"].partition("@")[0] for step in jobs[job]["steps"] if "uses" in step]
+        assert used == ["actions/download-artifact"]
+    assert "pull_request" not in jobs["record"]["if"]
     assert "vars." not in text, "a fork's pull request gets no variables"
 
 
@@ -217,7 +289,7 @@ def test_the_default_branch_fills_the_cache_under_a_name_that_is_not_the_gates(p
     workflow = yaml.safe_load(written(project).read_text())
     gate = workflow["jobs"]["gate"]
     assert "main" in workflow[True]["push"]["branches"], "YAML reads the key `on` as true"
-    assert "github.event_name == 'push' && 'Fill the cache'" in gate["name"]
+    assert "&& 'History' || github.workflow" in gate["name"]
     assert "!steps.cache.outputs.cache-matched-key" in gate["steps"][-1]["if"]
 
 

@@ -12,7 +12,7 @@ from support.project import Outcome
 class Runner:
     """`values` has what GitHub's expressions come to. Steps that use an action are passed by."""
 
-    def __init__(self, folder, values):
+    def __init__(self, folder, values, event="pull_request"):
         self.workspace, self.temp = folder / "workspace", folder / "temp"
         self.summary = folder / "summary.md"
         self.temp.mkdir(parents=True)
@@ -26,6 +26,8 @@ class Runner:
             "RUNNER_TEMP": str(self.temp),
             "GITHUB_STEP_SUMMARY": str(self.summary),
             "GITHUB_SERVER_URL": "https://git.invalid",
+            "GITHUB_EVENT_NAME": event,
+            "GITHUB_OUTPUT": str(folder / "output"),
         }
 
     def run(self, steps, *, folder=".", env=None):
@@ -34,6 +36,10 @@ class Runner:
         for step in steps:
             if "run" not in step or (code and "!cancelled()" not in step.get("if", "")):
                 continue
+            events = re.findall(r"github.event_name == '(\w+)'", step.get("if", ""))
+            if events and self.env["GITHUB_EVENT_NAME"] not in events:
+                continue
+            (outputs := Path(self.env["GITHUB_OUTPUT"])).write_text("")
             assert "${{" not in step["run"], "an expression in a script is code"
             own = {k: self._expand(v) for k, v in {**(env or {}), **step.get("env", {})}.items()}
             done = subprocess.run(
@@ -45,6 +51,8 @@ class Runner:
                 text=True,
             )
             code, output = code or done.returncode, output + done.stdout
+            for name, value in re.findall(r"(?m)^(\w+)=(.*)", outputs.read_text()):
+                self.values[f"steps.{step['id']}.outputs.{name}"] = value
         return Outcome(code, output)
 
     def _expand(self, text):

@@ -11,7 +11,7 @@ from perfsuite.measuring.collected import Collected
 from perfsuite.measuring.launcher import Launched, Launcher
 from perfsuite.measuring.observations import Observations
 from perfsuite.results.comparison import Acceptance
-from perfsuite.results.names import OUTPUTS
+from perfsuite.results.names import FIRST_WRONG, OUTPUTS
 from perfsuite.verdict.following import Following
 from perfsuite.verdict.outputs import (
     Limits,
@@ -173,5 +173,6 @@ class OutputCheck:
                 judged.add_following(self._following)
             self.notes += [each for each in judged.notes if each not in self.notes]
             if judged.problem:
+                self._head.set_details(**{FIRST_WRONG: judged.first_wrong})
                 return judged.problem
         return None

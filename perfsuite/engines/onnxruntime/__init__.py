@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,6 +12,7 @@ from perfsuite.base.libraries import import_library
 from perfsuite.base.tensors import coarsest
 from perfsuite.engines import nvtx_marks
 from perfsuite.engines.onnxruntime import assignment, cuda_libraries, custom_operators
+from perfsuite.engines.onnxruntime.exposed import ExposedSession
 from perfsuite.engines.onnxruntime.messages import lacks_an_operator, plain_words
 from perfsuite.engines.onnxruntime.options import (
     GRAPH_SWITCHES,
@@ -35,6 +37,7 @@ _PROBE_MODEL = (
     b"Z\x0f\n\x01x\x12\n\n\x08\x08\x01\x12\x04\n\x02\x08\x01"
     b"b\x0f\n\x01y\x12\n\n\x08\x08\x01\x12\x04\n\x02\x08\x01B\x02\x10\r"
 )
+_FOLDER_OF_WEIGHTS = "session.model_external_initializers_file_folder_path"
 
 
 class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
@@ -109,7 +112,8 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
         model, options = as_onnx(component, prepared), self.options
         settings = self._provider_options() | prepared.get("options", {})
         session = self._open(model.path, settings, prepared.get("axes", {}))
-        self._count_nodes(session, model.name, model.path)
+        if self.steps is None:
+            self._count_nodes(session, model.name, model.path)
         if "build" in prepared:
             self.details.setdefault("builds", []).append(prepared["build"])
         on_cuda = options.traits().gpu == "nvidia"
@@ -119,7 +123,7 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
         part = LoadedSession(
             session,
             lambda signature: model.draw_inputs(declared or signature),
-            bound_to=device if bound else None,
+            bound_to=device if bound and self.steps is None else None,
             replays_graph=self._graph,
             nvtx_label=model.name if options.nvtx else None,
         )
@@ -146,7 +150,14 @@ class OnnxRuntimeEngine(Engine[OnnxRuntimeOptions]):
         for axis, size in axes.items():
             session_options.add_free_dimension_override_by_name(axis, size)
         try:
-            session = self._session(str(path), settings, session_options)
+            open_session = partial(
+                self._session, settings=settings, session_options=session_options
+            )
+            if self.steps is None:
+                session = open_session(str(path))
+            else:
+                session_options.add_session_config_entry(_FOLDER_OF_WEIGHTS, str(path.parent))
+                session = ExposedSession(path, open_session, self.steps)
         except Exception as error:
             self.probe()  # or it is the model
             hint = ". Name its library in the engine's `custom_operators`." * lacks_an_operator(

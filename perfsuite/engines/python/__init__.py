@@ -7,7 +7,6 @@ from typing import Any
 
 from perfsuite.base.finishing import Finisher, event_loop
 from perfsuite.engines.python.habits import Habits
-from perfsuite.engines.python.profiler import PythonProfiler
 from perfsuite.engines.torch import LoadedModule
 from perfsuite.engines.torch.profiler import TorchProfiler
 from perfsuite.sdk import Profiler
@@ -15,6 +14,7 @@ from perfsuite.sdk.components import Call, Component, Tensors, TorchModel, requi
 from perfsuite.sdk.context import Prepared
 from perfsuite.sdk.engine import Engine, LoadedComponent, Watcher
 from perfsuite.sdk.options import OwnDeviceOptions
+from perfsuite.sdk.python_profiler import PythonProfiler
 
 # Any one sample of a dataset may be the only lazy one, so small results are always searched.
 _FREE_STEPS = 16

@@ -2,7 +2,9 @@
 
 import os
 import time
+from collections.abc import Mapping
 from itertools import pairwise
+from typing import Any
 
 from perfsuite.engines.server.generation import NOT_ABOUT_THE_REQUEST, LoadedServer
 from perfsuite.engines.server.options import ServerOptions
@@ -21,11 +23,13 @@ from perfsuite.sdk import (
     GenerationComponent,
     LoadedComponent,
     Prepared,
+    Profiler,
     ProgramError,
     ServerProcess,
     import_library,
 )
 from perfsuite.sdk.components import ServiceComponent
+from perfsuite.sdk.python_profiler import ChildProfiler, sample_children
 from perfsuite.sdk.server import RefusedError
 
 _HEALTH, _MODELS = "/health", "/v1/models"
@@ -70,12 +74,17 @@ class ServerEngine(Engine[ServerOptions]):
         self.details["precision"] = self.options.precision or told
         return loaded
 
+    def profiler(self, loaded: Mapping[str, Any]) -> Profiler:
+        return ChildProfiler(self.context.root)
+
     def close(self) -> None:
         if self._server:
             self._server.close()
 
     def _start(self, headers: dict[str, str]) -> ServerProcess:
         options, command = self.options, self.context.own_command(self.options.command)
+        if self.context.profiling:
+            sample_children(self.context.scratch)
         if options.device == "cpu":  # llama.cpp and Ollama may also reach a GPU through Vulkan.
             os.environ["GGML_VK_VISIBLE_DEVICES"] = ""
         headers = headers | {name.lower(): value for name, value in options.headers.items()}

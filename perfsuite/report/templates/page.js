@@ -50,10 +50,66 @@ function drawCourses(details, sides) {
   addChart(details, 260, overTime, layout({ title: { text: "over time: samples, one launch after another" } }));
 }
 
+// Each box is its name, its parent's place in the list, and its seconds on the base and on HEAD.
+function drawFlame(details, boxes) {
+  const whole = boxes[0][3] || 1, reach = Math.max(...boxes.map(([, , old, now]) => Math.abs(now - old)), whole / 100);
+  const graph = document.createElement("div"), places = [];
+  graph.className = "flame";
+  for (const [name, parent, old, now] of boxes) {
+    const below = places[parent] ?? { next: 0, depth: -1 };
+    const place = { next: below.next, depth: below.depth + 1 };
+    below.next += now;
+    places.push(place);
+    if (now < whole / 1000) continue;
+    const box = graph.appendChild(document.createElement("span")), change = now - old;
+    const milliseconds = (value) => `${Number((1000 * value).toPrecision(3))} ms`;
+    box.textContent = name;
+    box.title = `${name}: ${milliseconds(old)} on the base, ${milliseconds(now)} on HEAD`;
+    const tint = `color-mix(in srgb, ${change > 0 ? "#ff8182" : "#54aeff"} ${(100 * Math.abs(change)) / reach}%, #eff2f5)`;
+    Object.assign(box.style, { left: `${(100 * place.next) / whole}%`, width: `${(100 * now) / whole}%`, bottom: `${22 * place.depth}px`, background: tint });
+    graph.style.height = `${Math.max(parseInt(graph.style.height) || 0, 22 * (place.depth + 1))}px`;
+  }
+  const caption = document.createElement("p");
+  caption.textContent = "A box is as wide as its time on HEAD, and stands on its caller. Red has grown, and blue has shrunk.";
+  details.append(graph, caption);
+}
+
+// A trend's points are places in the list of merges, which all trends share.
+function drawTrend(details, { merges: places, changes, margins, waivers }) {
+  const merges = (drawTrend.merges ??= JSON.parse(document.getElementById("merges").dataset.merges));
+  const percent = (log) => 100 * Math.expm1(log);
+  const about = (place) => text([merges[place].commit?.slice(0, 8), merges[place].date, merges[place].subject].filter(Boolean).join("  "));
+  const edge = (sign, more) => ({
+    x: places, y: changes.map((log, n) => percent(log + sign * margins[n])), mode: "lines", line: { width: 0, shape: "hv" }, hoverinfo: "skip", ...more,
+  });
+  const hovertemplate = "%{y:+.1f}%  %{text}<extra></extra>";
+  const level = (place) => percent(changes[places.indexOf(place)]);
+  const releases = merges.flatMap((merge, place) => (merge.release ? [[place, merge.release]] : [])).slice(-20);
+  const count = Math.min(merges.length, Math.max(2, Math.floor(details.clientWidth / 130)));
+  const tickvals = [...new Set(Array.from({ length: count }, (_, n) => Math.round((n * (merges.length - 1)) / (count - 1))))];
+  const dotted = { color: GREY, dash: "dot", width: 1 };
+  addChart(details, 280, [
+    edge(-1), edge(1, { fill: "tonexty", fillcolor: "rgba(9, 105, 218, 0.15)" }),
+    { x: places, y: changes.map(percent), text: places.map(about), mode: "lines", line: { color: BLUE, shape: "hv" }, hovertemplate },
+    {
+      x: waivers.map(([place]) => place), y: waivers.map(([place]) => level(place)), mode: "markers", hovertemplate,
+      text: waivers.map(([place, why]) => `${about(place)}<br>accepted: ${text(why)}`), marker: { color: COLOURS.inconclusive, symbol: "diamond", size: 10 },
+    },
+  ], {
+    margin: { t: 24, r: 40, b: 45 },
+    xaxis: { tickvals, ticktext: tickvals.map((place) => text(merges[place].date ?? merges[place].commit?.slice(0, 7) ?? place)), zeroline: false },
+    yaxis: { ticksuffix: "%", automargin: true, title: { text: "since the first comparison" } },
+    shapes: releases.map(([x]) => ({ type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: dotted })),
+    annotations: releases.slice(-count).map(([x, name]) => ({ x, text: text(name), yref: "paper", y: 1, yanchor: "bottom", showarrow: false })),
+  });
+}
+
 function drawCase(details) {
   if (!details.open || details.dataset.drawn) return;
   details.dataset.drawn = "yes";
-  const { samples = {}, stages = {}, courses = {}, engines, curve, marks } = JSON.parse(details.dataset.chart);
+  const { samples = {}, stages = {}, courses = {}, engines, curve, marks, flame, trend } = JSON.parse(details.dataset.chart);
+  if (flame) drawFlame(details, flame);
+  if (trend) drawTrend(details, trend);
   const boxes = Object.entries(samples).map(([side, x]) => (
     { type: "box", x, name: text(side), boxpoints: "all", pointpos: 0, marker: { color: colourOf(side), size: 4 } }
   ));

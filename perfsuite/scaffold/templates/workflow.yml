@@ -4,26 +4,27 @@ name: [[ name ]]
 on:
   pull_request:
   merge_group:
-  # Every pull request can read the default branch's cache, and no other. So fill it there.
+  # These keep the history. They also fill the only cache that every pull request can read.
   push:
     branches: [main, master]
-    paths: ["**/perfsuite.toml", "**/*.lock", "**/pyproject.toml", "**/requirements*.txt"]
+  schedule:
+    - cron: "23 3 * * *"
 
 permissions: {}
 
+# A push that was cancelled would leave a gap in the history.
 concurrency:
-  group: ${{ github.workflow }}-${{ github.ref }}
+  group: ${{ github.workflow }}-${{ github.event_name == 'push' && github.sha || github.ref }}
   cancel-in-progress: true
 
 env:
   NAME: [[ name ]]
-  # HEAD is the pull request merged into its base, so HEAD^ is that base.
-  BASE: ${{ github.event.merge_group.base_sha || 'HEAD^' }}
+  HISTORY: perfsuite-history # the branch that keeps it
 
 jobs:
   gate:
-    # A push has another name, so that its result never stands in for a pull request's.
-    name: ${{ github.event_name == 'push' && 'Fill the cache' || github.workflow }}
+    # These have another name, so that their results never stand in for a pull request's.
+    name: ${{ (github.event_name == 'push' || github.event_name == 'schedule') && 'History' || github.workflow }}
     runs-on: ubuntu-latest
     timeout-minutes: 60
     permissions:
@@ -37,11 +38,35 @@ jobs:
         with:
           fetch-depth: 0
           persist-credentials: false
+      - id: base
+        name: Choose the base
+        working-directory: .
+        env:
+          BEFORE: ${{ github.event.merge_group.base_sha || github.event_name == 'push' && github.event.before || '' }}
+        run: |
+          past="$RUNNER_TEMP/history"
+          mkdir -p "$past/$NAME"
+          if [ "$GITHUB_EVENT_NAME" = push ] || [ "$GITHUB_EVENT_NAME" = schedule ]; then
+            if git cat-file -e "origin/$HISTORY:$NAME" 2>/dev/null; then
+              git archive "origin/$HISTORY" "$NAME" | tar -x -C "$past"
+            fi
+          fi
+          if [ "$GITHUB_EVENT_NAME" = schedule ]; then
+            # It is the last release, or else where the history starts.
+            stored=("$past/$NAME"/*.json)
+            BEFORE=$(git describe --tags --abbrev=0 --first-parent --match '*[0-9].[0-9]*' --match 'v[0-9]*' \
+              --exclude '*[0-9]*[a-z]*' HEAD^ 2>/dev/null ||
+              python3 -I -c 'import json, sys; print(json.load(sys.stdin)["base"]["commit"])' <"${stored[0]}" || true)
+          fi
+          # A pull request is checked out as merged into its base, so HEAD^ is that base.
+          base=$(git rev-parse --quiet --verify "$BEFORE^{commit}" || git rev-parse --verify HEAD^)
+          echo "base=$base" >>"$GITHUB_OUTPUT"
       # The only step with a token. None of the pull request's code has run yet.
       - name: Fetch both sides' submodules and LFS files
         working-directory: .
         env:
           TOKEN: ${{ github.token }}
+          BASE: ${{ steps.base.outputs.base }}
         run: |
           basic=$(printf 'x-access-token:%s' "$TOKEN" | base64 -w0)
           echo "::add-mask::$basic"
@@ -131,6 +156,7 @@ jobs:
           PERFSUITE_CACHE_LIMIT: 2GiB
           PERFSUITE_RESULTS_DIR: ${{ runner.temp }}/report
           PERFSUITE: ${{ runner.temp }}/perfsuite/bin/perfsuite
+          BASE: ${{ steps.base.outputs.base }}
         run: |
           out=$PERFSUITE_RESULTS_DIR
           mkdir -p "$out"
@@ -156,6 +182,19 @@ jobs:
             if [ -f "$out/log.txt" ]; then tail -n 30 "$out/log.txt" | sed 's/^/    /' >>"$out/summary.md"; fi
           fi
           cat "$out/summary.md" >>"$GITHUB_STEP_SUMMARY"
+      - name: Look for a creep
+        if: ${{ !cancelled() && (github.event_name == 'push' || github.event_name == 'schedule') }}
+        run: |
+          out="$RUNNER_TEMP/report"
+          # A history needs only the ratios, and the samples are most of a file.
+          slim='import json, sys; found = json.load(sys.stdin); [case.update(base=None, head=None) for case in found["cases"]]; json.dump(found, sys.stdout)'
+          python3 -I -c "$slim" <"$out/comparison.json" >"$out/ratios.json"
+          shopt -s nullglob
+          status=0
+          "$RUNNER_TEMP/perfsuite/bin/perfsuite" history --check "$RUNNER_TEMP/history/$NAME"/*.json "$out/ratios.json" \
+            --html "$out/dashboard.html" --markdown "$out/history.md" || status=$?
+          cat "$out/history.md" >>"$GITHUB_STEP_SUMMARY"
+          exit "$status"
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
         with:
@@ -165,7 +204,7 @@ jobs:
       # Pull requests that each saved gigabytes would evict the repository's other caches.
       - if: >-
           ${{ !cancelled() && steps.cache.outputs.cache-primary-key && steps.cache.outputs.cache-hit != 'true'
-          && (github.event_name == 'push' || !steps.cache.outputs.cache-matched-key) }}
+          && (github.event_name == 'push' || github.event_name == 'schedule' || !steps.cache.outputs.cache-matched-key) }}
         uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         with:
           path: |
@@ -206,3 +245,46 @@ jobs:
           else
             gh api --silent "$issues/$NUMBER/comments" -F "body=@$body"
           fi
+
+  # It runs none of the repository's code either, and takes only two files from the job that does.
+  record:
+    name: Keep the history
+    needs: gate
+    if: ${{ !cancelled() && (github.event_name == 'push' || github.event_name == 'schedule') }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 10
+    permissions:
+      contents: write # for the history's branch
+    steps:
+      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
+        with:
+          name: ${{ env.NAME }}
+          path: ${{ runner.temp }}/report
+      - name: Commit the comparison and the dashboard
+        env:
+          TOKEN: ${{ github.token }}
+        run: |
+          out="$RUNNER_TEMP/report"
+          [ -s "$out/dashboard.html" ] || { echo "Nothing was compared, so there is nothing to keep."; exit 0; }
+          basic=$(printf 'x-access-token:%s' "$TOKEN" | base64 -w0)
+          echo "::add-mask::$basic"
+          export GIT_CONFIG_COUNT=1
+          export GIT_CONFIG_KEY_0="http.$GITHUB_SERVER_URL/.extraheader"
+          export GIT_CONFIG_VALUE_0="AUTHORIZATION: basic $basic"
+          remote="$GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
+          file="$NAME/$(date -u +%Y%m%dT%H%M%S)-$GITHUB_SHA.json"
+          # Another push's job may get there first. Nothing is forced, so nothing is ever lost.
+          for attempt in 1 2 3 4 5; do
+            cd "$(mktemp -d -p "$RUNNER_TEMP")"
+            git init --quiet
+            if git fetch --quiet --depth 1 "$remote" "refs/heads/$HISTORY"; then git checkout --quiet FETCH_HEAD; fi
+            mkdir -p "$NAME"
+            cp "$out/ratios.json" "$file"
+            cp "$out/dashboard.html" "$NAME/index.html"
+            touch .nojekyll
+            git add --all
+            git -c user.name=perfsuite -c user.email=perfsuite@invalid commit --quiet -m "Compare $GITHUB_SHA"
+            if git push --quiet "$remote" "HEAD:refs/heads/$HISTORY"; then exit 0; fi
+            sleep "$attempt"
+          done
+          exit 1

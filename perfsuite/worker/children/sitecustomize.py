@@ -24,6 +24,10 @@ def _join_the_side():  # type: () -> None
         import perfsuite_lines  # type: ignore[import-not-found]
 
         perfsuite_lines.follow()
+    if "PERFSUITE_STACKS" in os.environ:
+        import perfsuite_stacks  # type: ignore[import-not-found]
+
+        perfsuite_stacks.start()
 
 
 def _run_the_usual_one():  # type: () -> None

@@ -22,6 +22,7 @@ from perfsuite.sdk import (
     Metric,
     PathText,
     Prepared,
+    Profiler,
     PythonComponent,
     Tensors,
     Workload,
@@ -29,6 +30,7 @@ from perfsuite.sdk import (
 )
 from perfsuite.sdk.metric import CPU_TIME
 from perfsuite.sdk.options import ONE_OR_MORE
+from perfsuite.sdk.python_profiler import ChildProfiler, sample_children
 from perfsuite.workloads.command.figures import PrintedFigure
 from perfsuite.workloads.command.program import Program
 from perfsuite.workloads.contents import by_kind
@@ -81,6 +83,8 @@ class CommandWorkload(Workload[CommandOptions]):
         return {"has_run": True}
 
     def components(self, prepared: Prepared) -> Mapping[str, Component]:
+        if self.context.profiling:
+            sample_children(self.context.scratch)
         return {"model": PythonComponent(self._build)}
 
     def nth_call(self, number: int) -> Call:
@@ -106,6 +110,9 @@ class CommandWorkload(Workload[CommandOptions]):
         self._has_run = False  # so that the next outputs are another run's
         found = {"stdout": self._stdout()} if _STDOUT in self.options.outputs else {}
         return found | {name: self._written(name, start) for name in files} or None
+
+    def profiler(self) -> Profiler:
+        return ChildProfiler(self.context.root)
 
     def _build(self) -> Call:
         program, samples = self._program, self._samples

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from itertools import accumulate, pairwise, takewhile
 from typing import Any
 
+from perfsuite.base.following import Followed
 from perfsuite.sdk.components import token_key
-from perfsuite.sdk.workload import Followed
 from perfsuite.workloads.generation.prompts import Tokens
 
 Likeliest = Mapping[str, float]  # the log-probabilities of one step's likeliest tokens

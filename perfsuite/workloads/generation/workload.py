@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from perfsuite.base.files import digest_files
+from perfsuite.base.following import CONTROL_STEPS, Followed
 from perfsuite.base.tensors import Leaves, portable
 from perfsuite.errors import suggest
 from perfsuite.sdk import (
@@ -25,7 +26,6 @@ from perfsuite.sdk import (
 from perfsuite.sdk.components import token_key
 from perfsuite.sdk.dataset import Sample
 from perfsuite.sdk.metric import ANSWER_SHARE
-from perfsuite.sdk.workload import CONTROL_STEPS, Followed
 from perfsuite.workloads import hub
 from perfsuite.workloads import language_files as files
 from perfsuite.workloads.generation.answers import Answer, follow, spelled, with_ids
