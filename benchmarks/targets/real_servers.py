@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import statistics
@@ -17,6 +18,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
@@ -101,7 +103,7 @@ def make_project(root: Path) -> None:
     create_ollama_model(root / "Modelfile", root.parent / "ollama")
 
 
-PAIRS = 30
+PAIRS = 25
 GUIDELLMS_KEYS = {
     FIRST_TOKEN.name: "time_to_first_token_ms",
     PER_TOKEN.name: "inter_token_latency_ms",
@@ -149,10 +151,7 @@ def listening_ports(parent: psutil.Process) -> list[int]:
 
 def accuracy(root: Path, servers: dict[str, str], arguments: argparse.Namespace) -> bool:
     """One server process answers both tools in turns, request by request, as its speed drifts."""
-    is_met, passage = True, " ".join(own_passages()[0].split()[:40])
-    texts = [f"{number}.\n{passage}" for number in range(100, 100 + 2 * PAIRS)]
-    (root / "prompts.jsonl").write_text("".join(json.dumps(each) + "\n" for each in texts[::2]))
-    sizes = 'dataset = "prompts.jsonl"\nnew_tokens = 8'
+    is_met, texts, sizes = True, prompts_of(64), "prompt_tokens = 64\nnew_tokens = 8"
     for name in servers:
         commit_all(root, matrix(servers, f'engine = "{name}"', sizes))
         found = perfsuite.load_matrix(root / "perfsuite.toml")
@@ -162,18 +161,20 @@ def accuracy(root: Path, servers: dict[str, str], arguments: argparse.Namespace)
                 launch.first_calls()
                 worker = psutil.Process(launch.worker.process.pid)
                 (port,) = listening_ports(worker)
-                interval = 3 * launch.take(SingleCalls.take, Turn(1))[0].wall + 0.4
+                interval = 2.5 * launch.take(SingleCalls.take, Turn(1))[0].wall + 0.5
                 is_chat = "completions" in side.refused
-                command = guidellm(arguments.guidellm, root, port, texts[1::2], interval, is_chat)
+                command = guidellm(arguments.guidellm, root, port, texts, interval, is_chat)
                 offline, ours = os.environ | {"HF_HUB_OFFLINE": "1"}, []
                 with subprocess.Popen(command, cwd=root.parent, env=offline) as other:
                     while len(ours) < PAIRS and await_an_answer(worker, other):
-                        ours.append(launch.take(SingleCalls.take, Turn(1))[0].parts)
+                        start = time.time()
+                        parts = launch.take(SingleCalls.take, Turn(1))[0].parts
+                        ours.append((start, time.time(), parts))
         report = json.loads((root.parent / "guidellm.json").read_text())
         theirs = report["benchmarks"][0]["requests"]["successful"]
-        theirs.sort(key=lambda each: each["request_start_time"])
+        in_turns = list(taking_turns(ours, theirs))
         for metric, key in GUIDELLMS_KEYS.items():
-            pairs = [(o, t) for o, t in zip(ours, theirs, strict=False) if metric in o and t[key]]
+            pairs = [(o, t) for o, t in in_turns if metric in o and t[key]]
             low, ratio, high = statistics.quantiles(
                 1000 * o[metric].wall / t[key] for o, t in pairs
             )
@@ -181,6 +182,25 @@ def accuracy(root: Path, servers: dict[str, str], arguments: argparse.Namespace)
             print(f"{name}: {metric} is {ratio:.3f}x GuideLLM's ({quartiles})")
             is_met &= abs(ratio - 1) <= 0.05
     return is_met
+
+
+def prompts_of(length: int) -> list[str]:
+    """Each starts with a word of its own, so that no server has any of it in its cache."""
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_pretrained(MODEL)
+    words = [each for each in sorted(tokenizer.get_vocab()) if re.fullmatch("[A-Z][a-z]{7}", each)]
+    rows = (tokenizer.encode(" ".join([each, *own_passages()])).ids for each in words[:PAIRS])
+    return [tokenizer.decode(each[:length]) for each in rows]
+
+
+def taking_turns(ours: list[tuple], theirs: list[dict]) -> Iterator[tuple[dict, dict]]:
+    """Pair each of our requests with GuideLLM's before it, unless it overlapped one."""
+    theirs = sorted(theirs, key=lambda each: each["request_start_time"])
+    for start, end, parts in ours:
+        begun = [each for each in theirs if each["request_start_time"] < end]
+        if begun and begun[-1]["request_end_time"] < start:
+            yield parts, begun[-1]
 
 
 def await_an_answer(worker: psutil.Process, client: subprocess.Popen) -> bool:

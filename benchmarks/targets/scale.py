@@ -1,9 +1,10 @@
-"""History and the HTML report at size, and at ten times that. It needs Chromium.
+"""History, its dashboard and the HTML report at size. It needs Chromium.
 
 Run nothing beside it. It exits 1 if a target is missed.
 """
 
 import json
+import math
 import os
 import random
 import re
@@ -75,25 +76,77 @@ def page(folder: Path, cases: int) -> float:
     compared = [{"id": f"case{n}", **facts, "base": base, "head": head} for n in range(cases)]
     (folder / "c.json").write_text(json.dumps({"format": 1, "cases": compared}))
     written, _ = perfsuite(folder, "report", "c.json", "--html", "page.html")
+    seconds = seconds_to_open(folder)
+    print(f"page of {cases} cases: written in {written:.1f} s, opens in {seconds:.2f} s")
+    return seconds
+
+
+def dashboard(folder: Path, merges: int) -> float:
+    """The first case creeps after the last release, and the second has a waiver."""
+    subprocess.run(["git", "init", "-q", "-b", "main", folder], check=True)
+    stream = "".join(
+        f"commit refs/heads/main\ncommitter A <a@invalid> {1_700_000_000 + 40_000 * n} +0000\n"
+        f"data <<.\nMerge change {n}\n.\n"
+        for n in range(merges + 1)
+    )
+    subprocess.run(
+        ["git", "fast-import", "--quiet"], input=stream, text=True, cwd=folder, check=True
+    )
+    listing = ["git", "rev-list", "--reverse", "main"]
+    commits = subprocess.check_output(listing, cwd=folder, text=True).split()
+    for number, position in enumerate(range(merges // 10, merges, merges // 10)):
+        subprocess.run(["git", "tag", f"v1.{number}", commits[position]], cwd=folder, check=True)
+
+    def change(log: float) -> dict:
+        logs = [round(random.gauss(log, 0.003), 5) for _ in range(7)]
+        ratio = math.exp(sum(logs) / len(logs))
+        return {"ratio": ratio, "log_ratios": logs, "unit": "s", "threshold": 0.02}
+
+    usual = [
+        json.dumps({e: change(0) for e in ("latency", "cpu_time", "peak_rss")}) for _ in range(5000)
+    ]
+    for n in range(merges):
+        metrics, accepted = random.choices(usual, k=CASES), ["[]"] * CASES
+        if n >= 0.9 * merges:
+            metrics[0] = json.dumps({"latency": change(0.001)})
+        if n == merges // 2:
+            metrics[1] = json.dumps({"latency": change(0.1)})
+            accepted[1] = '[{"metric": "latency", "reason": "a larger model"}]'
+        cases = ",".join(
+            f'{{"id": "case{k}", "verdict": "unchanged", "metrics": {m}, "accepted": {a}}}'
+            for k, (m, a) in enumerate(zip(metrics, accepted, strict=True))
+        )
+        sides = f'"base": {{"commit": "{commits[n]}"}}, "head": {{"commit": "{commits[n + 1]}"}}'
+        (folder / f"{n}.json").write_text(f'{{"format": 1, {sides}, "cases": [{cases}]}}')
+    files = [f"{n}.json" for n in range(merges)]
+    written, peak = perfsuite(
+        folder, "history", *files, "--html", "page.html", "--json", "out.json"
+    )
+    trends = json.loads((folder / "out.json").read_text())["trends"]
+    assert [each["id"] for each in trends if each["verdict"] == "creep"] == ["case0"]
+    seconds, size = seconds_to_open(folder), (folder / "page.html").stat().st_size / 1e6
+    print(f"dashboard of {merges} merges: written in {written:.1f} s with {peak:.0f} MB", end="; ")
+    print(f"{size:.1f} MB, opens in {seconds:.2f} s")
+    return seconds
+
+
+def seconds_to_open(folder: Path) -> float:
     with (folder / "page.html").open("a") as file:
         file.write(STOPWATCH)
     flags = [f"--{flag}" for flag in BROWSER_FLAGS.split() + ["no-sandbox"] * (os.geteuid() == 0)]
     command = ["chromium", *flags, f"--user-data-dir={folder}/browser", folder / "page.html"]
     dom = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    seconds = float(re.search(r"<title>took ([\d.]+)", dom)[1]) / 1000
-    print(
-        f"page of {cases} cases: written in {written:.1f} s, opens in {seconds:.2f} s", flush=True
-    )
-    return seconds
+    return float(re.search(r"<title>took ([\d.]+)", dom)[1]) / 1000
 
 
 def main() -> int:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         opens, opens_larger = page(folder, 1000), page(folder, 10_000)
+        trends_open = dashboard(folder / "merges", 2000)
         (seconds, peak), (longer, _) = history(folder, 1000), history(folder, 10_000)
     linear = max(longer / seconds, opens_larger / opens) < MOST_GROWTH
-    return 0 if seconds < 10 and peak < 1000 and opens < 2 and linear else 1
+    return 0 if seconds < 10 and peak < 1000 and max(opens, trends_open) < 2 and linear else 1
 
 
 if __name__ == "__main__":

@@ -57,7 +57,8 @@ def trends_of(
         if placed:
             limits = thresholds[case_id, metric]
             limit = threshold or limits[max(limits, key=lambda number: spans[number][1])]
-            chain = Chain.of(placed, releases, max(each.head for each in placed))
+            # A release also ends the creep of a case that has been removed since.
+            chain = Chain.of(placed, releases, max(releases | {each.head for each in placed}))
             trends.append(_trend((case_id, metric), chain, limit, FALSE_ALARM_RATE / len(found)))
     shown = [each for each in trends if each.metric == "latency" or each.verdict == "creep"]
     known = {each.id for each in shown}

@@ -38,6 +38,17 @@ def test_merges_that_each_pass_fail_together_whatever_the_order_of_their_files(s
     assert "v2.0" in released.output
 
 
+def test_a_release_ends_the_creep_of_a_case_that_is_gone(scripted):
+    _, files = merges(scripted, 10, 14, 19)
+    naps(scripted, b="return nap(0.01)")
+    scripted.commit()
+    scripted.perfsuite("compare", "HEAD~1", "HEAD")
+    files.append(scripted.json.rename(scripted.json.with_name("last.json")))
+    assert scripted.perfsuite("history", "--check", *files).code == 1
+    scripted.git("tag", "v1")
+    assert scripted.perfsuite("history", "--check", *files).code == 0
+
+
 def test_what_was_accepted_is_shown_and_not_counted(scripted):
     _, files = merges(scripted, 10, 30, 31, more={1: waiver("a", up_to="300%", reason="<b>why")})
     outcome = scripted.perfsuite("history", "--check", *files, "--html", "page.html")

@@ -15,7 +15,6 @@ from support.actions import Runner
 from support.models import save_graph
 from support.project import GATE, Project, naps
 
-import perfsuite
 from perfsuite.scaffold.workflow import workflow_files
 
 ROOT = Path(__file__).parents[2]
@@ -170,7 +169,7 @@ def test_the_default_branch_keeps_a_history_that_finds_a_creep(project, tmp_path
     kept = project.git("ls-tree", "-r", "--name-only", "perfsuite-history").split()
     assert sum(name.endswith(".json") for name in kept) == 5
     assert "v1.0" in project.git("show", "perfsuite-history:perfsuite/index.html")
-    assert perfsuite.load(runner.temp / "report/ratios.json").cases[0].metrics
+    assert project.command("report", runner.temp / "report/ratios.json").code == 0
 
 
 @pytest.mark.parametrize("before", ["0" * 40, "1" * 40], ids=["a first push", "a forced one"])
