@@ -33,10 +33,10 @@ NATIVE = "import ctypes\nLIBC = ctypes.CDLL(None)\nLIBC.malloc.restype = ctypes.
 LIBRARIES = ("scipy.stats", "sympy", "pandas", "sklearn")
 SEARCH = 'engines.e.kind = "python"\nworkloads.w = { kind = "python", factory = "bench:make" }'
 MODEL = """engines.e.kind = "onnxruntime"
-workloads.w = { kind = "onnx", path = "model.onnx" }
+workloads.w = { kind = "onnx", path = "model.onnx", params.sequence_length = 16 }
 """
 MATRIX = """
-defaults = {{ threads = 1, threshold = "15%", gate = ["{}"] }}
+defaults = {{ threads = 1, threshold = "15%", min_time = "200ms", gate = ["{}"] }}
 matrix = [{{ workload = "w", engine = "e" }}]
 {}
 """

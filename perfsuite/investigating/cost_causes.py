@@ -55,11 +55,16 @@ def explain_memory(outcome: CaseComparison, base: Loader, head: Loader) -> list[
     _require_own_process(head, name)
     seconds = (outcome.base and outcome.base.figure("latency")) or _SECONDS_OF_CALLS
     calls = max(_FEWEST_CALLS, min(_MOST_CALLS, int(_SECONDS_OF_CALLS / seconds)))
-    old, new = (_memory_of(each, calls) for each in (base, head))
-    causes = _ranked(outcome, name, [[old[view], new[view]]])
+    old, new = (_memory_of(each, calls, leaks=view == "kept") for each in (base, head))
+    if view != "kept":
+        return _ranked(outcome, name, [[old[view], new[view]]])
+    try:
+        causes = _ranked(outcome, name, [[old[view], new[view]]])
+    except CaseError:
+        causes = _ranked(outcome, name, [[old["resident"], new["resident"]]])
     known = {(each["name"], each["source"]) for each in old["keepers"]}
     keepers = [each for each in new["keepers"] if (each["name"], each["source"]) not in known]
-    return _with_keeper(causes, keepers[0], base, head) if keepers and view == "kept" else causes
+    return _with_keeper(causes, keepers[0], base, head) if keepers else causes
 
 
 def _unexplained(outcome: CaseComparison) -> Iterator[str]:
@@ -86,10 +91,10 @@ def _start_of(loader: Loader) -> Sequence[Row]:
         return worker.ask(Causes.of_start, subject.spec, loader.prepared)
 
 
-def _memory_of(loader: Loader, calls: int) -> dict[str, list[dict[str, object]]]:
+def _memory_of(loader: Loader, calls: int, *, leaks: bool) -> dict[str, list[dict[str, object]]]:
     subject = _with_profiler(loader.side.subject)
     with subject.lock.shared(), closing(subject.start_worker()) as worker:
-        return worker.ask(Causes.of_memory, subject.spec, loader.prepared, calls)
+        return worker.ask(Causes.of_memory, subject.spec, loader.prepared, calls, leaks)
 
 
 def _with_profiler(subject: CaseOnSide) -> CaseOnSide:

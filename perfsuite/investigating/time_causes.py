@@ -29,6 +29,7 @@ from perfsuite.verdict.node_changes import (
     NodeChange,
     Row,
     node_changes,
+    scaled,
     slowest_calls,
     without_layer_numbers,
 )
@@ -41,7 +42,8 @@ _WARM_UP = 2
 _FEWEST_PAIRS, _MOST_PAIRS, _SECONDS = 5, 100, 3.0  # in each launch
 _MOST_LAUNCHES, _SECONDS_FOR_LAUNCHES = 3, 40.0
 _STAGE_PAIRS = 5
-_SECONDS_FOR_A_TAIL = 12.0
+_MOST_SECONDS = 10.0  # in each launch, for a tail or a small change
+_CLEAR_WORSENING = 0.2  # Under this, a change needs more than the usual seconds.
 _PAST_A_TAIL, _RARE = 5, 0.02
 _MOST_FRAMES = 400
 
@@ -54,7 +56,7 @@ def explain_time(
         return None
     metric, slowdown, worsening, slow_share = found
     with head.side.subject.lock.exclusive():
-        launches = list(_launches(base, head, together, traces / outcome.id, slow_share))
+        launches = list(_launches(base, head, together, traces / outcome.id, found))
 
     def ranked(view: Callable[[Sequence[Row]], Sequence[Row]]) -> list[Cause]:
         changes = [node_changes(view(old.nodes), view(new.nodes)) for old, new in launches]
@@ -63,6 +65,13 @@ def explain_time(
     causes = ranked(partial(slowest_calls, share=slow_share) if slow_share else list)
     if head.side.case.workload.streams and not slow_share:
         causes = more_telling(causes, ranked(without_layer_numbers))
+    if not slow_share and all(side.shares for sides in launches for side in sides):
+        seconds = slowdown / worsening
+        changes = [
+            node_changes(scaled(old.shares, seconds), scaled(new.shares, seconds + slowdown))
+            for old, new in launches
+        ]
+        causes = rank_causes(changes, slowdown=slowdown, worsening=worsening) or causes
     before, after = launches[0]
     stages = [_stage(name, before, after, worsening) for name in after.stages]
     stages += _stream_stages(outcome)
@@ -93,13 +102,14 @@ class _Profiled:
         subject = dataclasses.replace(timed.side.subject, profiling=True)
         self.loader = Loader(Observations(subject), timed.prepared)
         self.nodes: list[dict[str, Any]] = []
+        self.shares: list[dict[str, Any]] = []  # of a call, where Python was sampled too
         self.stages: dict[str, list[float]] = defaultdict(list)
         self.paths: Sequence[tuple[Sequence[str], float]] = []
         self.traces: list[str] = []
 
 
 def _launches(
-    base: Loader, head: Loader, together: bool, folder: Path, slow_share: float
+    base: Loader, head: Loader, together: bool, folder: Path, slowdown: "_Slowdown"
 ) -> Iterator[tuple[_Profiled, _Profiled]]:
     """Make several where they are quick, as each process has a speed of its own."""
     start = time.monotonic()
@@ -107,7 +117,7 @@ def _launches(
         sides, pairs = {"base": _Profiled(base), "head": _Profiled(head)}, None
         for group in [list(sides)] if together else [["head"], ["base"]]:
             chosen, traces = {k: sides[k] for k in group}, folder if count == 1 else None
-            pairs = _profile(chosen, pairs, traces, slow_share)
+            pairs = _profile(chosen, pairs, traces, slowdown)
         yield sides["base"], sides["head"]
         if (time.monotonic() - start) * (count + 1) / count > _SECONDS_FOR_LAUNCHES:
             return
@@ -175,7 +185,7 @@ def _stream_stages(case: CaseComparison) -> list[Cause]:
 
 
 def _profile(
-    sides: dict[str, _Profiled], pairs: int | None, folder: Path | None, slow_share: float
+    sides: dict[str, _Profiled], pairs: int | None, folder: Path | None, slowdown: _Slowdown
 ) -> int:
     """Let the sides take turns. Return how many pairs were kept, which `pairs` may fix.
 
@@ -190,14 +200,17 @@ def _profile(
         sampler = Sampler([partial(_profiled_calls, each) for each in launches], [], calls=1)
         sampler.sample(AtLeast(_WARM_UP + (pairs or _FEWEST_PAIRS)))
         # The slow calls are to be enough for a median.
-        most = math.ceil(_FEWEST_PAIRS / slow_share) if slow_share else _MOST_PAIRS
-        seconds = _SECONDS_FOR_A_TAIL if slow_share else _SECONDS
+        share, needed = slowdown.slow_share, _SECONDS * _CLEAR_WORSENING / slowdown.worsening
+        most = math.ceil(_FEWEST_PAIRS / share) if share else _MOST_PAIRS
+        seconds = _MOST_SECONDS if share else min(_MOST_SECONDS, max(_SECONDS, needed))
         affordable = seconds * _FEWEST_PAIRS / sampler.seconds(sampler.rounds[-_FEWEST_PAIRS:])
         pairs = pairs or max(_FEWEST_PAIRS, min(most, int(affordable)))
         sampler.sample(AtLeast(_WARM_UP + pairs))
         profiles = on_each(launches, lambda each: each.worker.ask(Server.end_profile))
         for (name, side), profile in zip(sides.items(), profiles, strict=True):
-            side.nodes += [row | {"seconds": row["seconds"][_WARM_UP:]} for row in profile.rows]
+            for row in profile.rows:
+                rows = side.shares if row.get("is_a_share") else side.nodes
+                rows.append(row | {"seconds": row["seconds"][_WARM_UP:]})
             side.paths = profile.paths
             if folder:
                 folder.mkdir(parents=True, exist_ok=True)

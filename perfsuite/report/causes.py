@@ -31,8 +31,8 @@ def cause_sections(case: CaseComparison, *, most: int = 5) -> list[tuple[str, li
             lines = _lines(causes, facts if kind == _TIME else None, kind, most)
             sections.append((f"Where the {kind} of {case.id} went", lines))
     if suspects := _suspect_lines(facts):
-        title, lines = sections.pop() if sections else (f"What {case.id} may owe it to", [])
-        sections.append((title, lines + suspects))
+        title, lines = sections.pop(0) if sections else (f"The cause of {case.id}", [])
+        sections.insert(0, (title, lines + suspects))
     return sections
 
 
@@ -79,7 +79,7 @@ def _suspect_lines(facts: Explanation | None) -> list[str]:
         return [f"Likely cause: {text}" for text in (facts.suspects if facts else ())]
     proof, these = facts.proof, "it" if len(facts.suspects) == 1 else "them"
     how = (
-        f"Of {proof.changes} changes, taking back {these} alone undoes {proof.share:.0%} of the "
+        f"Of {proof.changes} changes, taking {these} back undoes {proof.share:.0%} of the "
         f"change in {proof.metric}. That took {rough_duration(proof.seconds)} to find"
     )
     rest = "." if proof.is_smallest else ", and time ran out before it was narrowed further."
@@ -106,6 +106,7 @@ def _amount(delta: float, unit: str) -> str:
 def node_text(cause: Cause, *, staged: bool = False) -> str:
     where = f"{cause.stage}/" if staged and cause.stage else ""
     facts = [f"{cause.file}:{cause.line}"] if cause.file else [cause.op, cause.shapes]
+    facts = [each for each in facts if each != cause.name]
     if cause.change != "changed":
         facts.append(cause.change + (f", was {cause.was}" if cause.was else ""))
     if cause.metric == OUTPUTS:

@@ -16,12 +16,14 @@ from typing import Any
 from perfsuite.sdk.components import Call
 from perfsuite.sdk.profiler import Node, Profiler
 from perfsuite.tracing.line_timer import LineTimer
+from perfsuite.tracing.sampler import can_sample, sample
 from perfsuite.tracing.source import USER, Source, Spot, Stack, function_at
 
 _MOST_SECONDS_AN_EVENT = 1e-5
 _LEAST_KEPT = 0.05  # of a spot's time, once the tracing's own is taken off
 _STACKS_VARIABLE = "PERFSUITE_STACKS"  # that children/sitecustomize.py looks for
 _SHORTEST_WINDOW, _PAUSE = 0.05, 0.02  # seconds
+_DROWNED = 2  # times as long as a plain call, from which on a traced one hides small changes
 
 Names = tuple[str, ...]
 
@@ -48,6 +50,7 @@ class PythonProfiler(_ByLine):
         self._paths: dict[Names, float] = defaultdict(float)
         self._plain_seconds: list[float] = []
         self._chance = random.Random(0)
+        self._samples: list[dict[Stack, float]] = []
 
     def profile(self, call: Call) -> None:
         # In a fixed order, a call that is slow every so often might never be the traced one.
@@ -62,6 +65,11 @@ class PythonProfiler(_ByLine):
         self._calls_traced.append(timer.by_spot())
         for path, seconds in timer.by_path() if len(self._calls_traced) > 1 else ():
             self._paths[_names(path)] += seconds
+        # The second call decides, as the first one is cold.
+        traced = sum(seconds for seconds, _ in self._calls_traced[-1].values())
+        is_drowned = len(self._samples) == 1 and traced > _DROWNED * self._plain_seconds[-1]
+        wants_samples = (is_drowned or any(self._samples)) and can_sample()
+        self._samples.append(sample(call, _SHORTEST_WINDOW) if wants_samples else {})
 
     def finish(self, folder: Path) -> list[dict[str, Any]]:
         """Tracing slows plain Python more than native code, so its cost goes by the events."""
@@ -77,7 +85,17 @@ class PythonProfiler(_ByLine):
 
         spots = dict.fromkeys(spot for each in calls for spot in each)
         rows = self._rows({s: [own(*each.get(s, (0, 0))) for each in calls] for s in spots}, folder)
-        return [row | {"code": row["code"] | {"overhead": overhead}} for row in rows]
+        rows = [row | {"code": row["code"] | {"overhead": overhead}} for row in rows]
+        return rows + [row | {"is_a_share": True} for row in self._source.rows(self._shares())]
+
+    def _shares(self) -> dict[Spot, list[float]]:
+        """Give each spot's share of the sampled calls, which a process's own speed leaves alone."""
+        shares: dict[Spot, list[float]] = defaultdict(lambda: [0.0] * len(self._samples))
+        for number, stacks in enumerate(self._samples):
+            whole = sum(stacks.values())
+            for stack, seconds in stacks.items():
+                shares[self._source.spot_of(stack)][number] += seconds / whole
+        return shares
 
     def paths(self, rows: Sequence[Mapping[str, Any]]) -> list[tuple[Sequence[str], float]]:
         calls = max(1, len(self._calls_traced) - 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import mmap
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
@@ -20,6 +21,7 @@ Call = Callable[[], object]
 Launch = Callable[[Callable[[Call], None]], None]
 Rows = list[dict[str, Any]]
 
+_STATM = Path("/proc/self/statm")
 _NATIVE = Spot(None, 0, "a thread that runs no Python")
 
 
@@ -31,53 +33,66 @@ def of_start(root: Path, launch: Launch) -> Rows:
     return source.rows({spot: [seconds] for spot, (seconds, _) in timer.by_spot().items()})
 
 
-def of_memory(root: Path, launch: Launch, scratch: Path, calls: int) -> dict[str, Rows]:
-    """Give the bytes at the `peak`, at the peak `of_calls`, and `kept` by each call.
-
-    The rows of `keepers` are the lines at which a call adds to a container that keeps growing.
-    """
-    memray, source = import_library("memray", error=CaseError), Source(root)
-    files = {phase: scratch / f"{phase}.bin" for phase in ("load", "warm", "later")}
-    keepers: list[Spot] = []
-
-    def tracked(phase: str) -> Any:
-        # Small objects come out of large arenas, so a leak of them shows only if each is seen.
-        how = {"file_format": memray.FileFormat.AGGREGATED_ALLOCATIONS}
-        return memray.Tracker(files[phase], trace_python_allocators=phase == "later", **how)
+def of_peaks(root: Path, launch: Launch, scratch: Path, calls: int) -> dict[str, Rows]:
+    """Give the bytes at the `peak` of the whole launch, and at the peak `of_calls`."""
+    source, of_load, of_later = Source(root), scratch / "load.bin", scratch / "calls.bin"
 
     def make_calls(call: Call) -> None:
         call()
         loading.close()
-        with tracked("warm"):
+        with _tracked(of_later):
             _times(call, max(2, calls // 2))
-        with tracked("later"):
-            _times(call, calls)
-            gc.collect()
-        keepers.extend(lines_that_keep(call, source))
-
-    def read(phase: str, *, at_the_end: bool) -> dict[Spot, float]:
-        reader = memray.FileReader(files[phase])
-        ask = (
-            reader.get_leaked_allocation_records
-            if at_the_end
-            else reader.get_high_watermark_allocation_records
-        )
-        return _by_spot(ask(), source)
 
     with ExitStack() as loading:
-        loading.enter_context(tracked("load"))
+        loading.enter_context(_tracked(of_load))
         launch(make_calls)
-    of_calls = read("load", at_the_end=True)
-    for spot, size in read("warm", at_the_end=False).items():
-        of_calls[spot] += size
-    sizes = {
-        "peak": max(read("load", at_the_end=False), of_calls, key=lambda each: sum(each.values())),
-        "of_calls": of_calls,
-        "kept": {spot: size / calls for spot, size in read("later", at_the_end=True).items()},
-    }
-    rows = {name: source.rows({k: [v] for k, v in each.items()}) for name, each in sizes.items()}
+    load, later = map(_memray().FileReader, (of_load, of_later))
+    held = (*load.get_leaked_allocation_records(), *later.get_high_watermark_allocation_records())
+    of_calls = _by_spot(held, source)
+    in_load = _by_spot(load.get_high_watermark_allocation_records(), source)
+    sizes = {"peak": max(in_load, of_calls, key=lambda e: sum(e.values())), "of_calls": of_calls}
+    return {name: source.rows({k: [v] for k, v in each.items()}) for name, each in sizes.items()}
+
+
+def of_leaks(root: Path, launch: Launch, scratch: Path, calls: int) -> dict[str, Rows]:
+    """Give the bytes `kept` by each call, and as `keepers` the lines that add to a container.
+
+    memray misses a library's own allocator, so `resident` has the pages that each line adds.
+    """
+    source, file, keepers = Source(root), scratch / "calls.bin", list[Spot]()
+    pages = LineTimer(source.owner_of, _resident_bytes)
+
+    def make_calls(call: Call) -> None:
+        _times(call, max(2, calls // 2))
+        # Small objects come out of large arenas, so a leak of them shows only if each is seen.
+        with _tracked(file, trace_python_allocators=True):
+            _times(call, calls)
+            gc.collect()
+        if _STATM.exists():
+            pages.run(lambda: _times(call, calls))
+        keepers.extend(lines_that_keep(call, source))
+
+    launch(make_calls)
+    kept = _by_spot(_memray().FileReader(file).get_leaked_allocation_records(), source)
     places = [(each.file, each.line) for each in keepers if each.file]
-    return rows | {"keepers": [source.place(*e) | {"name": function_at(*e)[0]} for e in places]}
+    return {
+        "kept": source.rows({spot: [size / calls] for spot, size in kept.items()}),
+        "resident": source.rows({k: [size / calls] for k, (size, _) in pages.by_spot().items()}),
+        "keepers": [source.place(*each) | {"name": function_at(*each)[0]} for each in places],
+    }
+
+
+def _resident_bytes() -> int:
+    return int(_STATM.read_bytes().split()[1]) * mmap.PAGESIZE
+
+
+def _memray() -> Any:
+    return import_library("memray", error=CaseError)
+
+
+def _tracked(file: Path, **how: bool) -> Any:
+    memray = _memray()
+    return memray.Tracker(file, file_format=memray.FileFormat.AGGREGATED_ALLOCATIONS, **how)
 
 
 def _times(call: Call, count: int) -> None:

@@ -27,7 +27,10 @@ class _Spot(NamedTuple):
 
 
 class LineTimer:
-    def __init__(self, owner_of: Callable[[str], str]) -> None:
+    def __init__(
+        self, owner_of: Callable[[str], str], clock: Callable[[], float] = perf_counter
+    ) -> None:
+        self._clock = clock  # Any amount that grows can stand in for the seconds.
         self._seconds: dict[_Spot, float] = defaultdict(float)
         self._events: dict[_Spot, int] = defaultdict(int)  # each of which has slowed the spot
         self._paths: dict[tuple[_Spot, ...], float] = defaultdict(float)
@@ -52,7 +55,7 @@ class LineTimer:
 
     def run(self, call: Callable[[], object]) -> None:
         earlier = sys.gettrace(), sys.getprofile()
-        self._since = perf_counter()
+        self._since = self._clock()
         sys.settrace(self._on_call)
         try:
             call()
@@ -61,7 +64,7 @@ class LineTimer:
             sys.setprofile(earlier[1])
 
     def _on_call(self, frame: FrameType, event: str, _: Any) -> Any:
-        now, owner, spot = perf_counter(), self._owner_of(frame.f_code.co_filename), self._spot
+        now, owner, spot = self._clock(), self._owner_of(frame.f_code.co_filename), self._spot
         if owner == USER:
             entered = _Spot(frame.f_code, frame.f_lineno, None)
         elif owner == LIBRARY and spot.library_call is None:
@@ -76,7 +79,7 @@ class LineTimer:
         return self._within
 
     def _within(self, frame: FrameType, event: str, _: Any) -> Any:
-        now = perf_counter()
+        now = self._clock()
         if event == "line":
             self._move(now, _Spot(frame.f_code, frame.f_lineno, None))
         elif event == "return":
@@ -87,7 +90,7 @@ class LineTimer:
         return self._within
 
     def _on_native(self, frame: FrameType, event: str, function: Any) -> None:
-        now = perf_counter()
+        now = self._clock()
         if event.startswith("c_") and frame.f_code is self._spot.code:
             name = _native_name(function) if event == "c_call" else None
             self._move(now, _Spot(frame.f_code, frame.f_lineno, name))
@@ -99,7 +102,7 @@ class LineTimer:
         if len(self._path) != len(self._callers):
             self._path = tuple(self._callers[:_DEEPEST])
         self._spot, self._calls_within = spot, 0
-        self._since = perf_counter()
+        self._since = self._clock()
 
 
 def _python_name(frame: FrameType) -> str:

@@ -129,7 +129,12 @@ def _definitions(file: str) -> list[tuple[str, int, int, bool]]:
     except (SyntaxError, ValueError):
         return []
     return [
-        (each.name, each.lineno, each.end_lineno or each.lineno, type(each) is not ast.ClassDef)
+        (
+            each.name,
+            min(e.lineno for e in (each, *each.decorator_list)),
+            each.end_lineno or each.lineno,
+            type(each) is not ast.ClassDef,
+        )
         for each in nodes
         if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
     ]

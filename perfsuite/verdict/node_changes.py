@@ -135,3 +135,13 @@ def slowest_calls(rows: Sequence[Row], share: float) -> list[Row]:
     count = max(_FEWEST_SLOW_CALLS, round(share * len(totals)))
     kept = sorted(range(len(totals)), key=lambda call: -totals[call])[:count]
     return [{**row, "seconds": [row["seconds"][call] for call in kept]} for row in rows]
+
+
+def scaled(rows: Sequence[Row], seconds: float) -> list[Row]:
+    """Turn functions' shares of a call into their part of its `seconds`."""
+
+    def in_seconds(row: Row) -> Row:
+        lines = [each | {"seconds": each["seconds"] * seconds} for each in row["code"]["lines"]]
+        return {**row, "seconds": [e * seconds for e in row["seconds"]], "code": {"lines": lines}}
+
+    return list(map(in_seconds, rows))

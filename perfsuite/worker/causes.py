@@ -29,9 +29,10 @@ class Causes:
         return rows
 
     @doing(_FOLLOWING)
-    def of_memory(self, spec: Spec, prepared: Prepared, calls: int) -> dict[str, Rows]:
+    def of_memory(self, spec: Spec, prepared: Prepared, calls: int, leaks: bool) -> dict[str, Rows]:
+        follow = self._costs.of_leaks if leaks else self._costs.of_peaks
         launch, scratch = partial(self._launch, spec, prepared), self._server.scratch
-        rows: dict[str, Rows] = self._costs.of_memory(Path(spec["root"]), launch, scratch, calls)
+        rows: dict[str, Rows] = follow(Path(spec["root"]), launch, scratch, calls)
         return rows
 
     @doing(_FOLLOWING)

@@ -6,7 +6,7 @@ import pytest
 from support.project import GATE, QUICK
 
 APP = """
-import time
+import ctypes, time
 import numpy as np
 kept = {{}}
 
@@ -46,6 +46,13 @@ def test_a_leak_is_put_on_the_line_that_keeps_and_not_the_one_that_allocates(pro
     assert (first["file"], first["line"]) == ("app.py", 11)
     assert first["delta"] == pytest.approx(160_000, rel=0.2)
     assert "Where the memory of a-plain went" in outcome.output
+
+
+@pytest.mark.slow
+def test_a_leak_that_bypasses_the_profilers_hooks_is_found_by_its_pages(project):
+    load = "global libc; libc = ctypes.CDLL(None); libc.malloc.restype = ctypes.c_void_p"
+    call = "ctypes.memset(libc.malloc(100_000), 1, 100_000)"
+    assert explained(project, "memory_growth", load=load, call=call)[1]["line"] == 11
 
 
 @pytest.mark.slow
