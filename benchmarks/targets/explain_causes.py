@@ -30,7 +30,7 @@ LEAKS = (
     "ctypes.memset(ctypes.c_void_p(LIBC.malloc(100_000)), 1, 100_000)",
 )
 NATIVE = "import ctypes\nLIBC = ctypes.CDLL(None)\nLIBC.malloc.restype = ctypes.c_void_p\n"
-LIBRARIES = ("scipy.stats", "sympy", "pandas", "sklearn")
+LIBRARIES = ("scipy.linalg", "scipy.sparse", "sympy", "pandas")
 SEARCH = 'engines.e.kind = "python"\nworkloads.w = { kind = "python", factory = "bench:make" }'
 MODEL = """engines.e.kind = "onnxruntime"
 workloads.w = { kind = "onnx", path = "model.onnx", params.sequence_length = 16 }
@@ -83,7 +83,9 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as name:
             for planted in KINDS[kind](root := Path(name)):
                 matrix = root / "perfsuite.toml"
-                (case,) = perfsuite.compare("HEAD", matrix=matrix, explain=True).cases
+                # The verdict is not in question here, and a lax one needs fewer trials.
+                flags = {"explain": True, "false_alarm_rate": "20%"}
+                (case,) = perfsuite.compare("HEAD", matrix=matrix, **flags).cases
                 named = [
                     (e.name, None) if kind == "layer" else (e.file, e.line) for e in case.causes
                 ]

@@ -112,7 +112,8 @@ def _ranked(
     growth = change.difference or (before or 0) * change.worsening
     ranked = rank_causes([node_changes(*each) for each in launches], slowdown=growth, worsening=1)
     causes = [
-        each.model_copy(update={"metric": name})
+        # Tracing slows plain Python many times over, so no cause gets more than its share.
+        each.model_copy(update={"metric": name, "delta": (each.share or 0) * growth})
         for each in ranked
         if (each.share or 0) >= _LEAST_SHARE
         and each.delta >= min(growth / 2, _LEAST_GROWTH * (each.before or 0))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import mmap
 from collections import defaultdict
@@ -69,6 +70,9 @@ def of_leaks(root: Path, launch: Launch, scratch: Path, calls: int) -> dict[str,
             _times(call, calls)
             gc.collect()
         if _STATM.exists():
+            # A leak would otherwise first fill the pages that the load has left free.
+            getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+            _times(call, 2)
             pages.run(lambda: _times(call, calls))
         keepers.extend(lines_that_keep(call, source))
 
