@@ -88,6 +88,8 @@ targets: install
 	$(BIN)/python benchmarks/targets/ggml_paths.py
 	$(BIN)/python benchmarks/targets/explain.py
 	$(BIN)/python benchmarks/targets/explain_python.py
+	$(BIN)/python benchmarks/targets/explain_causes.py
+	$(BIN)/python benchmarks/targets/lock_cause.py
 	$(BIN)/python benchmarks/targets/generation.py engines transformers llama planted unchanged overhead
 	$(BIN)/python benchmarks/targets/traffic.py faults unchanged loadgen quality scale
 	$(BIN)/python benchmarks/targets/own_work.py accuracy

@@ -30,7 +30,7 @@ LEAKS = (
     "ctypes.memset(ctypes.c_void_p(LIBC.malloc(100_000)), 1, 100_000)",
 )
 NATIVE = "import ctypes\nLIBC = ctypes.CDLL(None)\nLIBC.malloc.restype = ctypes.c_void_p\n"
-LIBRARIES = ("scipy.linalg", "scipy.sparse", "sympy", "pandas")
+LIBRARIES = ("scipy.optimize", "scipy.interpolate", "sympy", "scipy.stats")
 SEARCH = 'engines.e.kind = "python"\nworkloads.w = { kind = "python", factory = "bench:make" }'
 MODEL = """engines.e.kind = "onnxruntime"
 workloads.w = { kind = "onnx", path = "model.onnx", params.sequence_length = 16 }

@@ -21,9 +21,9 @@ from perfsuite.worker.probes import memory
 
 _MOST_STARTS, _SECONDS_FOR_STARTS = 3, 40.0
 _FEWEST_CALLS, _MOST_CALLS, _SECONDS_OF_CALLS = 6, 100, 1.0
-# One start, or one peak, differs from the next. A cause must have grown by this share of itself,
-# and must make up this share of the whole change.
-_LEAST_GROWTH, _LEAST_SHARE = 0.15, 0.05
+# One start, or one peak, differs from the next. A cause must make up the second share of the whole
+# change. Unless it makes up half, it must also have grown by the first share of itself.
+_LEAST_GROWTH, _LEAST_SHARE = 0.5, 0.05
 _PROFILER = "memray"
 
 
