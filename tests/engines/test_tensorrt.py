@@ -180,7 +180,7 @@ def test_a_pipeline_shares_one_scratch_allocation(trt, monkeypatch, tmp_path):
 
 
 def test_a_padded_tensor_is_refused_before_its_buffer_is_overrun(net, trt, monkeypatch):
-    monkeypatch.setattr(trt.ICudaEngine, "layout", "CHW16")
+    monkeypatch.setattr(trt, "_LAYOUT", "CHW16")
     with pytest.raises(CaseError, match="x has the padded format CHW16"):
         net()
 

@@ -37,6 +37,9 @@ _builds = []
 _contexts = weakref.WeakSet()
 
 
+_LAYOUT = "LINEAR"  # A saved engine may have another.
+
+
 class Logger:
     WARNING = 2
 
@@ -179,7 +182,6 @@ class Runtime:
 
 
 class ICudaEngine:
-    layout = "LINEAR"  # A saved engine may have another.
     num_io_tensors = property(lambda self: len(self._nodes))
     device_memory_size_v2 = property(lambda self: len(self._facts["model"]))
 
@@ -199,7 +201,7 @@ class ICudaEngine:
         return TensorLocation.HOST if name in self._facts["values"] else TensorLocation.DEVICE
 
     def get_tensor_format(self, name):
-        return SimpleNamespace(name=self.layout)
+        return SimpleNamespace(name=_LAYOUT)
 
     def get_tensor_dtype(self, name):
         label, dtype = _TYPES[self._nodes[name].type[len("tensor(") : -1]]
