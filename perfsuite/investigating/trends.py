@@ -41,6 +41,8 @@ def trends_of(
             for metric, link, limit in _links(case, number):
                 found[case.id, metric].append(link)
                 thresholds[case.id, metric][number] = limit
+    if not pairs:  # A history of runs alone needs nothing from git.
+        return [], []
     merges, spans = order_commits(pairs, folder)
     releases = {position for position, each in enumerate(merges) if each.release}
     trends = []

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any
 
 from perfsuite.base.leaves import is_numpy_array
@@ -88,8 +88,7 @@ class Steps:
             if latest and latest.frame is None and code.co_name == "forward":
                 latest.frame = frame
             elif code.co_name.isidentifier():
-                # A decorator's line is the code's first, and lies outside the function.
-                name = function_at(code.co_filename, _first_statement(code))[0]
+                name = function_at(code.co_filename, code.co_firstlineno)[0]
                 self._entries[name] += 1
                 if self._entries[name] <= _MOST_OF_A_FUNCTION:
                     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
@@ -141,11 +140,6 @@ class Steps:
         return (
             {"place": self._source.place(frame.f_code.co_filename, frame.f_lineno)} if frame else {}
         )
-
-
-def _first_statement(code: CodeType) -> int:
-    lines = (line for _, _, line in code.co_lines() if line and line != code.co_firstlineno)
-    return next(lines, code.co_firstlineno)
 
 
 def _values(value: object, depth: int = 0) -> Iterator[Any]:
