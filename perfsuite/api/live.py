@@ -192,7 +192,9 @@ class LiveComparison:
             model_files=self._sides.model_files,
             variables=[name for name in {**old, **new} if old.get(name) != new.get(name)],
         )
-        if outcome.verdict == "wrong":
+        # A proof needs a metric to measure, and a case may have broken only a budget.
+        has_regressed = any(each.verdict == "regressed" for each in outcome.metrics.values())
+        if outcome.verdict == "wrong" or not has_regressed:
             return outcome
         sides, entries = (trials.base.subject, trials.head.subject), self._sides.ledger.entries()
         files = [e.path for e in entries if outcome.id in (e.cases or ()) or e.to == "build"]
