@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-EXTRAS := asv,diffusion,ggml,iree,media,onnxruntime,onnxruntime-genai,parquet,server,dev
+EXTRAS := asv,diffusion,ggml,iree,media,onnxruntime,onnxruntime-genai,openvino,parquet,server,dev
 GPU_VENV ?= .venv-gpu
 # 12 where that is the newest that the driver runs. CUDA=12 also serves a newer driver.
 CUDA ?= $(if $(shell nvidia-smi 2>/dev/null | grep -E 'CUDA[A-Z ]* Version: +12'),12,13)
@@ -92,6 +92,9 @@ targets: install
 	$(BIN)/python benchmarks/targets/lock_cause.py
 	$(BIN)/python benchmarks/targets/generation.py engines transformers llama planted unchanged overhead
 	$(BIN)/python benchmarks/targets/traffic.py faults unchanged loadgen quality scale
+	$(BIN)/python benchmarks/targets/capacity.py queue loadgen planted unchanged
+	$(BIN)/python benchmarks/targets/choosing.py
+	$(BIN)/python benchmarks/targets/openvino_latency.py
 	$(BIN)/python benchmarks/targets/own_work.py accuracy
 	$(BIN)/python benchmarks/targets/own_work.py noisy
 	$(BIN)/python benchmarks/targets/onnx_samples.py

@@ -43,7 +43,9 @@ def test_no_module_imports_itself_by_way_of_others():
 def test_the_cores_code_names_no_engine(folder):
     for path in (PACKAGE / folder).rglob("*.py"):
         code = ast.unparse(ast.parse(path.read_text()))
-        found = re.findall(r"(?i)tensorrt|trtexec|onnxruntime|ggml|iree|optimum|torch", code)
+        found = re.findall(
+            r"(?i)tensorrt|trtexec|onnxruntime|ggml|iree|openvino|optimum|torch", code
+        )
         assert not found, path
 
 

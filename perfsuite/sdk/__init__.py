@@ -2,6 +2,7 @@
 
 from perfsuite.base.libraries import import_library
 from perfsuite.base.streaming import tokens_arrived
+from perfsuite.base.tensors import coarsest, to_numpy
 from perfsuite.errors import CaseError, EngineUnavailableError, ProgramError
 from perfsuite.sdk.components import (
     Call,
@@ -77,9 +78,11 @@ __all__ = [
     "Workload",
     "WorkloadOptions",
     "as_onnx",
+    "coarsest",
     "export_onnx",
     "import_library",
     "one_of",
     "output_name",
+    "to_numpy",
     "tokens_arrived",
 ]

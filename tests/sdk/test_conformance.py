@@ -43,6 +43,7 @@ OWN = {
     "onnxruntime": ("", "conv", "torch", 6),
     "ggml": (', path = "direct"', "conv", "onnxruntime", 6),
     "iree": ("", "module", "torch", 6),
+    "openvino": ("", "module", "torch", 6),
     "optimum": ("", "pipeline", "torch", 5),
     "tensorrt": ("", "file", "onnxruntime", 6),
     "trtexec": (', program = "bin/trtexec"', "file", "onnxruntime", 6),
