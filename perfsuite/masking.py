@@ -51,6 +51,16 @@ def is_credential(name: str, value: object) -> bool:
     return bool(_SECRET_NAME.search(name) and isinstance(value, str) and _RANDOM_RUN.search(value))
 
 
+def may_be_secret(name: str, value: object) -> bool:
+    """Whether a value of `vary` must stay out of an id. The answer is alike on every machine."""
+    text = " ".join(map(str, value)) if isinstance(value, list) else str(value)
+    # The values of variables and headers are masked unless they are short.
+    is_hidden = re.search(r"(^|\.)(env|headers)\.", name) and (
+        len(text) >= _SHORTEST_SECRET or _SECRET_NAME.search(name)
+    )
+    return bool(is_hidden or is_credential(name, value) or any(_secrets_in(text)))
+
+
 def remember_variables(variables: Mapping[str, str]) -> None:
     """From now on, mask these variables' values, which the user has handed to perfsuite."""
     for name, value in variables.items():

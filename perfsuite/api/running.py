@@ -81,11 +81,9 @@ class Bench:
 
     def explained_check(self, case: Case) -> CaseResult:
         result = self.check(case)
-        if FIRST_WRONG not in result.details or case.engine == case.reference:
+        if FIRST_WRONG not in result.details or case.is_reference:
             return result
-        subjects = (
-            CaseOnSide(each, self._side, self._host) for each in (case.on(case.reference), case)
-        )
+        subjects = (CaseOnSide(each, self._side, self._host) for each in (case.as_reference, case))
         expected, actual = (Loader(Observations(each)) for each in subjects)
         try:
             (cause,) = explain_outputs(expected, actual, result.details[FIRST_WRONG])

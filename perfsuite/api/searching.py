@@ -6,16 +6,18 @@ from pathlib import Path
 
 from perfsuite.api.outcome import recorded
 from perfsuite.api.selection import empty_selection
-from perfsuite.base.log import log
 from perfsuite.comparing.request import Request, SideRequest
 from perfsuite.environments.side import SideSetup
-from perfsuite.errors import CaseError
 from perfsuite.host.host import Host
-from perfsuite.investigating import ranking
 from perfsuite.investigating.bisect import Bisector
+from perfsuite.investigating.ranking.jobs import contests
+from perfsuite.investigating.ranking.ranking import Ranking
 from perfsuite.matrix.case import Case, Matrix
+from perfsuite.measuring.case_on_side import CaseOnSide
+from perfsuite.measuring.check import Checker
+from perfsuite.measuring.launcher import WorkerLauncher
 from perfsuite.results.bisection import Bisection
-from perfsuite.results.comparison import CaseComparison, Comparison
+from perfsuite.results.comparison import Comparison
 from perfsuite.results.store import write_json
 
 
@@ -44,23 +46,15 @@ def bisect(
 
 
 def rank(
-    matrix: Matrix, selected: list[Case], *, json: Path | None, cache_dir: Path | None
+    matrix: Matrix, cases: list[Case], *, by: str | None, json: Path | None, cache_dir: Path | None
 ) -> Comparison:
-    if not selected:
-        raise empty_selection(matrix)
-    cases = [case for case in selected if case.engine != case.reference]
     if not cases:
-        raise CaseError("every selected case is its own reference. Give its block a second engine.")
-    outcomes: dict[str, CaseComparison] = {}
-
-    def work() -> None:
-        with closing(Host(cache_dir)) as host:
-            for outcome in ranking.rank(cases, SideSetup.of(matrix), host):
-                outcomes[outcome.id] = outcome
-                log.info("[%d/%d] %s", len(outcomes), len(cases), outcome.id)
-
-    def record(complete: bool) -> Comparison:
-        in_order = [outcomes[case.id] for case in cases if case.id in outcomes]
-        return Comparison(cases=in_order, complete=complete)
-
-    return recorded(work, record, lambda record: write_json(json, record.model_dump()))
+        raise empty_selection(matrix)
+    jobs, side = contests(cases, by), SideSetup.of(matrix)
+    with closing(Host(cache_dir)) as host:
+        ranking = Ranking(jobs, lambda case: CaseOnSide(case, side, host))
+        return recorded(
+            lambda: ranking.run(Checker(side, host).check, WorkerLauncher()),
+            ranking.record,
+            lambda record: write_json(json, record.model_dump()),
+        )

@@ -79,7 +79,7 @@ def _add_measuring_commands(command: Command) -> None:
         command("run", "run:run", "measure the cases, check their budgets and store the results"),
         command("check", "run:check", "compare each case's outputs with its reference engine's"),
         command("compare", "compare:compare", "say whether HEAD is slower, bigger or wrong"),
-        command("rank", "rank:rank", "time each engine in turns with its reference engine"),
+        command("rank", "rank:rank", "choose each job's best configuration that is still right"),
         command("bisect", "bisect:bisect", "find the commit that made a case worse"),
     )
     for sub in subs:
@@ -94,7 +94,8 @@ def _add_measuring_commands(command: Command) -> None:
     check.add_argument("--explain", action="store_true", help="name the first node that is wrong")
     _add_comparison(compare)
     _add_documents(compare)
-    rank.add_argument("--markdown", type=Path, metavar="FILE", help="also write the table here")
+    rank.add_argument("--by", metavar="METRIC", help="default: the first that is gated")
+    _add_documents(rank)
     bisect.add_argument("good", metavar="GOOD", help="a commit from before the change")
     bisect.add_argument("bad", metavar="BAD", help="a later commit")
     _add_judging(bisect)

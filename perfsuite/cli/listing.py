@@ -16,7 +16,12 @@ def list_cases(arguments: Namespace) -> ExitCode:
         from perfsuite.results.store import write_json
 
         listed = [
-            {**case.identity(), "params": mask(dict(case.params)), "tags": sorted(case.tags)}
+            {
+                **case.identity(),
+                "params": mask(dict(case.params)),
+                "varied": mask(case.varied),
+                "tags": sorted(case.tags),
+            }
             for case in cases
         ]
         write_json(arguments.json, {"format": 1, "cases": listed})

@@ -96,4 +96,4 @@ def _named(both: Pair) -> CaseResult:
 
 
 def _entry(case: CaseResult, names: CaseResult) -> Entry:
-    return Entry(case.id, names.workload, names.engine, case.params, case.fingerprint)
+    return Entry(case.id, names.workload, names.engine, case.params, (case.fingerprint,))

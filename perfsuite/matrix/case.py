@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from perfsuite.base.files import digest_value
-from perfsuite.masking import is_credential, without_credentials
+from perfsuite.masking import is_credential, may_be_secret, without_credentials
 from perfsuite.matrix.metrics import (
     OF_A_CALL,
     OF_A_GPU,
@@ -20,7 +20,7 @@ from perfsuite.matrix.metrics import (
     probe_metrics,
 )
 from perfsuite.matrix.tables import Defaults, KnownFault, Load, Settings, Waiver
-from perfsuite.results.names import STATISTICS
+from perfsuite.results.names import STATISTICS, with_values
 from perfsuite.sdk.metric import Metric
 from perfsuite.sdk.options import Group, Traits
 from perfsuite.sdk.workload import MODEL_SIZE, Member
@@ -52,6 +52,8 @@ class Part:
     has_varying_outputs: bool = False
     was: str | None = None
     job_files: tuple[str, ...] = ()
+    varied: Mapping[str, Any] = field(default_factory=dict)  # its values of the block's `vary`
+    refusal: str | None = None  # why those values do not go together, so that it cannot run
 
     def job_definition(self) -> dict[str, Any]:
         kept = {k: v for k, v in self.options.items() if k not in self.not_in_fingerprint}
@@ -71,6 +73,8 @@ class Case:
     budget: Mapping[str, float]
     reference: Part  # the engine whose outputs count as right
     known_faults: tuple[KnownFault, ...] = ()
+    reference_workload: Part | None = None  # where `vary` gives the reference another one
+    block: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)  # as written
     # The base's own matrix gates these figures or has budgets on them, so they are measured too.
     judged_by_base: frozenset[str] = frozenset()
     # One test of a suite, say, has the case that stood for the whole suite, and its place in it.
@@ -117,14 +121,28 @@ class Case:
     def warms_up(self) -> bool:
         return bool(self.workload.options.get("warmup", True))
 
-    def on(self, engine: Part) -> "Case":
-        """Return the same case on another engine."""
+    @property
+    def varied(self) -> dict[str, Any]:
+        return {**self.workload.varied, **self.engine.varied}
+
+    @property
+    def configuration(self) -> str:
+        """Name what it runs its job on: the engine, with the varied values."""
+        return with_values(self.engine.name, self.varied)
+
+    @property
+    def is_reference(self) -> bool:
+        return self.engine == self.reference and self.reference_workload is None
+
+    @property
+    def as_reference(self) -> "Case":
+        """Return the case whose outputs count as right for this one, with this one's settings."""
         if self.family and self.member:
-            return replace(
-                self, id=_with_member(self.family.on(engine).id, self.member), engine=engine
-            )
-        name = case_id(self.workload.name, engine, self.params, self.settings.load)
-        return replace(self, id=name, engine=engine)
+            own = self.family.as_reference.with_member(self.member)
+            return replace(own, settings=self.settings, budget=self.budget)
+        workload, engine = self.reference_workload or self.workload, self.reference
+        name = case_id(workload, engine, self.params, self.settings.load)
+        return replace(self, id=name, workload=workload, engine=engine, reference_workload=None)
 
     @property
     def cycles_sizes(self) -> bool:
@@ -147,7 +165,8 @@ class Case:
             MODEL_SIZE,
         )
         load = self.settings.load
-        has = {None: True, "cycle": self.cycles_sizes and self.warms_up, "rate": load and load.rate}
+        has = {None: True, "cycle": self.cycles_sizes and self.warms_up}
+        has |= {"rate": bool(load and load.rate), "within": bool(load and load.within)}
         return {each.name: self._with_limits(each) for each in found if has[each.only_with]}
 
     def _with_limits(self, metric: Metric) -> Metric:
@@ -158,9 +177,14 @@ class Case:
         return _changed(metric, **given) if given else metric
 
     @property
+    def is_timed_under_load(self) -> bool:
+        """Say whether its timed calls overlap. A search for capacity comes after single ones."""
+        return bool(self.settings.load and not self.settings.load.within)
+
+    @property
     def per_call_metrics(self) -> list[str]:
         """List the metrics that need each call timed by itself. Under load, each is anyway."""
-        asked = self.metrics if self.settings.load else self.judged
+        asked = self.metrics if self.is_timed_under_load else self.judged
         return [name for name, each in self.metrics.items() if each.fewest_calls and name in asked]
 
     @property
@@ -218,6 +242,7 @@ class Case:
             "workload": self.workload.name,
             "engine": self.engine.name,
             "params": dict(self.params),
+            "varied": self.varied,
             "fingerprint": self.fingerprint,
         }
 
@@ -247,13 +272,16 @@ def _changed(metric: Metric, **given: Any) -> Metric:
 
 
 def case_id(
-    workload: str, engine: Part, params: Mapping[str, Any], load: Load | None = None
+    workload: Part, engine: Part, params: Mapping[str, Any], load: Load | None = None
 ) -> str:
     """Make an id of only those characters that `pytest -k` takes."""
     named = [f"{_slug(key)}_{_param_slug(key, params[key])}" for key in sorted(params)]
+    varied = {**workload.varied, **engine.varied}
+    named += [f"{_slug(key)}_{_varied_slug(key, varied[key])}" for key in sorted(varied)]
     named += [f"{key}_{value:g}" for key, value in load.given().items()] if load else []
     variant = [] if engine.traits.variant in engine.name else [engine.traits.variant]
-    return _shorten("-".join([_slug(workload), _slug(engine.name), *variant, *named]), _LONGEST_ID)
+    words = [_slug(workload.name), _slug(engine.name), *variant, *named]
+    return _shorten("-".join(words), _LONGEST_ID)
 
 
 def _with_member(family: str, member: Member) -> str:
@@ -265,6 +293,17 @@ def _param_slug(name: str, value: object) -> str:
     """Put a param into an id. An id is never masked, so a credential becomes a digest."""
     holds_secret = is_credential(name, value) or without_credentials(str(value)) != str(value)
     return digest_value(value)[:6] if holds_secret else _slug(value)
+
+
+def _varied_slug(name: str, value: object) -> str:
+    """Keep the end of a path or of a factory's name, which is what tells it from the others."""
+    if may_be_secret(name, value):
+        return digest_value(value)[:6]
+    text = re.sub("[/:]", ".", value) if isinstance(value, str) else ""
+    if not _PLAIN.fullmatch(text):
+        return _slug(value)
+    is_short = len(text) <= _LONGEST_ID_PART
+    return text if is_short else f"{digest_value(value)[:8]}.{text[9 - _LONGEST_ID_PART :]}"
 
 
 def _slug(value: object) -> str:

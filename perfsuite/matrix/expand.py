@@ -4,14 +4,16 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
 from perfsuite.errors import MatrixError, suggest
 from perfsuite.matrix.case import Case, Part, case_id
 from perfsuite.matrix.kinds import Definition, define
 from perfsuite.matrix.metrics import probe_metrics
-from perfsuite.matrix.tables import Block, Defaults, Document, Settings
+from perfsuite.matrix.tables import Block, Defaults, Document, Settings, dotted
 from perfsuite.matrix.validate import Key, problem, validate
+from perfsuite.matrix.vary import Variation
 
 MAX_CASES = 100_000
 
@@ -36,8 +38,9 @@ def expand(document: Document) -> tuple[Case, ...]:
     cases: dict[str, Case] = {}
     for index, block in enumerate(blocks):
         key: Key = ["matrix", index]
-        settings = _settings(document.defaults, block, document.matrix[index])
-        for case in expander.cases(block, settings, key):
+        written = document.matrix[index]
+        settings = _settings(document.defaults, block, written)
+        for case in expander.cases(block, settings, written, key):
             cases[case.id] = _merge(cases[case.id], case, key) if case.id in cases else case
     return tuple(cases.values())
 
@@ -47,7 +50,12 @@ def _axes(block: Block) -> dict[tuple[str, ...], list[Any]]:
         ("workload",): block.workload,
         ("engine",): block.engine,
     }
-    return axes | {("params", name): values for name, values in block.params.items()}
+    lists = {"params": block.params, "vary": block.vary}
+    return axes | {(key, name): values for key in lists for name, values in lists[key].items()}
+
+
+def _combinations(lists: Mapping[str, list[Any]]) -> Iterator[dict[str, Any]]:
+    return (dict(zip(lists, each, strict=True)) for each in itertools.product(*lists.values()))
 
 
 def _settings(defaults: Defaults, block: Block, written: Mapping[str, Any]) -> Settings:
@@ -64,13 +72,14 @@ class _Expander:
         self._workloads = {
             name: define("workloads", name, table) for name, table in document.workloads.items()
         }
-        self._engine_parts = {
-            name: engine.part(["engines", name], {}) for name, engine in self._engines.items()
-        }
+        for name, engine in self._engines.items():
+            engine.part(["engines", name], {})
         for name, workload in self._workloads.items():
             workload.part(["workloads", name], {})
 
-    def cases(self, block: Block, settings: Settings, key: Key) -> Iterator[Case]:
+    def cases(
+        self, block: Block, settings: Settings, written: Mapping[str, Any], key: Key
+    ) -> Iterator[Case]:
         self._check_names(block, key)
         if {} in block.exclude:
             raise problem([*key, "exclude", block.exclude.index({})], _EXCLUDES_ALL)
@@ -79,38 +88,64 @@ class _Expander:
             (fault, _rule(block, fault.where, [*key, "known_faults", index, "where"]))
             for index, fault in enumerate(block.known_faults)
         ]
-        tags = frozenset(block.tags)
-        for name, values in itertools.product(
-            block.workload, itertools.product(*block.params.values())
-        ):
-            params = dict(zip(block.params, values, strict=True))
-            chosen = {**params, "workload": name}
-            engines = [e for e in block.engine if not _matches({**chosen, "engine": e}, rules)]
-            if not engines:
+        named = [*block.engine, *filter(None, [block.reference])]
+        roles = {
+            "engine": [self._engines[name] for name in named],
+            "workload": [self._workloads[name] for name in block.workload],
+        }
+        variation, tags = Variation(block.vary, roles, key), frozenset(block.tags)
+        combinations = list(_combinations(block.vary))
+
+        @cache
+        def engine_part(name: str, number: int) -> Part:
+            where, values = ["engines", name], combinations[number]
+            return variation.applied("engine", self._engines[name], values, where, {})
+
+        for name, params in itertools.product(block.workload, _combinations(block.params)):
+            job, definition = {**params, "workload": name}, self._workloads[name]
+            chosen = {
+                (engine, number): {**job, **values, "engine": engine}
+                for engine in block.engine
+                for number, values in enumerate(combinations)
+            }
+            if not (kept := [each for each in chosen if not _matches(chosen[each], rules)]):
                 continue
-            workload = self._workloads[name].part([*key, "params"], params)
-            reference = block.reference or engines[0]
-            _check_accepts(self._engines[reference], self._workloads[name], key)
-            for engine in engines:
-                here = {**chosen, "engine": engine}
-                _check_accepts(self._engines[engine], self._workloads[name], key)
-                _check_traffic(self._engine_parts[engine], workload, settings, key)
+            workloads = {
+                n: variation.applied(
+                    "workload", definition, combinations[n], [*key, "params"], params
+                )
+                for n in dict.fromkeys(number for _, number in kept)
+            }
+            reference = block.reference or kept[0][0]
+            first = next((n for engine, n in kept if engine == reference), kept[0][1])
+            _check_accepts(self._engines[reference], definition, key)
+            for engine, number in kept:
+                part, workload = engine_part(engine, number), workloads[number]
+                _check_accepts(self._engines[engine], definition, key)
+                _check_traffic(part, workload, settings, key)
                 yield Case(
-                    id=case_id(name, self._engine_parts[engine], params, settings.load),
+                    id=case_id(workload, part, params, settings.load),
                     workload=workload,
-                    engine=self._engine_parts[engine],
+                    engine=part,
                     params=params,
                     tags=tags,
                     settings=settings,
                     budget=block.budget,
-                    reference=self._engine_parts[reference],
-                    known_faults=tuple(fault for fault, rule in faults if _matches(here, [rule])),
+                    reference=engine_part(reference, first),
+                    known_faults=tuple(
+                        f for f, rule in faults if _matches(chosen[engine, number], [rule])
+                    ),
+                    reference_workload=None if workloads[first] == workload else workloads[first],
+                    block=written,
                 )
+        variation.require_usable_values()
 
     def _check_names(self, block: Block, key: Key) -> None:
         for axis, values in _axes(block).items():
             if not values:
                 raise problem([*key, *axis], "is empty, which would leave the block with no cases.")
+        for name in block.vary.keys() & block.params.keys():
+            raise problem([*key, "vary", name], "is in `params` too. Leave one of them out.")
         for field, names, section, defined in (
             ("workload", block.workload, "workloads", self._workloads),
             ("engine", block.engine, "engines", self._engines),
@@ -153,7 +188,9 @@ def _rule(block: Block, entry: Mapping[str, Any], key: Key) -> dict[str, list[An
     """Return the values that an entry matches. One that can match nothing is refused as a typo."""
     axes = {axis[-1]: values for axis, values in _axes(block).items()}
     rule = {}
-    for name, written in entry.items():
+    plain = {name: value for name, value in entry.items() if name in axes}
+    nested = {name: value for name, value in entry.items() if name not in axes}
+    for name, written in (plain | dict(dotted(nested))).items():
         where: Key = [*key, name]
         if name not in axes:
             raise problem(where, f"the block has no such list. {suggest(name, axes)}")

@@ -9,13 +9,14 @@ import tomllib
 from perfsuite.base.locations import MATRIX_NAME, find_matrix
 from perfsuite.base.text import read_text
 from perfsuite.errors import MatrixError, UsageError
-from perfsuite.masking import mask, remember_secrets_in, remember_variables
+from perfsuite.masking import mask, may_be_secret, remember_secrets_in, remember_variables
 from perfsuite.matrix.case import Matrix
 from perfsuite.matrix.expand import expand
 from perfsuite.matrix.kinds import metrics_defined_in
 from perfsuite.matrix.metrics import declaring
-from perfsuite.matrix.tables import Document, Waiver
+from perfsuite.matrix.tables import Document, Waiver, dotted
 from perfsuite.matrix.validate import validate
+from perfsuite.sdk.options import ONE_OR_MORE
 
 MAX_BYTES = 4 * 2**20
 
@@ -67,6 +68,12 @@ def _remember_secrets(written: dict[str, Any]) -> None:
     for engine in engines.values() if isinstance(engines, dict) else ():
         if isinstance(engine, dict) and isinstance(variables := engine.get("env"), dict):
             remember_variables({name: str(value) for name, value in variables.items()})
+    blocks = ONE_OR_MORE.convert(written.get("matrix", []))
+    for vary in (block.get("vary") for block in blocks if isinstance(block, dict)):
+        for name, values in dotted(vary) if isinstance(vary, dict) else ():
+            for value in ONE_OR_MORE.convert(values):
+                if isinstance(value, str) and may_be_secret(name, value):
+                    remember_variables({name: value})
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import ne
 from typing import Any
 
 from perfsuite.matrix.case import Case, Part, wholes
@@ -17,7 +18,8 @@ class Entry:
     workload: str
     engine: str
     params: Mapping[str, Any]
-    variant: object = None  # tells apart two cases that agree on all the above, as a load does
+    # These tell apart cases that agree on all the above. The first matters most.
+    variant: tuple[object, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -54,16 +56,16 @@ def _pair_wholes(
     workloads, engines = (_former_names(base, head, key) for key in ("workload", "engine"))
     before, after = ({case.id: case for case in side} for side in (base, head))
     pairs = pair(
-        [Entry(c.id, c.workload.name, c.engine.name, c.params, c.settings.load) for c in base],
-        [
-            Entry(
-                c.id, workloads[c.workload.name], engines[c.engine.name], c.params, c.settings.load
-            )
-            for c in head
-        ],
+        [_entry(case, case.workload.name, case.engine.name) for case in base],
+        [_entry(case, workloads[case.workload.name], engines[case.engine.name]) for case in head],
         lambda old, new: same_job(before[old], after[new]),
     )
     return {new: before[old] for new, old in pairs.items()}
+
+
+def _entry(case: Case, workload: str, engine: str) -> Entry:
+    variant = (case.settings.load, case.workload.options, case.engine.options)
+    return Entry(case.id, workload, engine, case.params, variant)
 
 
 def pair(base: Sequence[Entry], head: Sequence[Entry], same_job: SameJob) -> dict[str, str]:
@@ -127,12 +129,16 @@ def _pair_by_params(base: list[Entry], head: list[Entry], same_job: SameJob) -> 
         lambda *_: len(base) == len(head) == 1,
     ]
     pairs: dict[str, str] = {}
+    unchanged: set[str] = set()
     for continues in surest_first:
         for old, new in sorted(
-            _agreeing(base, head), key=lambda two: two[0].variant != two[1].variant
+            _agreeing(base, head), key=lambda two: list(map(ne, two[0].variant, two[1].variant))
         ):
-            if new.id not in pairs and continues(old, new):
+            if new.id not in pairs and old.id not in unchanged and continues(old, new):
                 pairs[new.id] = old.id
+                # Beside a case that goes on as it was, other values of `vary` are new cases.
+                if old.variant == new.variant:
+                    unchanged.add(old.id)
         taken = set(pairs.values())
         base = [entry for entry in base if entry.id not in taken]
         head = [entry for entry in head if entry.id not in pairs]

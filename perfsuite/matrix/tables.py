@@ -1,6 +1,7 @@
 """The tables of a matrix file, apart from those that engines and workloads define."""
 
 import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -10,6 +11,7 @@ from perfsuite.base.units import parse_amount
 from perfsuite.errors import UsageError
 from perfsuite.matrix.expression import parse_expression
 from perfsuite.matrix.metrics import gated_name, gated_names, installed_metrics, metric_of
+from perfsuite.matrix.validate import Key, format_key
 from perfsuite.results.names import COMPARISON, OUTPUTS, STATISTICS
 from perfsuite.sdk.options import (
     JOB,
@@ -45,6 +47,15 @@ def _budget(written: object) -> object:
         except ValueError as error:
             raise ValueError(f"{figure} = {error}") from None
     return limits
+
+
+def _limits_on_calls(written: object) -> object:
+    if not isinstance(written, dict):
+        raise ValueError('needs a table, such as { latency_p99 = "200ms" }.')
+    for figure in written:
+        if not ((metric := metric_of(figure)).name == "latency" or metric.is_of_tokens):
+            raise ValueError(f"{figure} is not a time of each call. Give it a `budget` instead.")
+    return _budget(written)
 
 
 def _budget_schema(_: dict[str, Any]) -> dict[str, Any]:
@@ -103,13 +114,24 @@ class Load(Table):
         Doc("Calls at a time; with a rate, at most."),
     ] = None
     rate: Annotated[Rate | None, Doc("Of Poisson arrivals.")] = None
+    within: Annotated[
+        dict[str, float],
+        Parse(_limits_on_calls, _budget_schema),
+        Doc("Finds the highest rate at which these limits hold, which is `capacity`."),
+    ] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if not (self.concurrency or self.rate):
-            raise ValueError('needs concurrency = 4, or rate = "50/s".')
+        if not (self.concurrency or self.rate or self.within):
+            raise ValueError(
+                'needs concurrency = 4, rate = "50/s", or within = { latency_p99 = "200ms" }.'
+            )
+        if self.rate and self.within:
+            raise ValueError("`within` searches for a rate, so leave out `rate`.")
 
     def given(self) -> dict[str, float]:
-        return {key: value for key, value in vars(self).items() if value}
+        numbers = {"concurrency": self.concurrency, "rate": self.rate}
+        numbers |= {f"within_{figure}": self.within[figure] for figure in sorted(self.within)}
+        return {key: value for key, value in numbers.items() if value}
 
 
 def _requirement(written: object) -> object:
@@ -207,6 +229,22 @@ class Defaults(Settings):
     ] = None
 
 
+def dotted(table: Mapping[str, Any], path: Key = ()) -> Iterator[tuple[str, Any]]:
+    """Yield the values of nested tables, each under the dotted key that TOML would take."""
+    for key, value in table.items():
+        inner = [*path, key] if path else key.split(".")
+        if isinstance(value, dict):
+            yield from dotted(value, inner)
+        else:
+            yield format_key(inner), value
+
+
+def _varied(written: object) -> object:
+    if not isinstance(written, dict):
+        raise ValueError("needs a table, such as { threads = [1, 2] }.")
+    return {key: ONE_OR_MORE.convert(values) for key, values in dotted(written)}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Block(Settings):
     """One `[[matrix]]` block."""
@@ -215,6 +253,12 @@ class Block(Settings):
     engine: Annotated[Names, JOB]
     params: Annotated[
         dict[str, Annotated[list[JsonValue], ONE_OR_MORE]], JOB, Doc("Lists multiply.")
+    ] = field(default_factory=dict)
+    vary: Annotated[
+        dict[str, list[JsonValue]],
+        JOB,
+        Parse(_varied, lambda _: {"type": "object"}),
+        Doc("Lists of values for keys under test, which multiply. The first are the reference."),
     ] = field(default_factory=dict)
     exclude: Annotated[
         list[dict[str, JsonValue]], JOB, ONE_OR_MORE, Doc("Combinations to leave out.")

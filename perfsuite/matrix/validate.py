@@ -55,6 +55,12 @@ def format_key(key: Key) -> str:
     return text.removeprefix(".")
 
 
+def keys_in(formatted: str) -> list[str]:
+    """Undo `format_key`, for a key that has no index in it."""
+    parts = re.findall(r'"(?:[^"\\]|\\.)*"|[^.]+', formatted)
+    return [json.loads(part) if part.startswith('"') else part for part in parts]
+
+
 def _describe(details: ErrorDetails, key: Key, schema: dict[str, Any]) -> str:
     kind, location = details["type"], details["loc"]
     if kind == "unexpected_keyword_argument":

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from perfsuite.base.cache import Emit
 from perfsuite.environments.environment import Environment, environment_for, log_event
 from perfsuite.environments.side import SideSetup
+from perfsuite.errors import CaseError
 from perfsuite.host.gpu.placement import Placement, place, variables_for
 from perfsuite.host.host import Host
 from perfsuite.host.locks import Locks
@@ -56,6 +57,8 @@ class CaseOnSide:
         }
 
     def environment(self, emit: Emit = log_event) -> Environment:
+        if refusal := self.case.workload.refusal or self.case.engine.refusal:
+            raise CaseError(refusal)
         environment = environment_for(self.setup, self.case, self.host, emit)
         if placed := variables_for(self.case.engine.traits, self.placement):
             return dataclasses.replace(environment, variables={**environment.variables, **placed})

@@ -18,7 +18,7 @@ from perfsuite.measuring.launching.launch import loaded
 from perfsuite.measuring.launching.loader import Loader
 from perfsuite.measuring.observations import Observations, failure_status
 from perfsuite.measuring.pictures import failure_pictures
-from perfsuite.results.names import FIRST_WRONG
+from perfsuite.results.names import FIRST_WRONG, SCORE
 from perfsuite.results.records import CaseResult, MetricSamples, Status
 from perfsuite.sdk.components import COMPLETIONS
 from perfsuite.verdict.agreement import (
@@ -35,6 +35,8 @@ from perfsuite.verdict.tokens import generated_text
 from perfsuite.worker import outputs as requests
 
 EXPECTED_FAILURE = "expected failure"
+GIVES_NO_OUTPUTS = "this engine gives no outputs"
+RETURNS_NOTHING = "the call returns nothing that can be compared"
 
 
 @dataclass(frozen=True)
@@ -66,9 +68,9 @@ class Checker:
         start = time.monotonic()
         observed = Observations(CaseOnSide(case, self._side, self._host))
         if not case.engine.traits.gives_outputs:
-            return observed.record("skipped", "this engine gives no outputs", {}, None)
+            return observed.record("skipped", GIVES_NO_OUTPUTS, {}, None)
         try:
-            if case.engine == case.reference:
+            if case.is_reference:
                 traced = self._reference_of(case)
             else:
                 traced = self._trace_other(case, observed)
@@ -80,6 +82,8 @@ class Checker:
             status, reason = _outcome(case, agreement, observed.description.versions)
             figures = agreement.figures
             observed.set_details(reference=case.reference.name)
+            for score in traced.checked.scores.values():
+                observed.set_details(**{SCORE: score.after})
         metrics = {k: MetricSamples.of(METRICS[k], [[value]]) for k, value in figures.items()}
         return observed.record(status, reason, metrics, time.monotonic() - start)
 
@@ -103,19 +107,19 @@ class Checker:
         if not comparable(traced.trace.first):
             # A test or a command need not have been written to give anything.
             kind = NotMeasuredError if case.workload.has_varying_outputs else CaseError
-            raise kind("the call returns nothing that can be compared")
-        is_reference = case.engine == case.reference
+            raise kind(RETURNS_NOTHING)
+        is_reference = case.is_reference
         reference = traced if is_reference else self._reference_like(case, traced)
         with self._host.lock.shared():
             if reference.oracle:
-                return _against_oracle(reference, traced, case.reference.name)
+                return _against_oracle(reference, traced, case.as_reference.configuration)
             judged = _judged(case, reference, traced)
         if judged.to_follow:
             judged.add_following(reference.answers.followed_by(traced.loader(), judged.to_follow))
         for note in judged.notes:
             traced.observed.note(note)
         agreement = Agreement(judged.problem, judged.figures)
-        against = "its own first call" if is_reference else case.reference.name
+        against = "its own first call" if is_reference else case.as_reference.configuration
         if agreement.problem:
             traced.observed.set_details(**{FIRST_WRONG: judged.first_wrong})
             agreement.problem = f"against {against}: {agreement.problem}"
@@ -137,15 +141,16 @@ class Checker:
         try:
             return self._reference_of(case, refused)
         except CaseError as error:
-            missing = failure_status(case.on(case.reference), error) == "skipped"
+            missing = failure_status(case.as_reference, error) == "skipped"
             kind = type(error) if missing else CaseError
-            raise kind(f"its reference, {case.reference.name}, does not run: {error}") from error
+            name = case.as_reference.configuration
+            raise kind(f"its reference, {name}, does not run: {error}") from error
 
     def _reference_of(self, case: Case, refused: frozenset[str] = frozenset()) -> _Traced:
-        if (key := (case.workload, case.reference)) != self._latest:
+        if (key := (case.as_reference.workload, case.reference)) != self._latest:
             self._latest, self._references = key, {}
         if refused not in self._references:
-            subject = CaseOnSide(case.on(case.reference), self._side, self._host)
+            subject = CaseOnSide(case.as_reference, self._side, self._host)
             try:
                 self._references[refused] = _trace(Observations(subject, refused))
             except CaseError as error:

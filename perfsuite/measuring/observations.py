@@ -15,9 +15,10 @@ from perfsuite.matrix.case import Case
 from perfsuite.matrix.metrics import COMMON
 from perfsuite.measuring.case_on_side import CaseOnSide
 from perfsuite.measuring.input_times import CallsByInput, SlowestInputs, seconds_by_input
-from perfsuite.results.names import STAGE_PREFIX
+from perfsuite.results.names import CAPACITY, STAGE_PREFIX
 from perfsuite.results.records import CaseResult, MetricSamples, Status
 from perfsuite.sdk.metric import CPU_TIME, Metric
+from perfsuite.verdict import capacity
 from perfsuite.verdict.budgets import broken_budgets
 from perfsuite.verdict.drift import drift
 from perfsuite.verdict.metric import Thresholds
@@ -190,6 +191,9 @@ class Observations:
         elif change := drift(self.samples.get("latency", [])):
             self.note(f"latency keeps drifting: {change:+.0%} from start to end of a launch")
         self._note_busy_cores(metrics)
+        if (load := self.case.settings.load) and CAPACITY in metrics:
+            found = [each for (each,) in metrics[CAPACITY].samples]
+            self.details[CAPACITY] = {"within": load.within, "interval": capacity.interval(found)}
         needs = {name: metric.fewest_calls for name, metric in declared.items()}
         reason = "; ".join(broken_budgets(metrics, self.case.budget, needs))
         return self.record("failed" if reason else "ok", reason, metrics, duration)
@@ -197,7 +201,7 @@ class Observations:
     def _note_busy_cores(self, metrics: Mapping[str, MetricSamples]) -> None:
         threads = self.case.engine.options.get("threads")
         # Under load, each caller has a thread too.
-        if threads and CPU_TIME.name in metrics and not self.case.settings.load:
+        if threads and CPU_TIME.name in metrics and not self.case.is_timed_under_load:
             used = metrics[CPU_TIME.name].summary["median"]
             cores = used / metrics["latency"].summary["mean"]
             if used > CPU_TIME.least_change and cores > threads + _SPARE_CORES:

@@ -25,7 +25,7 @@ def annotations(content: Content) -> Iterator[str]:
 
 
 def _findings(content: Content) -> Iterator[tuple[str, dict[str, str], str]]:
-    compared = worst_first(content.comparison) if content.comparison else []
+    compared = worst_first(content.gated) if content.gated else []
     for text in content.comparison.errors if content.comparison else ():
         yield "error", {"title": "perfsuite"}, text
     for case in compared:

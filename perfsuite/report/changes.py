@@ -5,12 +5,17 @@ from collections.abc import Iterator
 from perfsuite.base.units import RATE, SECONDS, format_quantity, more_is_better
 from perfsuite.results.comparison import CaseComparison, Change
 from perfsuite.results.migrate import inputs_are_sizes
+from perfsuite.results.names import CAPACITY
 from perfsuite.verdict.waivers import difference_text, finding, has_another_cause
 from perfsuite.worker.drivers.each_call import FIRST_TOKEN, PER_TOKEN, TAILS
 
 HEADER = ["case", "verdict", "metric", "before", "after", "change", "interval", "calls"]
 
-_ALWAYS_SHOWN = ("latency", *(each.name for each in (FIRST_TOKEN, PER_TOKEN, *TAILS.values())))
+_ALWAYS_SHOWN = (
+    "latency",
+    CAPACITY,
+    *(each.name for each in (FIRST_TOKEN, PER_TOKEN, *TAILS.values())),
+)
 
 
 def case_rows(case: CaseComparison) -> list[list[str]]:
@@ -31,7 +36,7 @@ def shown_metrics(case: CaseComparison) -> list[str]:
     leading, accepted = leading_metric(case), {each.metric for each in case.accepted}
     return [
         name
-        for name, change in _latency_first(case)
+        for name, change in _in_order(case)
         if name in (*_ALWAYS_SHOWN, leading and leading[0], *accepted)
         or (
             change.fails
@@ -67,7 +72,7 @@ def metric_row(case: CaseComparison, name: str) -> list[str]:
 
 def leading_metric(case: CaseComparison) -> tuple[str, Change] | None:
     """Find the first metric that accounts for the case's verdict."""
-    metrics, accepted = _latency_first(case), {each.metric for each in case.accepted}
+    metrics, accepted = _in_order(case), {each.metric for each in case.accepted}
     telling = (
         *(item for item in metrics if item[1].fails and item[0] not in accepted),
         *(item for item in metrics if case.verdict == "accepted" and item[0] in accepted),
@@ -86,8 +91,10 @@ def change_text(ratio: float) -> str:
     )
 
 
-def _latency_first(case: CaseComparison) -> list[tuple[str, Change]]:
-    return sorted(case.metrics.items(), key=lambda item: item[0] != "latency")
+def _in_order(case: CaseComparison) -> list[tuple[str, Change]]:
+    return sorted(
+        case.metrics.items(), key=lambda item: (item[0] != CAPACITY, item[0] != "latency")
+    )
 
 
 def _before_and_after(case: CaseComparison, name: str) -> list[str]:

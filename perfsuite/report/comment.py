@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
-from perfsuite.report import changes, comparison, history, terminal
+from perfsuite.report import changes, comparison, history, ranking, terminal
 from perfsuite.report.accepting import paste_lines, with_invitation
 from perfsuite.report.causes import cause_sections
 from perfsuite.report.content import Content
@@ -20,7 +20,7 @@ _LONGEST_CODE = 2500  # bytes
 
 def comment(content: Content) -> str:
     parts = [MARKER]
-    if found := content.comparison:
+    if found := content.gated:
         cases = comparison.worst_first(found)
         tally = comparison.headline(found) or "nothing was measured"
         explained = [
@@ -40,6 +40,9 @@ def comment(content: Content) -> str:
             _pasted(paste_lines(found)),
             command and f"{REPEAT}\n\n{code(command, _LONGEST_CODE)}",
         ]
+    if jobs := content.ranked:
+        parts += ["### Ranking", *(_table(*each) for each in ranking.tables(jobs)[:2])]
+        parts.append(_bullets(text for job in jobs for text in ranking.job_remarks(job)))
     if content.runs:
         results = content.results()
         own = (line for result in results for line in terminal.breakdown(result))

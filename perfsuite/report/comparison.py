@@ -8,6 +8,7 @@ from typing import Any
 
 from perfsuite.base.text import printable
 from perfsuite.report.accepting import paste_lines, with_invitation
+from perfsuite.report.capacity import capacity_change
 from perfsuite.report.causes import cause_sections
 from perfsuite.report.changes import HEADER, case_rows, leading_metric, reason_beyond_rows
 from perfsuite.report.repeating import REPEAT, repeating_comparison
@@ -111,8 +112,9 @@ def comparison_remarks(cases: list[CaseComparison]) -> list[str]:
     budgets = (f"{case.id}: {text}" for case in cases for text in case.broken_budgets)
     in_part = (case for case in cases if case.accepted and case.verdict != "accepted")
     accepted = (f"{case.id}: {describe(case.accepted)}" for case in in_part)
+    served = [f"{case.id}: {text}" for case in cases for text in capacity_change(case)]
     cases = [case.model_copy(update={"reason": reason_beyond_rows(case)}) for case in cases]
-    return [*map(printable, budgets), *remarks(cases), *map(printable, accepted)]
+    return [*map(printable, [*budgets, *served]), *remarks(cases), *map(printable, accepted)]
 
 
 def comparison_report(comparison: Comparison, *, width: int) -> str:

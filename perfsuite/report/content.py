@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from perfsuite.errors import UsageError
 from perfsuite.report.comparison import comparison_report
 from perfsuite.report.history import history_report
+from perfsuite.report.ranking import ranking_text
 from perfsuite.report.terminal import run_report
 from perfsuite.results.comparison import Comparison
 from perfsuite.results.history import History
+from perfsuite.results.ranking import RankedJob
 from perfsuite.results.records import WORST_FIRST, CaseResult, Run
 
 
@@ -36,11 +38,23 @@ class Content:
             for document in documents
         ]
         comparisons = [each for each in kept if isinstance(each, Comparison)]
+        for number, found in enumerate(comparisons):
+            jobs = [job for job in found.jobs if any(wanted(each.id) for each in job.candidates)]
+            comparisons[number] = found.model_copy(update={"jobs": jobs})
         histories = [each for each in kept if isinstance(each, History)]
         if len(comparisons) > 1 or len(histories) > 1:
             raise UsageError("a report takes one comparison and one history. Merge shards first.")
         runs = [each for each in kept if isinstance(each, Run)]
         return cls(next(iter(comparisons), None), runs, next(iter(histories), None))
+
+    @property
+    def ranked(self) -> list[RankedJob]:
+        return self.comparison.jobs if self.comparison else []
+
+    @property
+    def gated(self) -> Comparison | None:
+        """Return the comparison, unless it is a ranking, whose verdicts gate nothing."""
+        return None if self.ranked else self.comparison
 
     def results(self) -> list[CaseResult]:
         """List the runs' cases, worst first. Several records of one case are joined."""
@@ -56,7 +70,8 @@ class Content:
 
     def text(self, *, width: int) -> str:
         parts = [
-            comparison_report(self.comparison, width=width) if self.comparison else "",
+            comparison_report(self.gated, width=width) if self.gated else "",
+            ranking_text(self.ranked, width=width),
             run_report(self.results(), width=width) if self.runs else "",
             history_report(self.history, width=width) if self.history else "",
             *(f"warning: {text}" for text in self.unfinished()),

@@ -8,15 +8,17 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from perfsuite.report import changes, comparison, history, terminal
+from perfsuite.report import changes, comparison, history, ranking, terminal
 from perfsuite.report.accepting import INVITATION, paste_lines
+from perfsuite.report.capacity import capacity_change, load_curves
 from perfsuite.report.causes import cause_sections
 from perfsuite.report.changes import change_text
 from perfsuite.report.content import Content
 from perfsuite.report.repeating import REPEAT
 from perfsuite.results.comparison import CaseComparison, Frame
 from perfsuite.results.history import History, Trend
-from perfsuite.results.names import STAGE_PREFIX
+from perfsuite.results.names import STAGE_PREFIX, with_values
+from perfsuite.results.ranking import RankedJob
 from perfsuite.results.records import CaseResult, nearest_rank
 
 _MOST_SAMPLES = 60  # of each side: evenly spaced ranks, which keep the distribution's shape
@@ -31,7 +33,7 @@ def page(content: Content) -> str:
     import jinja2
     from plotly.offline import get_plotlyjs
 
-    found, past = content.comparison, content.history
+    found, past = content.gated, content.history
     compared = comparison.worst_first(found) if found else []
     results = content.results()
     run_header, run_rows = terminal.run_table(results, most_columns=6)
@@ -44,6 +46,7 @@ def page(content: Content) -> str:
         heading=comparison.heading(found) if found else "",
         tallies=[
             comparison.headline(found) if found else "",
+            _winners(content.ranked),
             terminal.tally(result.status for result in results),
             history.history_tally(past) if past else "",
         ],
@@ -56,11 +59,35 @@ def page(content: Content) -> str:
         overview=_overview(compared),
         compared=(changes.HEADER, list(map(_compared_case, compared))),
         results=(run_header, list(map(_result, results, run_rows))),
+        rankings=list(map(_ranking, content.ranked)),
         engines=_engines(measured),
         history=(history.HEADER, _history(content)),
         trends=(history.TREND_HEADER, [_trend(each, past) for each in past.trends] if past else []),
         merges=[each.model_dump(exclude_none=True) for each in past.merges] if past else [],
     )
+
+
+def _winners(jobs: list[RankedJob]) -> str:
+    if len(jobs) != 1:
+        return f"{len(jobs)} jobs ranked" * bool(jobs)
+    names = [each.name for each in jobs[0].winners]
+    return f"{names[0]} wins" if len(names) == 1 else "a tie" if names else "no winner"
+
+
+def _ranking(job: RankedJob) -> dict[str, Any]:
+    header, rows = ranking.job_table(job)
+    shown = {"time", "memory", "quality", "units"}
+    points = [
+        e.model_dump(include={"name", "standing", "figures", "is_unbeaten"}) for e in job.candidates
+    ]
+    return {
+        "name": job.name,
+        "header": header,
+        "rows": rows,
+        "lines": [*ranking.job_remarks(job), ranking.conclusion(job)],
+        "block": job.block,
+        "chart": {"ranking": job.model_dump(include=shown) | {"candidates": points}},
+    }
 
 
 def _overview(cases: list[CaseComparison]) -> list[dict[str, Any]]:
@@ -79,7 +106,12 @@ def _compared_case(case: CaseComparison) -> dict[str, Any]:
         "rows": changes.case_rows(case),
         "more_rows": [changes.metric_row(case, name) for name in case.metrics if name not in shown],
         "outcome": case.verdict,
-        "lines": [*filter(None, [reason]), *case.broken_budgets, *case.notes],
+        "lines": [
+            *capacity_change(case),
+            *filter(None, [reason]),
+            *case.broken_budgets,
+            *case.notes,
+        ],
         "causes": cause_sections(case, most=10),
         "chart": _distributions(sides) | _flame(case.explanation.flame if case.explanation else []),
     }
@@ -125,7 +157,7 @@ def _distributions(sides: dict[str, CaseResult]) -> dict[str, Any]:
         if staged := [metric for metric in result.metrics if metric.startswith(STAGE_PREFIX)]:
             stages[name] = [[key.removeprefix(STAGE_PREFIX), result.figure(key)] for key in staged]
     courses = {name: found for name, result in sides.items() if (found := _course(result))}
-    return {"samples": samples, "stages": stages, "courses": courses}
+    return {"samples": samples, "stages": stages, "courses": courses, "loads": load_curves(sides)}
 
 
 def _course(result: CaseResult) -> dict[str, list[list[float]]] | None:
@@ -154,7 +186,8 @@ def _engines(results: list[CaseResult]) -> list[dict[str, Any]]:
     for result in results:
         if "latency" in result.metrics:
             params = json.dumps(result.params, ensure_ascii=False) if result.params else ""
-            jobs[f"{result.workload} {params}"].append((result.figure("latency"), result.engine))
+            name = with_values(result.engine, result.varied)
+            jobs[f"{result.workload} {params}"].append((result.figure("latency"), name))
     return [{"job": job, "times": sorted(times)} for job, times in jobs.items() if len(times) > 1]
 
 

@@ -1,87 +1,88 @@
-"""Engines side by side: a row for each job, with each engine's time, memory and paired ratio."""
+"""A ranking as tables and sentences: each job's candidates, its winner, and the lines to paste."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from perfsuite.base.units import BYTES, more_is_better
+from perfsuite.base.text import printable
+from perfsuite.base.units import format_quantity
 from perfsuite.report import markdown
-from perfsuite.report.terminal import STREAM_TITLES, figure_text, own_metrics, remarks, render_table
-from perfsuite.results.comparison import CaseComparison
-from perfsuite.results.migrate import stored_gate
-from perfsuite.results.records import CaseResult
-from perfsuite.worker.drivers.each_call import FIRST_TOKEN
+from perfsuite.report.terminal import STREAM_TITLES, render_table
+from perfsuite.results.ranking import Candidate, RankedJob
 
 Table = tuple[list[str], list[list[str]]]
 
-
-def ranking_text(cases: Sequence[CaseComparison], *, width: int) -> str:
-    tables = [render_table(*table, width=width) for table in _tables(cases)]
-    return "\n\n".join(filter(None, [*tables, "\n".join(remarks(_unranked(cases)))]))
+_LONGEST_BLOCK = 20_000  # bytes
 
 
-def ranking_markdown(cases: Sequence[CaseComparison]) -> str:
-    notes = "\n".join(f"- {markdown.escape(line)}" for line in remarks(_unranked(cases)))
-    return "\n\n".join(filter(None, [*(markdown.table(*t) for t in _tables(cases)), notes])) + "\n"
+def ranking_text(jobs: Sequence[RankedJob], *, width: int) -> str:
+    parts = [render_table(*each, width=width, text_columns=3, lead=2) for each in tables(jobs)]
+    parts.append("\n".join(line for job in jobs for line in job_remarks(job)))
+    parts += [text for job in jobs for text in (conclusion(job), job.block or "")]
+    return printable("\n\n".join(filter(None, parts)))
 
 
-def _unranked(cases: Sequence[CaseComparison]) -> list[CaseComparison]:
-    return [case for case in cases if not case.metrics]
+def ranking_markdown(jobs: Sequence[RankedJob]) -> str:
+    parts = [markdown.table(*each) for each in tables(jobs)]
+    parts.append("\n".join(f"- {markdown.escape(e)}" for job in jobs for e in job_remarks(job)))
+    for job in jobs:
+        block = markdown.code(job.block, _LONGEST_BLOCK) if job.block else ""
+        parts += [markdown.escape(conclusion(job)), block]
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _tables(cases: Sequence[CaseComparison]) -> Iterator[Table]:
-    """Yield a table for each pair of engines, to keep it narrow. Streams get a row per engine."""
-    streams: dict[tuple[str, str], list[list[str]]] = {}
-    pairs: dict[tuple[str, str], list[list[str]]] = defaultdict(list)
-    for case in cases:
-        if not (case.metrics and case.base and case.head):
-            continue
-        if FIRST_TOKEN.name in case.head.metrics:
-            job = _job(case)
-            rows = streams.setdefault((job, case.base.engine), [[job, *_streamed(case.base), "1"]])
-            rows.append(["", *_streamed(case.head), _ratio(case)])
-        else:
-            sides = (case.base, case.head)
-            memory = next(_own_memory(*sides), "peak_rss")
-            cells = [cell for side in sides for cell in _cells(side, memory)]
-            pairs[case.base.engine, case.engine].append([_job(case), *cells, _ratio(case)])
-    for (base, head), rows in pairs.items():
-        yield ["job", base, "memory", head, "memory", "ratio"], rows
-    if streams:
-        header = ["job", "engine", *STREAM_TITLES.values(), "latency", "memory", "ratio"]
-        yield header, [row for rows in streams.values() for row in rows]
+def tables(jobs: Sequence[RankedJob]) -> list[Table]:
+    """Put the jobs that have the same columns into one table."""
+    by_header: dict[tuple[str, ...], list[list[str]]] = defaultdict(list)
+    for job in jobs:
+        header, rows = job_table(job)
+        by_header[("job", *header)] += [[job.name * (not n), *row] for n, row in enumerate(rows)]
+    return [(list(header), rows) for header, rows in by_header.items()]
 
 
-def _streamed(result: CaseResult) -> list[str]:
-    parts = (figure_text(result, name, "median") for name in STREAM_TITLES)
-    return [result.engine, *parts, *_cells(result, "peak_rss")]
+def job_table(job: RankedJob) -> Table:
+    titles = STREAM_TITLES | {job.memory: "memory" if job.memory != job.metric else job.metric}
+    header = ["candidate", "standing", *(titles.get(name, name) for name in job.units), "ratio"]
+    return header, [
+        [each.name, each.standing, *(_figure(job, each, name) for name in job.units), _ratio(each)]
+        for each in job.candidates
+    ]
 
 
-def _own_memory(base: CaseResult, head: CaseResult) -> Iterator[str]:
-    """Yield memory metrics that the engines gate, which say more than their processes' sizes."""
-    for name in own_metrics(base):
-        metric = head.metrics.get(name)
-        if metric and metric.unit == BYTES and stored_gate(name, BYTES, metric.gate) == "default":
-            yield name
+def job_remarks(job: RankedJob) -> list[str]:
+    """Give each reason and note once, with the candidates that have it."""
+    ids: dict[str, list[str]] = defaultdict(list)
+    for each in job.candidates:
+        for text in filter(None, [each.reason, *each.notes]):
+            ids[text].append(each.id)
+    return [
+        f"{first}{f' and {len(more)} more' * bool(more)}: {text}"
+        for text, (first, *more) in ids.items()
+    ]
 
 
-def _cells(result: CaseResult, memory: str) -> list[str]:
-    return [figure_text(result, "latency", "median"), figure_text(result, memory, "max")]
+def conclusion(job: RankedJob) -> str:
+    if not job.winners:
+        return f"{job.name} has no winner: no candidate ran, was right and met its budgets."
+    first, *others = job.winners
+    if others:
+        names = ", ".join(each.name for each in job.winners[:-1])
+        text = f"{names} and {others[-1].name} cannot be told apart by {job.metric}"
+    else:
+        text = f"{first.name} wins by {job.metric}, with {_figure(job, first, job.metric)}"
+    if not job.are_outputs_checked:
+        text += ". No outputs were checked, as the reference gives none"
+    which = "the first" if others else "it"
+    return f"{job.name}: {text}. To gate {which} alone, use this block:"
 
 
-def _job(case: CaseComparison) -> str:
-    def shown(value: object) -> str:
-        return "x".join(map(str, value)) if isinstance(value, list) else str(value)
-
-    named = (shown(v) if k == "shape" else f"{k}={shown(v)}" for k, v in case.params.items())
-    return " ".join([case.workload, *named])
+def _figure(job: RankedJob, candidate: Candidate, name: str) -> str:
+    if (figure := candidate.figures.get(name)) is None:
+        return "-"
+    return f"{figure:.4g}" if name == job.quality else format_quantity(figure, job.units[name])
 
 
-def _ratio(case: CaseComparison) -> str:
-    """Write the ratio so that below 1 is better, as for latency, and name any other metric."""
-    ((name, change),) = case.metrics.items()
-    power = -1 if more_is_better(change.unit, change.better) else 1
-    text = f"{change.ratio**power:.3g}"
-    if change.low and change.high and change.low != change.high:
-        low, high = sorted([change.low**power, change.high**power])
-        text += f" ({low:.3g}-{high:.3g})"
-    return text if name == "latency" else f"{text} {'1/' * (power < 0)}{name}"
+def _ratio(candidate: Candidate) -> str:
+    if candidate.ratio is None:
+        return "-"
+    interval = " ({:.3g}-{:.3g})".format(*candidate.interval) if candidate.interval else ""
+    return f"{candidate.ratio:.3g}{interval}"

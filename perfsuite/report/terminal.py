@@ -8,6 +8,7 @@ from pathlib import Path
 from perfsuite.base.text import printable
 from perfsuite.base.units import SECONDS, format_quantity
 from perfsuite.matrix.metrics import COMMON
+from perfsuite.report.capacity import capacity_line
 from perfsuite.results.migrate import inputs_are_sizes
 from perfsuite.results.names import STAGE_PREFIX
 from perfsuite.results.records import WORST_FIRST, CaseRecord, CaseResult
@@ -133,7 +134,7 @@ def breakdown(result: CaseResult) -> list[str]:
         for name in TAIL_NAMES
         if name in result.metrics
     ]
-    lines = filter(None, [", ".join(tails + parts), _by_input(result)])
+    lines = filter(None, [capacity_line(result), ", ".join(tails + parts), _by_input(result)])
     return [printable(f"{result.id}: {line}") for line in lines]
 
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, FiniteFloat, SerializerFunctionWrapHandler, model_serializer
 
 from perfsuite.base.units import more_is_better
+from perfsuite.results.ranking import RankedJob
 from perfsuite.results.records import (
     FORMAT,
     CaseRecord,
@@ -228,6 +229,9 @@ class Comparison(Record):
     errors: list[str] = []  # which fail the comparison as a whole
     warnings: list[str] = []
     cases: list[CaseComparison]
+    # Only `rank` gives these.
+    winners: list[str] = []
+    jobs: list[RankedJob] = []
 
     def _repr_html_(self) -> str:
         return notebook_table(self)

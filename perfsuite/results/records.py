@@ -32,7 +32,7 @@ _NO_FREE_TEXT = frozenset(
     {
         *("samples", "summary", "unit", "better", "gate", "metrics", "status", "verdict"),
         *("id", "workload", "engine", "fingerprint", "commit", "of", "cases", "machine"),
-        *("metric", "account", "artifacts", "traces", "log_ratios"),
+        *("metric", "account", "artifacts", "traces", "log_ratios", "winners"),
     }
 )
 
@@ -129,6 +129,7 @@ class CaseRecord(Record):
     workload: str
     engine: str
     params: dict[str, Any] = {}
+    varied: dict[str, Any] = {}  # its values of the block's `vary`
     reason: str | None = None
     fingerprint: str | None = None
     notes: list[str] = []

@@ -39,7 +39,8 @@ class Metric:
     may_be_unknown: bool = False  # HEAD may then lack a figure that the base has.
     follows: str | None = None  # A waiver on that metric covers what it explains of this one.
     includes_load: bool = False  # A suspect figure is confirmed in plain launches that load alone.
-    only_with: Literal["cycle", "rate"] | None = None  # A case without that key lacks the metric.
+    # A case without that key lacks the metric.
+    only_with: Literal["cycle", "rate", "within"] | None = None
     is_of_tokens: bool = False  # It times a part of a stream, and holds for any length of answer.
 
     def __post_init__(self) -> None:

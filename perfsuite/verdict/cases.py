@@ -87,7 +87,7 @@ def conclude(
     if verdict in UNPAIRED or (verdict == "error" and has_run(head)):
         found += waiving.waive(COMPARISON, reason or verdict, waivers)
     outcome = CaseComparison(
-        **named.model_dump(include={"id", "workload", "engine", "params", "fingerprint"}),
+        **named.model_dump(include={"id", "workload", "engine", "params", "varied", "fingerprint"}),
         verdict=verdict,
         reason=reason,
         accepted=found,

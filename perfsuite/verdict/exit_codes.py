@@ -46,10 +46,18 @@ def bisect_exit_code(found: "Bisection") -> ExitCode:
 
 
 def rank_exit_code(ranking: "Comparison") -> ExitCode:
-    sides = (side for case in ranking.cases for side in (case.base, case.head) if side)
-    failed = any(side.status == "error" for side in sides)
-    measured = any(case.metrics for case in ranking.cases)
-    return ExitCode.PASSED if measured and not failed else ExitCode.NOT_MEASURED
+    """A combination of `vary` may fail to run, but a whole engine may not."""
+    codes = {ExitCode.PASSED if ranking.winners and ranking.complete else ExitCode.NOT_MEASURED}
+    for job in ranking.jobs:
+        standings = {each.standing for each in job.candidates}
+        if "winner" not in standings and standings & {"wrong", "over budget"}:
+            codes.add(ExitCode.FAILED)
+        failed = {each.engine for each in job.candidates if each.standing == "error"}
+        if failed - {each.engine for each in job.candidates if each.standing != "error"}:
+            codes.add(ExitCode.NOT_MEASURED)
+        if "winner" not in standings and standings - {"skipped", "reference"}:
+            codes.add(ExitCode.NOT_MEASURED)
+    return min(codes - {ExitCode.PASSED}, default=ExitCode.PASSED)
 
 
 def measured_nothing(comparison: "Comparison") -> bool:

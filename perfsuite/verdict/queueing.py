@@ -25,7 +25,7 @@ def capacity_below(
     """
     earlier: Sequence[float] = ()  # the latest run, if its queue grew
     while True:
-        growth = _growth(seconds := run(calls), rate)
+        growth = growth_by_block(seconds := run(calls), rate)
         if fmean(growth) < _LEAST_GROWTH:
             return None
         grows = min(growth) > max(_LEAST_GROWTH, _STEADY * median(growth))
@@ -38,7 +38,7 @@ def capacity_below(
         earlier, calls = seconds if grows else (), 2 * calls
 
 
-def _growth(seconds: Sequence[float], rate: float) -> list[float]:
+def growth_by_block(seconds: Sequence[float], rate: float) -> list[float]:
     """Follow each block's least lag, which is as short as ever once a stall is worked off.
 
     A lag is from the nth arrival to the nth end, so the order of serving does not matter.

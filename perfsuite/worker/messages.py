@@ -64,6 +64,7 @@ class LoadPlan(Message):
     enough: int  # After so many calls, a turn stops waiting for an idle moment.
     patience: float  # Calls that take more seconds than this have fallen hopelessly behind.
     seed: int
+    bears_failures: bool = False  # A call that raises is then reported, and the turn goes on.
 
 
 @dataclass(frozen=True, slots=True)

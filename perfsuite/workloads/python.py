@@ -20,11 +20,11 @@ from perfsuite.sdk.components import (
     TorchModel,
 )
 from perfsuite.sdk.context import Prepared
-from perfsuite.sdk.options import JOB, UNDER_TEST, Doc, JsonValue, Parse
+from perfsuite.sdk.options import JOB, UNDER_TEST, Doc, JsonValue, Parse, at_least
 from perfsuite.sdk.samples.folders import MediaFile
 from perfsuite.sdk.samples.tables import Row
 from perfsuite.workloads.axes import names_in
-from perfsuite.workloads.inputs import InputSpec, Items, advice_on_drawn, draw_inputs
+from perfsuite.workloads.inputs import InputSpec, advice_on_drawn, draw_inputs
 from perfsuite.workloads.seeding import seed_libraries
 from perfsuite.workloads.traffic import Size, TrafficOptions, TrafficWorkload
 
@@ -37,6 +37,10 @@ def _factory_name(value: object) -> str:
     return f"{module}:{function}"
 
 
+def _count_or_name(value: object) -> object:
+    return value if str(value).isidentifier() and type(value) is str else at_least(1).convert(value)
+
+
 @dataclass(frozen=True, kw_only=True)
 class PythonOptions(TrafficOptions):
     factory: Annotated[
@@ -46,7 +50,12 @@ class PythonOptions(TrafficOptions):
     inputs: Annotated[
         dict[str, InputSpec], JOB, Doc("For a factory that returns a torch module alone.")
     ] = field(default_factory=dict)
-    items: Items = None
+    items: Annotated[
+        int | str | None,
+        JOB,
+        Parse(_count_or_name),
+        Doc("Items per call, or the param that has their number. The default is the batch size."),
+    ] = None
 
 
 class PythonWorkload(TrafficWorkload[PythonOptions]):
@@ -72,7 +81,11 @@ class PythonWorkload(TrafficWorkload[PythonOptions]):
 
     def items_per_call(self) -> float:
         batch = self.mean_batch_size  # Finding it checks every sample.
-        return self.options.items or batch
+        if not isinstance(items := self.options.items, str):
+            return items or batch
+        if type(count := self.options.params.get(items)) is not int or count < 1:
+            raise CaseError(f"`items` names {items!r}, which must be a param with a whole number")
+        return count
 
     @cached_property
     def _of_sizes(self) -> list[Tensors]:

@@ -106,7 +106,11 @@ def job(project, nvml):
     matrix = load_matrix(project.root / "perfsuite.toml")
     (case,) = matrix.cases
     engine = dataclasses.replace(case.engine, traits=Traits(gpu="nvidia"))
-    return case.on(engine), SideSetup.of(matrix), Host(project.root.parent / "cache")
+    return (
+        dataclasses.replace(case, engine=engine),
+        SideSetup.of(matrix),
+        Host(project.root.parent / "cache"),
+    )
 
 
 @pytest.mark.parametrize("in_container", [False, True])

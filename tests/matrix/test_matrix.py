@@ -191,7 +191,8 @@ def test_fingerprints_stay_the_same_across_releases(load):
 @given(st.lists(st.text(min_size=1) | st.lists(st.integers()), min_size=2, max_size=2))
 def test_ids_can_be_selected_and_tell_values_apart(values):
     engine = Part("e", "python", "module:Class", {}, frozenset(), Traits())
-    ids = [case_id("wörk load", engine, {"p": value}) for value in values]
+    workload = Part("wörk load", "python", "module:Class", {}, frozenset(), Traits())
+    ids = [case_id(workload, engine, {"p": value}) for value in values]
     assert all(re.fullmatch(r"[A-Za-z0-9_.+-]{1,160}", name) for name in ids)
     assert (ids[0] == ids[1]) == (values[0] == values[1])
 

@@ -1,5 +1,6 @@
 """What setting up hands to deciding."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -18,6 +19,7 @@ class Terms:
     loosened: Sequence[str] = ()
     may_be_new: bool = False  # The base's matrix lacks the case, so it need not run there.
     checks_outputs: bool = True
+    most_trials: float = math.inf  # It ends after so many, whether or not it is decided.
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,8 @@ class CaseTrials:
         if not self.base_runs:
             return bool(self.head.launches)
         sets, trials = (each.values() for each in self._open()), len(self.evidence.trials)
-        if self.rule.is_decided(sets, trials, may_pass=not self.shortfall):
+        is_decided = self.rule.is_decided(sets, trials, may_pass=not self.shortfall)
+        if is_decided or trials >= self.pair.terms.most_trials:
             return True
         if self._trials_in_budget is None or trials < FEWEST_LAUNCHES:
             return False

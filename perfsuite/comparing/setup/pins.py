@@ -58,7 +58,7 @@ class Pins:
 
     def for_build(self, index: int, case: Case) -> Environment | None:
         """Return the side's packages, which a build may use, or None if they are the user's."""
-        plain = case.on(replace(case.engine, options={}, traits=Traits()))
+        plain = replace(case, engine=replace(case.engine, options={}, traits=Traits()))
         side = self.side_with_all(index, plain)
         if side.amendment is None:
             return None

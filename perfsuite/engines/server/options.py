@@ -40,4 +40,4 @@ class ServerOptions(OwnDeviceOptions):
             raise ValueError(f"the workload sets the request's {name!r}.")
 
     def traits(self) -> Traits:
-        return replace(super().traits(), precision=self.precision)
+        return replace(super().traits(), precision=self.precision, is_a_client=True)

@@ -39,12 +39,12 @@ class UnderLoad(EachCall):
 
     @classmethod
     def suits(cls, launches: Sequence[Launch]) -> bool:
-        return launches[-1].side.case.settings.load is not None
+        return launches[-1].side.case.is_timed_under_load
 
     def sampler(self, launches: Sequence[Launch], first: list[Round], retakes: Retakes) -> Sampler:
         assert self.case.settings.load is not None
         seed = hash((self.case.workload.options.get("seed", 0), launches[-1].side.launches))
-        self._plan = _plan(self.case.settings.load, max(each.wall for each in first[-1]), seed)
+        self._plan = plan_turns(self.case.settings.load, max(each.wall for each in first[-1]), seed)
         self._runs = [UnbrokenRun(each, self._plan) for each in launches]
         timers = [each.take for each in self._runs]
         return Sampler(timers, first, self.chance, drops=retakes.drops, calls=self._plan.calls)
@@ -75,7 +75,7 @@ class UnderLoad(EachCall):
         return found | {"throughput": [launch.facts["items"] / period]}
 
 
-def _plan(load: Load, call: float, seed: int) -> LoadPlan:
+def plan_turns(load: Load, call: float, seed: int) -> LoadPlan:
     """Plan a launch's turns, given the seconds that one `call` takes alone."""
     if not load.rate:
         callers = load.concurrency or 1

@@ -7,8 +7,9 @@ from dataclasses import replace
 from statistics import median
 from typing import NamedTuple
 
-from perfsuite.base.units import RATE, SECONDS, format_quantity
+from perfsuite.base.units import RATE, format_quantity
 from perfsuite.errors import CaseError
+from perfsuite.measuring.drivers import own_limits
 from perfsuite.measuring.launching.launch import Launch
 from perfsuite.verdict import queueing
 from perfsuite.worker.drivers.each_call import by_part, parts_of_stream
@@ -19,16 +20,21 @@ _LONGEST_TEST = 10.0  # seconds of calls at an even pace, in the first run of th
 _LONGER_TESTS = 4  # times as many calls, if the first run leaves it open
 _SPARE_CAPACITY = 1.1  # Calls that could be served this many times faster need no such test.
 
-_DRIVERS_SHARE = 0.5  # of a call's time, past which the figures are more the driver's
-_MOST_READING = 0.9  # of a turn's time, past which samples cannot be read as fast as they are due
 _MOST_STRETCHED = 20  # past that, it is slow calls among the quick ones
-_EMPTY_CALLS, _EMPTY_RATE, _EMPTY_TRIES = 100, 1000.0, 5
 
 
 class _Call(NamedTuple):
     seconds: float
     input: str
     stream: tuple[float, int] | None  # the seconds to its first token, and its tokens
+
+
+def start_callers(launch: Launch, plan: LoadPlan) -> None:
+    with launch.awake():
+        # The matrix has checked only HEAD's engine, and not the base's or a reference.
+        if not (engine := launch.side.case.engine).is_concurrent:
+            raise CaseError(f"engine {engine.name!r} takes one call at a time")
+        launch.worker.ask(OverlappingCalls.start, plan)
 
 
 class UnbrokenRun:
@@ -40,11 +46,7 @@ class UnbrokenRun:
         self._stretches: list[Stretch] = []
         self.arrivals = 0
         self._had_a_long_queue = False
-        with launch.awake():
-            # The matrix has checked only HEAD's engine, and not the base's or a reference.
-            if not (engine := launch.side.case.engine).is_concurrent:
-                raise CaseError(f"engine {engine.name!r} takes one call at a time")
-            launch.worker.ask(OverlappingCalls.start, plan)
+        start_callers(launch, plan)
 
     def take(self, calls: int, count: int) -> list[Timing]:
         """Give the next timings of the run. Both sides' have the same arrivals and inputs."""
@@ -95,7 +97,7 @@ class UnbrokenRun:
 
     def _cannot_hold(self, served: float) -> CaseError:
         wanted = self._plan.rate or 0
-        self._require_quicker_than(1 / wanted, rate=None)
+        own_limits.require_quicker_than(self._launch, 1 / wanted, rate=None)
         return CaseError(
             f"it cannot hold {format_quantity(wanted, RATE)}: its queue keeps growing, as it "
             f"serves {format_quantity(served, RATE)} with up to {self._plan.callers} at a time"
@@ -103,30 +105,13 @@ class UnbrokenRun:
 
     def require_quick_driver(self) -> None:
         """Raise CaseError if the figures are more perfsuite's than the case's."""
-        if median(each.reading_share for each in self._stretches) > _MOST_READING:
-            raise CaseError(
-                "perfsuite's own driver is the limit: reading the samples takes all of its time. "
-                "Make them smaller, lower the load, or leave out `load`."
-            )
+        own_limits.require_quick_reading(self._stretches)
         measured = median(median(each.seconds) for each in self._stretches)
         if not self._plan.rate:
             # A busy machine stretches the time between ends, but hardly a typical call.
             period = median(each.period for each in self._stretches)
             measured = max(min(period, measured), period / _MOST_STRETCHED)
-        self._require_quicker_than(measured, self._plan.rate)
-
-    def _require_quicker_than(self, measured: float, rate: float | None) -> None:
-        """Raise if empty calls are too slow beside real ones. Retry, in case of a busy spell."""
-        pace, own = max(_EMPTY_RATE, rate) if rate else math.inf, math.inf
-        for _ in range(_EMPTY_TRIES):
-            call, period = self._launch.worker.ask(OverlappingCalls.empty_calls, _EMPTY_CALLS, pace)
-            if (own := min(own, call if rate else period)) < _DRIVERS_SHARE * measured:
-                return
-        raise CaseError(
-            "perfsuite's own driver is the limit: calls that do nothing take "
-            f"{format_quantity(own, SECONDS)}, and these {format_quantity(measured, SECONDS)}. "
-            "Give a call more work, lower the rate, or leave out `load`."
-        )
+        own_limits.require_quicker_than(self._launch, measured, self._plan.rate)
 
 
 def _timing(calls: Sequence[_Call], latest: Stretch) -> Timing:

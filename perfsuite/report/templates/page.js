@@ -50,6 +50,43 @@ function drawCourses(details, sides) {
   addChart(details, 260, overTime, layout({ title: { text: "over time: samples, one launch after another" } }));
 }
 
+// A filled mark is a candidate that nothing beats in time, memory and quality together.
+function drawRanking(details, { time, memory, quality, units, candidates }) {
+  const axis = (name) => ({
+    title: { text: text(name) }, automargin: true, type: "linear",
+    ...(units[name] && { tickformat: "~s", ticksuffix: text(units[name].replace("1/", "/")) }),
+  });
+  for (const other of [memory, quality]) {
+    const shown = candidates.filter(({ figures }) => time in figures && other in figures);
+    const traces = shown.map(({ name, standing, figures, is_unbeaten }, n) => ({
+      x: [figures[time]], y: [figures[other]], name: `${n + 1}  ${text(name)}`, text: [`${n + 1}`], mode: "markers+text", textposition: "top center",
+      marker: { size: 11, symbol: is_unbeaten ? "circle" : "circle-open", color: { winner: COLOURS.improved, behind: BLUE }[standing] ?? GREY },
+      cliponaxis: false, hoverlabel: { namelength: -1 }, hoverinfo: "x+y+name",
+    }));
+    const legend = details.clientWidth < 720 ? { orientation: "h", y: -0.25 } : {};
+    const layout = { xaxis: axis(time), yaxis: axis(other), showlegend: true, legend, margin: { t: 24, r: 20, b: 45 } };
+    if (shown.length) addChart(details, legend.y ? 340 + 20 * shown.length : 340, traces, layout);
+  }
+  const caption = details.appendChild(document.createElement("p"));
+  caption.textContent = "Nothing beats a filled mark in time, memory and quality together. Green has won, and grey could not.";
+}
+
+function drawLoad(details, { figure, limit, sides }) {
+  const dotted = (color) => ({ color, dash: "dot", width: 1 });
+  const traces = sides.map(({ name, points }) => ({
+    x: points.map(([rate]) => rate), y: points.map(([, time]) => time), name: text(name), mode: "markers", marker: { color: colourOf(name) },
+  }));
+  addChart(details, 300, traces, {
+    xaxis: { title: { text: "offered rate; the dotted lines are the limit and the capacity" }, ticksuffix: "/s" },
+    yaxis: { ...seconds(text(figure)), type: "log", automargin: true },
+    showlegend: true,
+    shapes: [
+      { type: "line", xref: "paper", x0: 0, x1: 1, y0: limit, y1: limit, line: dotted(COLOURS.regressed) },
+      ...sides.map(({ name, capacity: x }) => ({ type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: dotted(colourOf(name)) })),
+    ],
+  });
+}
+
 // Each box is its name, its parent's place in the list, and its seconds on the base and on HEAD.
 function drawFlame(details, boxes) {
   const whole = boxes[0][3] || 1, reach = Math.max(...boxes.map(([, , old, now]) => Math.abs(now - old)), whole / 100);
@@ -107,7 +144,9 @@ function drawTrend(details, { merges: places, changes, margins, waivers }) {
 function drawCase(details) {
   if (!details.open || details.dataset.drawn) return;
   details.dataset.drawn = "yes";
-  const { samples = {}, stages = {}, courses = {}, engines, curve, marks, flame, trend } = JSON.parse(details.dataset.chart);
+  const { samples = {}, stages = {}, courses = {}, loads = [], ranking, engines, curve, marks, flame, trend } = JSON.parse(details.dataset.chart);
+  if (ranking) drawRanking(details, ranking);
+  for (const load of loads) drawLoad(details, load);
   if (flame) drawFlame(details, flame);
   if (trend) drawTrend(details, trend);
   const boxes = Object.entries(samples).map(([side, x]) => (

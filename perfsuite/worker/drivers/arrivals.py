@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import random
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import repeat
 from time import thread_time
 from typing import TYPE_CHECKING
 
@@ -18,6 +20,11 @@ if TYPE_CHECKING:
 # Inputs are made ready until they pass this size, which stays well below `memory_floor`.
 _BYTES_AHEAD = 2**19
 _MOST_SPARES = 16
+
+
+def random_gaps(seed: int) -> Iterator[float]:
+    """Give the times between Poisson arrivals, as multiples of their mean."""
+    return map(random.Random(seed).expovariate, repeat(1))
 
 
 class Inputs:

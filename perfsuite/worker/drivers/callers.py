@@ -58,12 +58,15 @@ class Flight:
         room: int,
         keep: Callable[[Arrival, object], None],
         patience: float = math.inf,
+        bears_failures: bool = False,
     ) -> None:
         """Let `room` calls be in flight, and show `keep` each one's result in its own caller."""
         self._callers, self._room, self._keep, self._patience = callers, room, keep, patience
         self._changed = threading.Condition()
         self._awaited = self._hopeless = 0
         self.error: BaseException | None = None
+        self._bears_failures = bears_failures
+        self.failure: str | None = None  # of a call, if it bears them
         self.sent = 0
         self.ends: list[float] = []  # in order
 
@@ -102,6 +105,8 @@ class Flight:
         try:
             if not error:
                 self._keep(arrival, result)
+            elif self._bears_failures:
+                self.failure, error = self.failure or f"{type(error).__name__}: {error}", None
         except Exception as failure:
             error = failure
         arrival.call = None

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import random
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import cycle, islice, repeat
+from itertools import cycle, islice
 from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from perfsuite.sdk.metric import Metric
 from perfsuite.worker import clock
-from perfsuite.worker.drivers.arrivals import AtARate, Inputs, Sent, at_a_time, evenly
+from perfsuite.worker.drivers.arrivals import AtARate, Inputs, Sent, at_a_time, evenly, random_gaps
 from perfsuite.worker.drivers.batched import Calls
 from perfsuite.worker.drivers.callers import Arrival, Flight, GaveUpError, Tasks, Threads
 from perfsuite.worker.messages import LoadPlan, Message
@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from perfsuite.worker.server import Server
 
 T = TypeVar("T")
+
+# Near its limit, a queue magnifies every small change in the machine's speed.
+CAPACITY = Metric("capacity", "1/s", better="higher", threshold=0.05, only_with="within")
 
 _FIRST_THREADS = 8
 _UNDER_LOAD = Activity("a turn under load", uses_own_inputs=True)
@@ -42,6 +45,7 @@ class Stretch(Message):
     backlog: int  # the calls in flight where the turn was cut
     busy_seconds: float  # in which any call was in flight, at a rate
     reading_share: float  # of the turn's time, in which inputs were being read
+    failure: str | None  # of one of its calls, if the plan bears them
 
 
 @dataclass(frozen=True)
@@ -60,23 +64,32 @@ class _Nothing:
 class OverlappingCalls(Calls):
     """The worker's half of the load driver. `start` comes first, and nothing after a `GaveUp`."""
 
+    metrics = (CAPACITY,)
+
     def __init__(self, server: Server) -> None:
         super().__init__(server)
         self._inputs = Inputs(self.job)
 
     def start(self, plan: LoadPlan) -> None:
-        self._plan, most = plan, plan.callers
+        most = plan.callers
         fewest = min(most, _FIRST_THREADS) if plan.rate else most
         is_async = self.job.event_loop()
         self._callers = Tasks(self.job, most) if is_async else Threads(self.job, fewest, most)
-        gaps = map(random.Random(plan.seed).expovariate, repeat(1))
-        self._at_a_rate = AtARate(plan.rate, gaps) if plan.rate else None
+        self.start_over(plan)
+
+    def start_over(self, plan: LoadPlan) -> None:
+        """Begin another run from an empty queue, with the same callers."""
+        self._plan = plan
+        self._at_a_rate = AtARate(plan.rate, random_gaps(plan.seed)) if plan.rate else None
 
     @doing(_UNDER_LOAD)
-    def turn(self, calls: int) -> Stretch | GaveUp:
-        """Go on with the run for `calls` calls, or for more if a backlog is to be seen through."""
+    def turn(self, calls: int, last: int | None = None) -> Stretch | GaveUp:
+        """Go on with the run for `calls` calls, or for more if a backlog is to be seen through.
+
+        The run ends after `last` more calls, if that is given, so the turn need not go further.
+        """
         with self.job.around_calls(calls):
-            stretch = self._turn(calls)
+            stretch = self._turn(calls, min(self._plan.enough, last or self._plan.enough))
         if isinstance(stretch, Stretch) and stretch.made > calls:
             with self.job.around_calls(stretch.made - calls):
                 pass  # The probes are told of the calls that could not be known beforehand.
@@ -120,7 +133,7 @@ class OverlappingCalls(Calls):
         start, sent = perf_counter(), self._callers.run(partial(evenly, flight, arrivals, rate))
         return _median(sent), (flight.ends[-1] - start) / calls
 
-    def _turn(self, calls: int) -> Stretch | GaveUp:
+    def _turn(self, calls: int, enough: int) -> Stretch | GaveUp:
         plan, inputs, at_a_rate = self._plan, self._inputs, self._at_a_rate
         held: list[object] = []
 
@@ -132,7 +145,7 @@ class OverlappingCalls(Calls):
 
         def send() -> Sent:
             if at_a_rate:
-                return at_a_rate.turn(flight, inputs, calls, plan.enough)
+                return at_a_rate.turn(flight, inputs, calls, enough)
             return at_a_time(flight, inputs, calls, plan.callers)
 
         inputs.fill(calls)
@@ -154,11 +167,12 @@ class OverlappingCalls(Calls):
             backlog=at_a_rate.backlog if at_a_rate else 0,
             busy_seconds=sent.busy_seconds,
             reading_share=reading_share,
+            failure=flight.failure,
         )
 
     def _flight(self, keep: Callable[[Arrival, Any], None] = lambda *_: None) -> Flight:
         room = self._plan.callers + self._inputs.ahead
-        return Flight(self._callers, room, keep, self._plan.patience)
+        return Flight(self._callers, room, keep, self._plan.patience, self._plan.bears_failures)
 
     def _fly(self, flight: Flight, send: Callable[[], T]) -> T | GaveUp:
         start = perf_counter()

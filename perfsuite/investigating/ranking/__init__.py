@@ -1,0 +1,1 @@
+"""`rank`: sorts cases into jobs, races each job's candidates, and records the standings."""
