@@ -107,3 +107,22 @@ def stalling():
 def nearly_full():
     """A sleep overshoots by about 0.15 ms, so 160 calls a second take 95% of the time."""
     return _one_at_a_time(itertools.repeat(0.0058))
+
+
+def steady_service():
+    return lambda: time.sleep(0.004)
+
+
+def int8_service():
+    embed = encoder("int8.onnx")
+
+    def slower():
+        start = time.perf_counter()
+        embedding = embed()
+        time_to_add = 0.08 * (time.perf_counter() - start)
+        end = time.perf_counter() + time_to_add
+        while time.perf_counter() < end:
+            pass
+        return embedding
+
+    return slower if IS_FAULTY else embed

@@ -78,7 +78,7 @@ def conclusion(job: RankedJob) -> str:
 def _figure(job: RankedJob, candidate: Candidate, name: str) -> str:
     if (figure := candidate.figures.get(name)) is None:
         return "-"
-    return f"{figure:.4g}" if name == job.quality else format_quantity(figure, job.units[name])
+    return f"{figure:g}" if name == job.quality else format_quantity(figure, job.units[name])
 
 
 def _ratio(candidate: Candidate) -> str:

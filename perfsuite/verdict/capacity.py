@@ -3,7 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from itertools import pairwise
+from statistics import fmean, geometric_mean
 
 from perfsuite.results.names import STATISTICS
 from perfsuite.results.records import summarise
@@ -14,6 +15,7 @@ Times = Mapping[str, Sequence[float]]  # the seconds of each call, by metric
 
 NEAR, ROUGH = 1.1, 1.4  # A search ends with two rates that are this many times apart.
 _LONGEST_STEP = 2.0
+_NEAR_SIDES = 1.3
 _ROUNDING = 1.001
 # A queue may add this many seconds of waiting in each second, as random arrivals do by chance.
 _MOST_GROWTH = 0.02
@@ -52,6 +54,10 @@ class Step:
     figures: Mapping[str, float]
     slack: float  # 0 where the tightest limit is just met, and down to -1 where it is missed
 
+    @property
+    def holds(self) -> bool:
+        return self.slack >= 0
+
     @classmethod
     def of(cls, rate: float, times: Times, limits: Mapping[str, float], *, broke: bool) -> "Step":
         """Judge the calls. A step `broke` if a call failed, or if it was ended as hopeless.
@@ -71,50 +77,72 @@ class Step:
 
 
 class Search:
-    """Closes in on a rate that holds and one that does not, and interpolates between them.
+    """Closes in on the rate at which one side's slack turns negative.
 
-    Every new rate lies between those two, so noisy steps can never contradict each other.
+    Noise can make a rate hold above one that did not. So the capacity is the length of all the
+    stretches that hold, which changes only a little when any step's slack does.
     """
 
     def __init__(self, start: float, *, width: float, lowest: float, highest: float) -> None:
-        self._width, self._lowest, self._highest = width, lowest, highest
-        self._start = self._in_range(start)
-        self._steps = 0
-        self.held: Step | None = None
-        self.missed: Step | None = None
+        self.start, self._width, self._lowest, self._highest = start, width, lowest, highest
+        self.steps: list[Step] = []  # by rate
 
     def add(self, step: Step) -> None:
-        self._steps += 1
-        if step.slack >= 0:
-            self.held = step
-        else:
-            self.missed = step
+        self.steps = sorted([*self.steps, step], key=lambda each: each.rate)
+
+    @property
+    def has_held(self) -> bool:
+        return any(each.holds for each in self.steps)
+
+    @property
+    def has_missed(self) -> bool:
+        return not all(each.holds for each in self.steps)
 
     @property
     def next_rate(self) -> float | None:
         """Give None once it has ended, which may be at an end of its range."""
-        held, missed = self.held, self.missed
-        if held and missed:
-            if missed.rate <= _ROUNDING * self._width * held.rate:
-                return None
-            # Stay far enough from both for the step to end the search, if the guess is right.
-            low, high = sorted([held.rate * self._width, missed.rate / self._width])
-            return min(high, max(low, self.capacity))
-        factor = min(_LONGEST_STEP, self._width**self._steps)
-        if only := held or missed:
-            rate = self._in_range(only.rate * factor if held else only.rate / factor)
-            return None if rate == only.rate else rate
-        return self._start
+        if not self.steps:
+            return min(self._highest, max(self._lowest, self.start))
+        factor = min(_LONGEST_STEP, self._width ** max(1, len(self.steps) - 1))
+        lowest, highest = self.steps[0].rate, self.steps[-1].rate
+        if not self.has_missed:
+            return min(self._highest, highest * factor) if highest < self._highest else None
+        if not self.has_held:
+            return max(self._lowest, lowest / factor) if lowest > self._lowest else None
+        for low, high in pairwise(self.steps):
+            if low.holds != high.holds and high.rate > _ROUNDING * self._width * low.rate:
+                # Stay far enough from both for the step to end the search, if the guess is right.
+                first, last = sorted([low.rate * self._width, high.rate / self._width])
+                return min(last, max(first, low.rate + _length_held(low, high)))
+        return None
 
     @property
     def capacity(self) -> float:
-        assert self.held is not None
-        assert self.missed is not None
-        share = self.held.slack / (self.held.slack - self.missed.slack)
-        return self.held.rate + share * (self.missed.rate - self.held.rate)
+        return self.steps[0].rate + sum(_length_held(*each) for each in pairwise(self.steps))
 
-    def _in_range(self, rate: float) -> float:
-        return min(self._highest, max(self._lowest, rate))
+
+def _length_held(low: Step, high: Step) -> float:
+    if low.holds == high.holds:
+        return (high.rate - low.rate) * low.holds
+    return (high.rate - low.rate) * max(low.slack, high.slack) / abs(low.slack - high.slack)
+
+
+def starts_for(guesses: Sequence[float]) -> list[float]:
+    """Start sides that are near each other at one rate, so that they share all their steps."""
+    are_near = max(guesses) <= _NEAR_SIDES * min(guesses)
+    return [geometric_mean(guesses)] * len(guesses) if are_near else list(guesses)
+
+
+def next_rates(searches: Sequence[Search]) -> list[float | None]:
+    """Give each side's next rate. Sides with one start all get any rate that one of them wants.
+
+    A slow spell of the machine decides a tail. It cancels only between sides that meet the same
+    burst at the same moment, and one that went on alone would soon have another spell's figure.
+    """
+    wanted = [each.next_rate for each in searches]
+    if len({each.start for each in searches}) > 1:
+        return wanted
+    return [next(filter(None, wanted), None)] * len(wanted)
 
 
 def interval(capacities: Sequence[float]) -> tuple[float, float] | None:

@@ -1,7 +1,7 @@
 """Which candidates are out of a race, and which of them nothing beats."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from perfsuite.results.comparison import Change
@@ -31,9 +31,18 @@ def is_clearly_behind(one: Change | None, leader: Change | None, budget: ErrorBu
     return change.verdict == "regressed"
 
 
-def is_unbeaten(costs: Sequence[float], rivals: Sequence[Sequence[float]]) -> bool:
-    """Say whether no rival has costs that are all as low, and one that is lower."""
-    return not any(
-        each != costs and all(theirs <= own for theirs, own in zip(each, costs, strict=True))
-        for each in rivals
-    )
+def is_unbeaten(
+    costs: Sequence[float], rivals: Iterable[Sequence[float]], thresholds: Sequence[float]
+) -> bool:
+    """Say whether no rival is as good in every cost, and better in one.
+
+    Two costs count as equal unless they differ by the share that `thresholds` has for them.
+    """
+
+    def beats(rival: Sequence[float]) -> bool:
+        differing = zip(rival, costs, thresholds, strict=True)
+        return {a < b for a, b, share in differing if not math.isclose(a, b, rel_tol=share)} == {
+            True
+        }
+
+    return not any(map(beats, rivals))

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from itertools import islice
+from itertools import islice, pairwise
 from statistics import median
 
 import pytest
@@ -10,7 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perfsuite.measuring.drivers.typical_arrivals import typical_arrivals
-from perfsuite.verdict.capacity import NEAR, Search, Step, interval, is_hopeless
+from perfsuite.verdict.capacity import (
+    NEAR,
+    Search,
+    Step,
+    interval,
+    is_hopeless,
+    next_rates,
+    starts_for,
+)
 from perfsuite.worker.drivers.arrivals import random_gaps
 
 CALLS = 918
@@ -79,11 +87,23 @@ def test_whatever_its_steps_show_it_ends_within_its_range(start, slacks):
     while rate := search.next_rate:
         assert 0.1 <= rate <= 100
         search.add(Step(rate, {}, next(left)))
-    if search.held and search.missed:
-        assert search.held.rate <= search.capacity <= search.missed.rate * (1 + 1e-9)
-        assert search.missed.rate < 1.01 * NEAR * search.held.rate
+    if search.has_held and search.has_missed:
+        assert search.steps[0].rate <= search.capacity <= search.steps[-1].rate * (1 + 1e-9)
+        for low, high in pairwise(search.steps):
+            assert low.holds == high.holds or high.rate < 1.01 * NEAR * low.rate
     else:
-        assert (search.held or search.missed).rate in (0.1, 100)
+        assert {0.1, 100} & {each.rate for each in search.steps}
+
+
+def test_a_slow_spell_that_both_sides_meet_cancels_even_where_they_fall_on_either_side():
+    """The first step just holds for the base and just fails for HEAD. Then the machine slows."""
+    searches = [Search(each, width=NEAR, lowest=1, highest=1000) for each in starts_for([99, 101])]
+    machine = iter([100, 80, 80, 80, 80, 80, 80])
+    while all(rates := next_rates(searches)):
+        now = next(machine)
+        for search, rate, own in zip(searches, rates, (1.001, 0.999), strict=True):
+            search.add(Step(rate, {}, 5 * (now * own / rate - 1)))
+    assert searches[1].capacity / searches[0].capacity == pytest.approx(1, abs=0.02)
 
 
 def test_a_step_ends_early_only_when_no_later_call_could_save_it():

@@ -7,7 +7,6 @@ from typing import get_args
 from perfsuite.base.units import BYTES, RATE, SECONDS, more_is_better
 from perfsuite.investigating.ranking.race import Entrant, Race
 from perfsuite.matrix.block_text import block_text
-from perfsuite.matrix.tables import Tolerance
 from perfsuite.report.terminal import STREAM_TITLES
 from perfsuite.results.comparison import CaseComparison, Verdict
 from perfsuite.results.names import SCORE
@@ -37,7 +36,7 @@ def cases_of(race: Race) -> Iterator[CaseComparison]:
 
 
 def ranked_job(race: Race) -> RankedJob:
-    metric, tolerance = race.contest.metric, race.reference.case.settings.tolerance
+    metric = race.contest.metric
     timed = [each.timed for each in race.entrants if each.timed]
     measured = {name: samples for result in timed for name, samples in result.metrics.items()}
     unit = measured[metric].unit if metric in measured else SECONDS
@@ -51,16 +50,9 @@ def ranked_job(race: Race) -> RankedJob:
         | {k: n for k, n in qualities[each].items() if k == quality}
         for each in race.entrants
     }
-    signs = {k: _sign(k, measured, tolerance) for k in (time, memory, quality) if k}
-    costs = {
-        each: [sign * found.get(name, sign * math.inf) for name, sign in signs.items()]
-        for each, found in figures.items()
-        if time in found and each.out_as != "wrong"
-    }
+    unbeaten = _unbeaten(race, figures, [time, memory, *filter(None, [quality])], measured)
     candidates = [
-        _candidate(
-            race, each, figures[each], each in costs and is_unbeaten(costs[each], [*costs.values()])
-        )
+        _candidate(race, each, figures[each], each in unbeaten)
         for each in dict.fromkeys([*race.winners, *sorted(race.entrants, key=race.worsening_of)])
     ]
     return RankedJob(
@@ -122,12 +114,29 @@ def _qualities(checked: CaseResult | None) -> dict[str, float]:
     if checked is None:
         return {}
     found = {name: checked.figure(name) for name in checked.metrics}
-    return {k: n for k, n in (found | {SCORE: checked.details.get(SCORE)}).items() if n is not None}
+    found[SCORE] = checked.details.get(SCORE)
+    # Further digits show only the order in which sums were taken.
+    return {name: float(f"{each:.5g}") for name, each in found.items() if each is not None}
 
 
-def _sign(name: str, measured: Mapping[str, MetricSamples], tolerance: Tolerance) -> int:
-    """Give the factor that turns a figure into a cost."""
-    if name == SCORE:
-        return -1 if tolerance.better == "higher" else 1
-    metric = measured.get(name) or agreement.METRICS.get(name)
-    return -1 if metric and more_is_better(metric.unit, metric.better) else 1
+def _unbeaten(
+    race: Race,
+    figures: Mapping[Entrant, Mapping[str, float]],
+    names: Sequence[str],
+    measured: Mapping[str, MetricSamples],
+) -> set[Entrant]:
+    """Find those that nothing beats. `names` are of the time, the memory and any quality."""
+    settings = race.reference.case.settings
+
+    def cost(name: str, figure: float | None) -> float:
+        metric = measured.get(name) or agreement.METRICS.get(name)
+        unit, better = (metric.unit, metric.better) if metric else ("", settings.tolerance.better)
+        return math.inf if figure is None else -figure if more_is_better(unit, better) else figure
+
+    costs = {
+        each: [cost(name, found.get(name)) for name in names]
+        for each, found in figures.items()
+        if names[0] in found and each.out_as != "wrong"
+    }
+    thresholds = [0 if name in _QUALITIES else settings.threshold for name in names]
+    return {each for each in costs if is_unbeaten(costs[each], costs.values(), thresholds)}

@@ -1,31 +1,32 @@
 """The driver for `load.within`. It times single calls, and then searches for the capacity."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
-from statistics import fmean, median
+from statistics import median
 
 from perfsuite.matrix.case import Case
-from perfsuite.measuring.drivers.batched import seconds_of_calls
 from perfsuite.measuring.drivers.driver import Driving, Sampled
 from perfsuite.measuring.drivers.each_call import EachCall
 from perfsuite.measuring.drivers.overlaps import check_overlaps
-from perfsuite.measuring.drivers.rate_search import RateSearch
+from perfsuite.measuring.drivers.rate_search import RateSearch, calls_in_a_turn
 from perfsuite.measuring.drivers.retakes import Retakes
 from perfsuite.measuring.drivers.sampling import Sampler
 from perfsuite.measuring.drivers.turns import whole_turn
+from perfsuite.measuring.drivers.typical_arrivals import typical_arrivals
 from perfsuite.measuring.launching.launch import Launch, shuffled
 from perfsuite.measuring.observations import Observations
+from perfsuite.verdict.capacity import next_rates, starts_for
 from perfsuite.verdict.pairs import Round
 from perfsuite.worker.drivers.load import CAPACITY
 from perfsuite.worker.messages import Timing
 
 
 class CapacitySearch(EachCall):
-    """Gives both sides the same arrivals, each at its own rate, in turns.
+    """Gives both sides the same arrivals, in short turns, at one rate after another.
 
-    The sides meet other rates, so no other figure of theirs could be compared. Those all come
-    from the single calls, and are read before the search.
+    The rates change from launch to launch, so no other figure under load could be compared. Those
+    all come from the single calls, and are read before the search.
     """
 
     precedence = 30
@@ -45,38 +46,36 @@ class CapacitySearch(EachCall):
 
     def drive(self, launches: Sequence[Launch], how: Driving) -> Sampled:
         sampled = super().drive(launches, how)
-        alone = dict(zip(launches, zip(*sampled.rounds, strict=True), strict=True))
-        searches = [RateSearch(launch, self.case, alone[launch]) for launch in launches]
+        alone = zip(launches, zip(*sampled.rounds, strict=True), strict=True)
+        sides = [RateSearch(launch, self.case, timings) for launch, timings in alone]
         seed = hash((self.case.workload.options.get("seed", 0), launches[-1].side.launches))
         earlier = [self._found[launch.side] for launch in launches]
         if all(earlier):
-            starts = list(map(median, earlier))
+            guesses = list(map(median, earlier))
         else:
-            starts = [1 / fmean(seconds_of_calls(alone[launch])) for launch in launches]
-            starts = self._in_turns(searches, starts, seed, is_rough=True)
-        for found, rate in zip(earlier, self._in_turns(searches, starts, seed), strict=True):
+            guesses = _search(sides, [1 / side.call for side in sides], seed, is_rough=True)
+        for found, rate in zip(earlier, _search(sides, guesses, seed, is_rough=False), strict=True):
             found.append(rate)
-        if searches[-1].plan.callers > 1:
-            check_overlaps(launches, searches[-1].plan)
+        if sides[-1].plan.callers > 1:
+            check_overlaps(launches, sides[-1].plan)
         return sampled
 
     def figures(self, launch: Launch, timings: Sequence[Timing]) -> dict[str, list[float]]:
         return super().figures(launch, timings) | {CAPACITY.name: self._found[launch.side][-1:]}
 
-    def _in_turns(
-        self,
-        searches: Sequence[RateSearch],
-        starts: Sequence[float],
-        seed: int,
-        *,
-        is_rough: bool = False,
-    ) -> list[float]:
-        """Run the searches to their ends, a turn of each at a time, and give what they found."""
-        pairs = list(zip(searches, starts, strict=True))
-        calls = min(search.calls_for(start, is_rough=is_rough) for search, start in pairs)
-        going: list[Iterator[bool]] = [
-            search.turns(start, calls, seed, is_rough=is_rough) for search, start in pairs
-        ]
+
+def _search(
+    sides: Sequence[RateSearch], guesses: Sequence[float], seed: int, *, is_rough: bool
+) -> list[float]:
+    """Give each side's capacity. All go through a step's arrivals together, a turn at a time."""
+    starts = list(zip(sides, starts_for(guesses), strict=True))
+    searches = [side.begin(start, is_rough=is_rough) for side, start in starts]
+    calls = min(side.calls_for(start) for side, start in starts)
+    arrivals, slowest = typical_arrivals(calls, seed), max(side.call for side in sides)
+    while any(rates := next_rates(searches)):
+        turn = max(calls_in_a_turn(rate, slowest) for rate in rates if rate)
+        offered = zip(sides, rates, strict=True)
+        going = [side.step(rate, calls, arrivals, turn) for side, rate in offered if rate]
         while going := [each for each in shuffled(going) if next(each, False)]:
             pass
-        return [search.capacity for search in searches]
+    return [side.end() for side in sides]

@@ -2,7 +2,7 @@ const COLOURS = { regressed: "#cf222e", improved: "#1a7f37", inconclusive: "#9a6
 const GREY = "#6e7781", BLUE = "#0969da";
 // Plotly reads a few HTML tags in labels.
 const text = (value) => String(value).replace(/&/g, "&amp;").replace(/</g, "&lt;");
-const seconds = (title) => ({ title: { text: title }, tickformat: "~s", ticksuffix: "s" });
+const seconds = (title) => ({ title: { text: title, standoff: 12 }, tickformat: "~s", ticksuffix: "s" });
 const colourOf = (side) => (side === "base" ? GREY : BLUE);
 
 function draw(target, traces, layout) {
@@ -52,14 +52,13 @@ function drawCourses(details, sides) {
 
 // A filled mark is a candidate that nothing beats in time, memory and quality together.
 function drawRanking(details, { time, memory, quality, units, candidates }) {
-  const axis = (name) => ({
-    title: { text: text(name) }, automargin: true, type: "linear",
-    ...(units[name] && { tickformat: "~s", ticksuffix: text(units[name].replace("1/", "/")) }),
-  });
+  const size = (name) => (units[name] === "B" ? 2 ** 20 : 1);
+  const format = { B: { ticksuffix: " MiB" }, s: seconds(), "1/s": { ticksuffix: "/s" } };
+  const axis = (name) => ({ ...format[units[name]], title: { text: text(name), standoff: 12 }, automargin: true, type: "linear" });
   for (const other of [memory, quality]) {
     const shown = candidates.filter(({ figures }) => time in figures && other in figures);
     const traces = shown.map(({ name, standing, figures, is_unbeaten }, n) => ({
-      x: [figures[time]], y: [figures[other]], name: `${n + 1}  ${text(name)}`, text: [`${n + 1}`], mode: "markers+text", textposition: "top center",
+      x: [figures[time]], y: [figures[other] / size(other)], name: `${n + 1}  ${text(name)}`, text: [`${n + 1}`], mode: "markers+text", textposition: "top center",
       marker: { size: 11, symbol: is_unbeaten ? "circle" : "circle-open", color: { winner: COLOURS.improved, behind: BLUE }[standing] ?? GREY },
       cliponaxis: false, hoverlabel: { namelength: -1 }, hoverinfo: "x+y+name",
     }));

@@ -83,13 +83,13 @@ class OverlappingCalls(Calls):
         self._at_a_rate = AtARate(plan.rate, random_gaps(plan.seed)) if plan.rate else None
 
     @doing(_UNDER_LOAD)
-    def turn(self, calls: int, last: int | None = None) -> Stretch | GaveUp:
+    def turn(self, calls: int, enough: int | None = None) -> Stretch | GaveUp:
         """Go on with the run for `calls` calls, or for more if a backlog is to be seen through.
 
-        The run ends after `last` more calls, if that is given, so the turn need not go further.
+        `enough` replaces the plan's for this turn.
         """
         with self.job.around_calls(calls):
-            stretch = self._turn(calls, min(self._plan.enough, last or self._plan.enough))
+            stretch = self._turn(calls, enough or self._plan.enough)
         if isinstance(stretch, Stretch) and stretch.made > calls:
             with self.job.around_calls(stretch.made - calls):
                 pass  # The probes are told of the calls that could not be known beforehand.
