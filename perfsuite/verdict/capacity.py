@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from statistics import fmean, geometric_mean
+from statistics import fmean, geometric_mean, median
 
 from perfsuite.results.names import STATISTICS
 from perfsuite.results.records import summarise
@@ -15,7 +15,8 @@ Times = Mapping[str, Sequence[float]]  # the seconds of each call, by metric
 
 NEAR, ROUGH = 1.1, 1.4  # A search ends with two rates that are this many times apart.
 _LONGEST_STEP = 2.0
-_NEAR_SIDES = 1.3
+# These are log ratios of two sides' capacities, and the standard errors that make one clear.
+_FAR_APART, _LEAST_GAP, _CLEARLY = 0.4, 0.025, 2
 _ROUNDING = 1.001
 # A queue may add this many seconds of waiting in each second, as random arrivals do by chance.
 _MOST_GROWTH = 0.02
@@ -127,22 +128,31 @@ def _length_held(low: Step, high: Step) -> float:
     return (high.rate - low.rate) * max(low.slack, high.slack) / abs(low.slack - high.slack)
 
 
-def starts_for(guesses: Sequence[float]) -> list[float]:
-    """Start sides that are near each other at one rate, so that they share all their steps."""
-    are_near = max(guesses) <= _NEAR_SIDES * min(guesses)
-    return [geometric_mean(guesses)] * len(guesses) if are_near else list(guesses)
+def starts_for(found: Sequence[Sequence[float]]) -> list[float]:
+    """Give each side's first rate, from the capacities that each has had so far.
+
+    The ratio is most exact where both sides are equally near their limits at every step. So they
+    start at one rate, until it is clear how far apart they are. Following every chance difference
+    would make later launches repeat it.
+    """
+    launches = list(zip(*found, strict=True))
+    level = median(map(geometric_mean, launches))
+    gap = paired([math.log(each[-1] / each[0]) for each in launches])
+    is_clear = abs(gap.centre) > min(_FAR_APART, max(_LEAST_GAP, _CLEARLY * gap.standard_error))
+    half = math.exp(gap.centre / 2) if is_clear else 1
+    return [level / half, level * half][: len(found)]
 
 
-def next_rates(searches: Sequence[Search]) -> list[float | None]:
-    """Give each side's next rate. Sides with one start all get any rate that one of them wants.
+def next_rates(searches: Sequence[Search]) -> list[float]:
+    """Give every side the next step that any of them wants, scaled by where each has started.
 
     A slow spell of the machine decides a tail. It cancels only between sides that meet the same
     burst at the same moment, and one that went on alone would soon have another spell's figure.
     """
-    wanted = [each.next_rate for each in searches]
-    if len({each.start for each in searches}) > 1:
-        return wanted
-    return [next(filter(None, wanted), None)] * len(wanted)
+    for wanting in searches:
+        if rate := wanting.next_rate:
+            return [rate * (each.start / wanting.start) for each in searches]
+    return []
 
 
 def interval(capacities: Sequence[float]) -> tuple[float, float] | None:

@@ -97,13 +97,24 @@ def test_whatever_its_steps_show_it_ends_within_its_range(start, slacks):
 
 def test_a_slow_spell_that_both_sides_meet_cancels_even_where_they_fall_on_either_side():
     """The first step just holds for the base and just fails for HEAD. Then the machine slows."""
-    searches = [Search(each, width=NEAR, lowest=1, highest=1000) for each in starts_for([99, 101])]
+    searches = [
+        Search(each, width=NEAR, lowest=1, highest=1000) for each in starts_for([[99], [101]])
+    ]
     machine = iter([100, 80, 80, 80, 80, 80, 80])
-    while all(rates := next_rates(searches)):
+    while rates := next_rates(searches):
         now = next(machine)
         for search, rate, own in zip(searches, rates, (1.001, 0.999), strict=True):
             search.add(Step(rate, {}, 5 * (now * own / rate - 1)))
     assert searches[1].capacity / searches[0].capacity == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("of_head", "ratio"),
+    [([80], 1), ([30], 0.3), ([80, 110, 90], 1), ([91, 90, 89], 0.9), ([99, 99, 99], 1)],
+)
+def test_the_sides_start_apart_only_once_that_is_clear(of_head, ratio):
+    base, head = starts_for([[100] * len(of_head), of_head])
+    assert head / base == pytest.approx(ratio, abs=0.001)
 
 
 def test_a_step_ends_early_only_when_no_later_call_could_save_it():

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
-from statistics import median
 
 from perfsuite.matrix.case import Case
 from perfsuite.measuring.drivers.driver import Driving, Sampled
@@ -50,11 +49,11 @@ class CapacitySearch(EachCall):
         sides = [RateSearch(launch, self.case, timings) for launch, timings in alone]
         seed = hash((self.case.workload.options.get("seed", 0), launches[-1].side.launches))
         earlier = [self._found[launch.side] for launch in launches]
-        if all(earlier):
-            guesses = list(map(median, earlier))
-        else:
-            guesses = _search(sides, [1 / side.call for side in sides], seed, is_rough=True)
-        for found, rate in zip(earlier, _search(sides, guesses, seed, is_rough=False), strict=True):
+        known = earlier
+        if not all(earlier):
+            alone_rates = [[1 / side.call] for side in sides]
+            known = [[each] for each in _search(sides, alone_rates, seed, is_rough=True)]
+        for found, rate in zip(earlier, _search(sides, known, seed, is_rough=False), strict=True):
             found.append(rate)
         if sides[-1].plan.callers > 1:
             check_overlaps(launches, sides[-1].plan)
@@ -65,17 +64,17 @@ class CapacitySearch(EachCall):
 
 
 def _search(
-    sides: Sequence[RateSearch], guesses: Sequence[float], seed: int, *, is_rough: bool
+    sides: Sequence[RateSearch], known: Sequence[Sequence[float]], seed: int, *, is_rough: bool
 ) -> list[float]:
     """Give each side's capacity. All go through a step's arrivals together, a turn at a time."""
-    starts = list(zip(sides, starts_for(guesses), strict=True))
+    starts = list(zip(sides, starts_for(known), strict=True))
     searches = [side.begin(start, is_rough=is_rough) for side, start in starts]
     calls = min(side.calls_for(start) for side, start in starts)
     arrivals, slowest = typical_arrivals(calls, seed), max(side.call for side in sides)
-    while any(rates := next_rates(searches)):
-        turn = max(calls_in_a_turn(rate, slowest) for rate in rates if rate)
+    while rates := next_rates(searches):
+        turn = max(calls_in_a_turn(rate, slowest) for rate in rates)
         offered = zip(sides, rates, strict=True)
-        going = [side.step(rate, calls, arrivals, turn) for side, rate in offered if rate]
+        going = [side.step(rate, calls, arrivals, turn) for side, rate in offered]
         while going := [each for each in shuffled(going) if next(each, False)]:
             pass
     return [side.end() for side in sides]
