@@ -92,7 +92,7 @@ targets: install
 	$(BIN)/python benchmarks/targets/lock_cause.py
 	$(BIN)/python benchmarks/targets/generation.py engines transformers llama planted unchanged overhead
 	$(BIN)/python benchmarks/targets/traffic.py faults unchanged loadgen quality scale
-	$(BIN)/python benchmarks/targets/capacity.py queue loadgen planted unchanged
+	$(BIN)/python benchmarks/targets/capacity.py formula loadgen planted-queue planted-model unchanged-queue unchanged-model
 	$(BIN)/python benchmarks/targets/choosing.py
 	$(BIN)/python benchmarks/targets/openvino_latency.py
 	$(BIN)/python benchmarks/targets/own_work.py accuracy

@@ -1,6 +1,6 @@
 """Capacity: against a formula and LoadGen, with a planted loss, and with none.
 
-    capacity.py queue|loadgen|planted|unchanged
+    capacity.py formula|loadgen|planted-queue|planted-model|unchanged-queue|unchanged-model
 
 It exits 1 if a target is missed. Run it on an otherwise idle machine.
 """
@@ -16,6 +16,7 @@ import tempfile
 import threading
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from common import commit_all, run_perfsuite
@@ -26,7 +27,11 @@ from traffic_models import int8_service
 DEFAULTS = TOP.replace('threshold = "10%"\n', "")
 SERVICE = 0.004  # seconds that `steady_service` sleeps
 LIMIT = 0.025  # on the p99 of MiniLM
-RUNS, LOADGEN_SECONDS = 5, 5
+RUNS, LOADGEN_SECONDS = 5, 3
+SUBJECTS = {
+    "queue": {"factory": "steady_service", "limit": 10 * SERVICE},
+    "model": {"factory": "int8_service", "limit": LIMIT},
+}
 
 
 def block(limit: float) -> str:
@@ -103,18 +108,17 @@ def peak_by_loadgen(root: Path, call: Callable[[], object], seed: int) -> float:
     return float(re.search(r"Found peak performance field: ([\d.]+)", log)[1])
 
 
-def planted(root: Path) -> bool:
+def planted(root: Path, factory: str, limit: float) -> bool:
     """Calls take 8% longer, which costs about 10% of the capacity. Only that is gated."""
-    keys = f'{block(LIMIT)}\ngate = "capacity"'
-    commit_all(root, DEFAULTS + case("embed", "int8_service", "", keys))
+    commit_all(root, DEFAULTS + case("it", factory, "", f'{block(limit)}\ngate = "capacity"'))
     code, found = run_perfsuite(root, "compare", "HEAD", "--head-env", "FAULTY=1")
     return code == 1 and found["cases"][0]["metrics"]["capacity"]["verdict"] == "regressed"
 
 
-def unchanged(root: Path) -> bool:
+def unchanged(root: Path, factory: str, limit: float) -> bool:
     seen: Counter[str] = Counter()
     for seed in range(10):
-        commit_all(root, DEFAULTS + case("embed", "int8_service", f"seed = {seed}", block(LIMIT)))
+        commit_all(root, DEFAULTS + case("it", factory, f"seed = {seed}", block(limit)))
         code, found = run_perfsuite(root, "compare", "HEAD")
         seen.update([f"exit {code}", found["cases"][0]["metrics"]["capacity"]["verdict"]])
     print(dict(seen))
@@ -122,8 +126,9 @@ def unchanged(root: Path) -> bool:
 
 
 if __name__ == "__main__":
-    trials = {"queue": against_a_formula, "loadgen": against_loadgen}
-    trials |= {"planted": planted, "unchanged": unchanged}
+    trials = {"formula": against_a_formula, "loadgen": against_loadgen}
+    for name, subject in SUBJECTS.items():
+        trials |= {f"{e.__name__}-{name}": partial(e, **subject) for e in (planted, unchanged)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trials", nargs="+", choices=trials)
     missed = []

@@ -110,7 +110,7 @@ def nearly_full():
 
 
 def steady_service():
-    return lambda: time.sleep(0.004)
+    return lambda: time.sleep(0.004 * (1.08 if IS_FAULTY else 1))
 
 
 def int8_service():
