@@ -57,6 +57,7 @@ EDITS = {
         "workload": ["absent"], "engine": ["absent"], "reference": ["e"], "exclude": [{"n": 1}],
         "params": [None, {"n": [2, 3]}, {"n": 7}, {"n": [1, 2], "heavy": True}],
         "tags": ["slow", "rare"], "budget": [{"latency": "1h"}], "known_faults": [{"reason": "r"}],
+        "vary": [{"threads": [1, 2]}, {"factory": ["bench:slow"]}],
     },
 }  # fmt: skip
 SLOWER = [
@@ -120,6 +121,7 @@ def test_each_case_is_compared_removed_or_accepted_or_the_run_fails(scripted):
     @example([("workload", "name", "v")], SLOWER[1], [])
     @example([("workload", "name", "v"), ("workload", "was", "w")], SLOWER[1], [])
     @example([("defaults", "harness", "**"), ("block", "gate", "peak_rss")], SLOWER[0], [])
+    @example([("block", "vary", {"threads": [1, 2]})], SLOWER[1], [])
     @example([("block", "threshold", "5000%")], SLOWER[3], [])
     @example([("engine", "optional", True), ("engine", "python", "absent")], None, WAIVERS[2])
     def check(edits, slower, waivers):

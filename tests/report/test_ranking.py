@@ -25,8 +25,8 @@ def job(second="behind", name=JOB, **more):
 def test_a_shape_and_its_figures_stay_whole(width):
     table = ranking_text([job(), job()], width=width).split("\n\n")[0].splitlines()
     assert max(map(len, table)) <= width
-    first = "ggml-direct winner 10.0 ms 160 MiB 0.9987 0.5 (0.491-0.512)"
-    second = "ggml-im2col behind 20.0 ms 160 MiB 0.9987 1"
+    first = "ggml-direct winner 10.0 ms 160 MiB 0.99871 0.5 (0.491-0.512)"
+    second = "ggml-im2col behind 20.0 ms 160 MiB 0.99871 1"
     assert " ".join(table[1:]).split() == f"{JOB} {first} {second}".split() * 2
 
 
