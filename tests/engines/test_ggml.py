@@ -192,6 +192,7 @@ def test_rank_puts_engines_side_by_side(project):
     outcome = project.perfsuite("rank", "--markdown", "table.md")
     assert outcome.code == 0, outcome.output
     assert outcome.only["metrics"]["latency"]["ratio"] > 2
-    header, _, row = (project.root / "table.md").read_text().splitlines()
-    assert header == r"| job | quick | memory | slow\|one | memory | ratio |"
-    assert row.count("MiB") == 2
+    header, _, first, second, *_ = (project.root / "table.md").read_text().splitlines()
+    assert header.startswith("| job | candidate | standing | latency | memory |")
+    assert first.startswith("| nap | quick | winner |")
+    assert second.startswith(r"|  | slow\|one | behind |")
