@@ -21,7 +21,12 @@ def test_every_engine_that_has_a_gpu_is_tried_and_has_a_remedy():
     cases = load_matrix(ROOT / "perfsuite/scaffold/templates/gpu_engines.toml").cases
     assert all(case.engine.traits.gpu for case in cases)
     assert {case.engine.name for case in cases} == set(_REMEDIES)
-    without_a_device = {"python", "server", "onnxruntime-genai"}  # the user's own, or the CPU's
+    without_a_device = {
+        "openvino",
+        "python",
+        "server",
+        "onnxruntime-genai",
+    }  # the user's own, or the CPU's
     assert {case.engine.kind for case in cases} == set(registered("engines")) - without_a_device
 
 
