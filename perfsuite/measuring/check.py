@@ -147,10 +147,11 @@ class Checker:
             raise kind(f"its reference, {name}, does not run: {error}") from error
 
     def _reference_of(self, case: Case, refused: frozenset[str] = frozenset()) -> _Traced:
-        if (key := (case.as_reference.workload, case.reference)) != self._latest:
+        reference = case.as_reference
+        if (key := (reference.workload, reference.engine)) != self._latest:
             self._latest, self._references = key, {}
         if refused not in self._references:
-            subject = CaseOnSide(case.as_reference, self._side, self._host)
+            subject = CaseOnSide(reference, self._side, self._host)
             try:
                 self._references[refused] = _trace(Observations(subject, refused))
             except CaseError as error:

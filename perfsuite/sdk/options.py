@@ -212,8 +212,8 @@ class Traits:
     tunes: bool = False  # it picks kernels by timing them, so it loads alone on its GPU
     may_stream: bool = False  # whatever the workload, which only a call can tell
     is_concurrent: bool = False  # it takes calls from several threads at once
-    is_a_client: bool = False  # another process does the work, so the worker's CPU time is ours
     is_dynamic: bool = False  # what it has loaded takes inputs of other shapes
+    is_a_client: bool = False  # another process does the work, so the worker's CPU time is ours
 
     @property
     def gives_outputs(self) -> bool:

@@ -49,13 +49,14 @@ def rank_exit_code(ranking: "Comparison") -> ExitCode:
     """A combination of `vary` may fail to run, but a whole engine may not."""
     codes = {ExitCode.PASSED if ranking.winners and ranking.complete else ExitCode.NOT_MEASURED}
     for job in ranking.jobs:
-        standings = {each.standing for each in job.candidates}
-        if "winner" not in standings and standings & {"wrong", "over budget"}:
-            codes.add(ExitCode.FAILED)
+        if not job.winners:
+            standings = {each.standing for each in job.candidates}
+            if standings & {"wrong", "over budget"}:
+                codes.add(ExitCode.FAILED)
+            elif standings - {"skipped", "reference"}:
+                codes.add(ExitCode.NOT_MEASURED)
         failed = {each.engine for each in job.candidates if each.standing == "error"}
         if failed - {each.engine for each in job.candidates if each.standing != "error"}:
-            codes.add(ExitCode.NOT_MEASURED)
-        if "winner" not in standings and standings - {"skipped", "reference"}:
             codes.add(ExitCode.NOT_MEASURED)
     return min(codes - {ExitCode.PASSED}, default=ExitCode.PASSED)
 

@@ -18,9 +18,8 @@ class CompiledModel(LoadedComponent):
         self._compiled = compile_model(model)
         self._idle = [self._compiled.create_infer_request()]
         self._has_callers = False
-        self._input_types = [port.element_type for port in self._compiled.inputs]
         self._ranks = [port.partial_shape.rank for port in self._compiled.inputs]
-        self.dtypes = [each.to_dtype().name for each in self._input_types]
+        self.dtypes = [port.element_type.to_dtype().name for port in self._compiled.inputs]
         self.runs = 0
         self.after_call: Callable[[Any], None] | None = None  # It is given the request.
 

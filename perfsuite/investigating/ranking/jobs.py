@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from perfsuite.errors import CaseError, UsageError, suggest
@@ -20,7 +21,7 @@ class Contest:
     metric: str
     batch_params: frozenset[str]  # that compete too
 
-    @property
+    @cached_property
     def reference(self) -> Case:
         first = self.cases[0].as_reference
         return next((case for case in self.cases if case.id == first.id), first)

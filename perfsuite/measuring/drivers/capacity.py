@@ -7,6 +7,7 @@ from functools import partial
 from perfsuite.matrix.case import Case
 from perfsuite.measuring.drivers.driver import Driving, Sampled
 from perfsuite.measuring.drivers.each_call import EachCall
+from perfsuite.measuring.drivers.load import seed_of_arrivals
 from perfsuite.measuring.drivers.overlaps import check_overlaps
 from perfsuite.measuring.drivers.rate_search import RateSearch, calls_in_a_turn
 from perfsuite.measuring.drivers.retakes import Retakes
@@ -47,7 +48,7 @@ class CapacitySearch(EachCall):
         sampled = super().drive(launches, how)
         alone = zip(launches, zip(*sampled.rounds, strict=True), strict=True)
         sides = [RateSearch(launch, self.case, timings) for launch, timings in alone]
-        seed = hash((self.case.workload.options.get("seed", 0), launches[-1].side.launches))
+        seed = seed_of_arrivals(self.case, launches)
         earlier = [self._found[launch.side] for launch in launches]
         known = earlier
         if not all(earlier):

@@ -43,7 +43,7 @@ class UnderLoad(EachCall):
 
     def sampler(self, launches: Sequence[Launch], first: list[Round], retakes: Retakes) -> Sampler:
         assert self.case.settings.load is not None
-        seed = hash((self.case.workload.options.get("seed", 0), launches[-1].side.launches))
+        seed = seed_of_arrivals(self.case, launches)
         self._plan = plan_turns(self.case.settings.load, max(each.wall for each in first[-1]), seed)
         self._runs = [UnbrokenRun(each, self._plan) for each in launches]
         timers = [each.take for each in self._runs]
@@ -73,6 +73,11 @@ class UnderLoad(EachCall):
             found[MEAN_LATENCY.name] = [fmean(seconds_of_calls(timings))]
         period = fmean(each.period or each.wall for each in timings)
         return found | {"throughput": [launch.facts["items"] / period]}
+
+
+def seed_of_arrivals(case: Case, launches: Sequence[Launch]) -> int:
+    """Give both sides the same arrivals, and each launch others."""
+    return hash((case.workload.options.get("seed", 0), launches[-1].side.launches))
 
 
 def plan_turns(load: Load, call: float, seed: int) -> LoadPlan:
